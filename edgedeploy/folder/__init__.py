@@ -1,0 +1,1 @@
+"""The build folder: its manifest, and how it is written, opened and run."""

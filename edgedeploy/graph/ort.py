@@ -1,0 +1,51 @@
+"""ONNX Runtime on the CPU, with its graph optimisations and its telemetry off."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from edgedeploy.graph.core import Array, Node
+
+OPSET = 28  # the newest that ONNX Runtime 1.32 loads
+
+
+class OrtError(Exception):
+    """ONNX Runtime cannot load or run a model."""
+
+
+def distrusts(node: Node) -> bool:
+    """Nodes that ONNX Runtime computes wrongly, by the standard's own tests."""
+    return node.op == "AveragePool" and any(step != 1 for step in node.attribute("dilations", ()))
+
+
+class Session:
+    def __init__(self, model: bytes | Path) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        options.enable_cpu_mem_arena = False
+        options.add_session_config_entry("session.disable_prepacking", "1")  # it copies the weights
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # a compiler runs beside it
+        try:
+            source = model if isinstance(model, bytes) else str(model)
+            self._session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # its exceptions have no common base
+            raise OrtError(_cause(error)) from None
+        self.inputs: list[str] = [port.name for port in self._session.get_inputs()]
+        self.outputs: list[str] = [port.name for port in self._session.get_outputs()]
+
+    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        try:
+            return self._session.run(None, dict(feeds))
+        except Exception as error:
+            raise OrtError(_cause(error)) from None
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(str(error).split(" : ", 3)[-1].split())[:400]

@@ -1,0 +1,133 @@
+"""Runs a graph on the CPU: in ONNX Runtime, with references for the nodes that it lacks or gets wrong."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from edgedeploy.graph import ort, schemas
+from edgedeploy.graph.core import Array, Decline, Graph, Node, Tensors, Value, ancestors
+from edgedeploy.graph.downgrade import downgrade
+from edgedeploy.graph.export import export
+from edgedeploy.graph.kernels import CannotRun, run_node
+
+# ONNX Runtime's time to load a graph grows faster than the graph, so a long one runs in pieces.
+NODES_PER_SESSION = 1000
+
+Known = dict[Value, Array]
+Step = Callable[[Known], None]
+
+
+class Runner:
+    """`watch` names inner values to return as well. Raises CannotRun."""
+
+    def __init__(self, graph: Graph, watch: Iterable[Value] = ()) -> None:
+        self._graph = graph
+        self._wanted = list(dict.fromkeys([*graph.outputs.values(), *watch]))
+        nodes = ancestors(self._wanted, stop=graph.inputs.values())
+        self._last_reader = {value: index for index, node in enumerate(nodes) for value in node.inputs}
+        self._last_reader |= dict.fromkeys(self._wanted, len(nodes))
+        self._position = {node: index for index, node in enumerate(nodes)}
+        self._steps: list[Step] = []
+        self._plan(nodes, _expressible)
+
+    def _plan(self, nodes: Sequence[Node], in_ort: Callable[[Node], bool]) -> None:
+        for native, group in itertools.groupby(nodes, in_ort):
+            stretch = list(group)
+            if not native:
+                self._steps += [_by_reference(node) for node in stretch]
+                continue
+            for start in range(0, len(stretch), NODES_PER_SESSION):
+                piece = stretch[start : start + NODES_PER_SESSION]
+                try:
+                    self._steps.append(self._in_session(piece))
+                except ort.OrtError as error:
+                    if in_ort is _loads_alone:
+                        raise CannotRun(str(error)) from None
+                    self._plan(piece, _loads_alone)
+
+    def _in_session(self, nodes: Sequence[Node]) -> Step:
+        end = self._position[nodes[-1]]
+        results = [value for node in nodes for value in node.outputs if self._last_reader.get(value, -1) > end]
+        session, inputs, weights = _session(nodes, results)
+
+        def step(known: Known) -> None:
+            try:
+                arrays = session.run({**weights, **{name: known[value] for name, value in inputs.items()}})
+            except ort.OrtError:  # some limits of its kernels only show on a run
+                for node in nodes:
+                    _by_reference(node)(known)
+                return
+            known.update(zip(results, arrays, strict=True))
+            for value in inputs.values():
+                if self._last_reader[value] <= end:
+                    del known[value]
+
+        return step
+
+    def values(self, feeds: Mapping[str, Array]) -> dict[Value, Array]:
+        """The outputs and the watched values."""
+        known = {
+            value: np.asarray(feeds[name], value.dtype) for name, value in self._graph.inputs.items() if name in feeds
+        }
+        for step in self._steps:
+            step(known)
+        return {value: known[value] if value.const is None else np.array(value.const) for value in self._wanted}
+
+    def __call__(self, feeds: Mapping[str, Array]) -> Tensors:
+        known = self.values(feeds)
+        return {name: known[value] for name, value in self._graph.outputs.items()}
+
+
+def _session(nodes: Sequence[Node], results: Sequence[Value]) -> tuple[ort.Session, dict[str, Value], Tensors]:
+    inside = set(nodes)
+    read = dict.fromkeys(value for node in nodes for value in node.inputs)
+    outside = [value for value in read if value.const is None and value.node not in inside]
+    inputs = {f"in:{index}": value for index, value in enumerate(outside)}
+    exported = export(Graph(inputs, {f"out:{index}": value for index, value in enumerate(results)}), ort.OPSET)
+    model = exported.skeleton
+    model.ir_version = 10
+    model.graph.ClearField("value_info")
+    for port in (*model.graph.input, *model.graph.output):
+        for dim in port.type.tensor_type.shape.dim:
+            dim.ClearField("dim_param")
+    for name, array in exported.weights.items():  # fed like inputs, so that they are never copied
+        model.graph.input.add(name=name, type=schemas.type_proto(array.dtype, array.shape))
+    return ort.Session(model.SerializeToString()), inputs, dict(exported.weights)
+
+
+def _by_reference(node: Node) -> Step:
+    def step(known: Known) -> None:
+        arrays = [value and (known[value] if value.const is None else value.const) for value in node.operands]
+        try:
+            known.update(zip(node.outputs, run_node(node, arrays, len(node.outputs)), strict=True))
+        except CannotRun as error:
+            raise CannotRun(f"{node.label} cannot run: {error}") from None
+
+    return step
+
+
+def _expressible(node: Node) -> bool:
+    if node.custom or ort.distrusts(node) or any(value.dtype.isbuiltin != 1 for value in (*node.inputs, *node.outputs)):
+        return False
+    try:
+        downgrade(node, ort.OPSET)
+    except Decline:
+        return False
+    return True
+
+
+_loadable: dict[Hashable, bool] = {}
+
+
+def _loads_alone(node: Node) -> bool:
+    key = (node.op, repr(node.attrs), *(value and (value.dtype, value.known_dims) for value in node.operands))
+    if key not in _loadable:
+        try:
+            _session([node], node.outputs)
+            _loadable[key] = True
+        except ort.OrtError:
+            _loadable[key] = False
+    return _loadable[key]
