@@ -1,0 +1,49 @@
+"""The plain values that pass between the pipeline and a source."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from edgedeploy.graph.core import Tensors
+    from edgedeploy.recipe.schema import Source
+
+Kind = Literal["onnx", "saved_model", "keras", "frozen", "tflite"]
+
+
+@dataclass(frozen=True)
+class Located:
+    """A source on this machine: downloaded and unpacked if need be, and known by its content."""
+
+    kind: Kind
+    path: Path
+    source: Source
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to import, in the source's own names."""
+
+    outputs: tuple[str, ...] | None = None
+    frozen: Mapping[str, Any] = field(default_factory=dict)
+    ranks: Mapping[str, int] = field(default_factory=dict)  # for inputs whose rank the source leaves open
+    custom_ops: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class Imported:
+    model: str | None  # a file name in the import's folder; None where the source is itself the ONNX file
+    outputs: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    quantised: bool = False
+
+
+@dataclass(frozen=True)
+class Reference:
+    runtime: str
+    outputs: list[Tensors]
+    notes: tuple[str, ...] = ()
