@@ -1,0 +1,79 @@
+"""How operators bear on precision."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from edgedeploy.graph import FLOAT, Node, Value, schemas
+from edgedeploy.graph.core import DType
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Each element of the result is an element of the first operand.
+REARRANGING = _names(
+    """CenterCropPad Compress DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Reshape
+    ReverseSequence Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze"""
+)
+MOVING = REARRANGING | {"Concat", "Pad", "Where"}
+# These round nothing: FP16 operands give an FP16 result.
+EXACT = MOVING | _names("Abs Clip GlobalMaxPool Max MaxPool Min Neg ReduceMax ReduceMin Relu Sign TopK")
+# Where nearly all of a network's time goes.
+HEAVY = _names("Attention Conv ConvTranspose DeformConv Einsum Gemm GRU LSTM MatMul RNN")
+# Scale-invariant, and they square their input on the way.
+NORMALISING = _names(
+    """GroupNormalization InstanceNormalization LayerNormalization LpNormalization MeanVarianceNormalization
+    RMSNormalization"""
+)
+# Operands that describe a geometry. No device rounds them.
+_GEOMETRY = {"Resize": (1, 2), "Upsample": (1,)}
+
+
+def is_geometry(node: Node, index: int) -> bool:
+    return index in _GEOMETRY.get(node.op, ())
+
+
+def has_floats(node: Node) -> bool:
+    return any(value.dtype == FLOAT for value in (*node.inputs, *node.outputs))
+
+
+def elements(value: Value) -> int:
+    """Its size, with open axes taken as 1."""
+    return math.prod(size for size in value.known_dims or () if isinstance(size, int))
+
+
+def work(node: Node) -> int:
+    """About how many arithmetic operations the node takes."""
+    size = max(elements(value) for value in (*node.inputs[:1], *node.outputs))
+    if node.op not in HEAVY or len(node.inputs) < 2:
+        return 0 if node.op in REARRANGING else size
+    if node.op == "Conv":
+        return elements(node.output) * math.prod(s for s in node.inputs[1].dims[1:] if isinstance(s, int))
+    a, b = (elements(value) for value in node.inputs[:2])
+    return max(size, math.isqrt(a * b * elements(node.output)))
+
+
+def retyped(
+    node: Node, operands: Sequence[Value | None], dtypes: Iterable[DType], attrs: Mapping[str, Any] | None = None
+) -> Node:
+    """The same node over other types. Shapes stay, so this spares the builder's inference and its folding."""
+    new = Node(node.op, operands, node.attrs if attrs is None else attrs, node.origin, node.custom)
+    new.outputs = tuple(
+        Value(dtype, value.known_dims, new, value.index) for dtype, value in zip(dtypes, node.outputs, strict=True)
+    )
+    for before, after in zip(node.outputs, new.outputs, strict=True):
+        after.name = before.name
+    return new
+
+
+def converted(value: Value, dtype: DType, origin: str) -> Value:
+    """A Cast node, even of a constant."""
+    known = schemas.schema("Cast")
+    assert known is not None
+    node = Node("Cast", [value], {**known.defaults, "to": schemas.type_code(dtype)}, origin)
+    node.outputs = (Value(dtype, value.known_dims, node),)
+    return node.output
