@@ -1,0 +1,67 @@
+"""The backend's entry points. Each imports what it needs, since an unchanged rebuild must stay quick."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from edgedeploy.backend import Backend, Compiled, CompileJob, Finding
+
+if TYPE_CHECKING:
+    from edgedeploy.graph import CustomOp
+    from edgedeploy.lowering.capabilities import Capabilities
+    from edgedeploy.recipe.schema import Frame
+    from edgedeploy_trt.options import Options
+
+
+class TensorRt(Backend["Options"]):
+    name = "trt"
+    summary = "a TensorRT engine: classic TensorRT if it is installed and has a GPU, otherwise TensorRT-RTX"
+
+    @property
+    def options(self) -> type[Options]:
+        from edgedeploy_trt.options import Options
+
+        return Options
+
+    @property
+    def frame(self) -> Frame:
+        from edgedeploy.recipe.schema import Frame
+
+        return Frame(color="bgr", layout="nchw")
+
+    def toolchain(self, options: Options) -> dict[str, str]:
+        from edgedeploy_trt.library import choose, installed, local_gpu
+
+        library = choose(options)
+        if not library.builds_here:
+            return {"lowered for tensorrt": library.key}
+        gpu = local_gpu()
+        return {library.module: installed(library.module) or "absent", **({"gpu": str(gpu)} if gpu else {})}
+
+    def capabilities(self, options: Options) -> Capabilities:
+        from edgedeploy_trt.capabilities import TensorRtCapabilities
+        from edgedeploy_trt.library import choose
+
+        return TensorRtCapabilities(choose(options).version, options)
+
+    def warm(self, options: Options) -> None:
+        from edgedeploy_trt.library import choose
+        from edgedeploy_trt.local import warm
+
+        warm(choose(options))
+
+    def compile(self, job: CompileJob, options: Options) -> Compiled:
+        from edgedeploy_trt.compiler import compile_job
+
+        return compile_job(job, options)
+
+    def doctor(self) -> list[Finding]:
+        from edgedeploy_trt.local import findings
+
+        return findings()
+
+    def custom_ops(self) -> Mapping[str, CustomOp]:
+        from edgedeploy_trt.nms_plugins import NMS_OPS
+
+        return NMS_OPS

@@ -1,0 +1,76 @@
+"""The TensorRT backend's recipe keys."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, PositiveInt, WithJsonSchema, model_validator
+
+from edgedeploy.recipe.base import Section
+
+Version = tuple[int, int]
+
+OLDEST: Version = (7, 1)
+RTX_SMS = (75, 80, 86, 89, 120, 121)
+DLA_SMS = (72, 87)
+_CHOICES = ("auto", "rtx", "classic")
+
+
+def parse_version(text: str) -> Version:
+    major, minor, *_ = *text.split("."), "0"
+    return int(major), int(minor)
+
+
+def show_version(version: Version) -> str:
+    return f"{version[0]}.{version[1]}"
+
+
+def has_dla(version: Version) -> bool:
+    return version <= (10, 7) or version >= (11, 4)
+
+
+def _library(value: object) -> str:
+    if value == 10.1:
+        raise ValueError('YAML reads both 10.1 and 10.10 as this number; put the version in quotes, as in "10.10"')
+    text = str(value).strip("\"'")
+    if text in _CHOICES:
+        return text
+    if not re.fullmatch(r"\d{1,2}(\.\d{1,3}){0,3}", text):
+        raise ValueError(f'give a version such as "8.2", or one of {", ".join(_CHOICES)}')
+    if parse_version(text) < OLDEST:
+        raise ValueError(f"the oldest TensorRT that is supported is {show_version(OLDEST)}")
+    return show_version(parse_version(text))
+
+
+class Options(Section):
+    tensorrt: Annotated[str, BeforeValidator(_library), WithJsonSchema({"type": ["string", "number"]})] = "auto"
+    """What to lower for: a version such as "8.2", rtx, classic (the installed TensorRT), or auto."""
+    sm: int | None = Field(default=None, ge=50, le=999)
+    """The compute capability of the GPU that will run the engine, such as 87."""
+    bundle: bool = False
+    """Writes a bundle even where an engine could be built here."""
+    dla_core: int | None = Field(default=None, ge=0, le=1)
+    """Runs what it can on this DLA core, and the rest on the GPU."""
+    workspace_mb: PositiveInt | None = None
+    """The most scratch memory that a layer may use."""
+    plugin_libraries: tuple[Path, ...] = ()
+    """Plugin libraries that are already built, for the machine that will run the engine."""
+    tensorrt_include: Path | None = None
+    """The folder of NvInfer.h on this machine, if it is not in a standard place."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.tensorrt == "rtx" and self.sm not in (None, *RTX_SMS):
+            raise ValueError(f"TensorRT-RTX has no SM {self.sm}; it runs on {', '.join(map(str, RTX_SMS))}")
+        if self.tensorrt == "rtx" and self.plugin_libraries:
+            raise ValueError("TensorRT-RTX takes no plugins; use plugin_libraries with a Jetson or the desktop target")
+        if len({path.name for path in self.plugin_libraries}) < len(self.plugin_libraries):
+            raise ValueError("two plugin_libraries have the same file name")
+        if self.dla_core is not None:
+            if self.sm not in DLA_SMS:
+                raise ValueError("dla_core needs a board with a DLA: jetson-xavier or jetson-orin")
+            if self.tensorrt not in _CHOICES and not has_dla(parse_version(self.tensorrt)):
+                raise ValueError(f"TensorRT {self.tensorrt} cannot use the DLA; up to 10.7 and from 11.4 can")
+        return self
