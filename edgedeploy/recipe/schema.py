@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from edgedeploy import limits
 from edgedeploy.recipe.base import Section
@@ -36,6 +37,14 @@ class Range(Section):
     opt: PositiveInt
     max: PositiveInt
 
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if not self.min <= self.opt <= self.max:
+            raise ValueError(
+                f"min {self.min}, opt {self.opt} and max {self.max} are out of order; keep min <= opt <= max"
+            )
+        return self
+
 
 class Frame(Section):
     """The U8 frame that the device delivers. The target chooses what is left out."""
@@ -56,12 +65,37 @@ class Image(Section):
     resize: Literal["stretch", "crop", "letterbox"] = "stretch"
     """How an image file is fitted to the input."""
 
+    @model_validator(mode="after")
+    def _per_channel(self) -> Self:
+        for name, given in (("mean", self.mean), ("scale", self.scale)):
+            if isinstance(given, tuple) and len(given) not in (1, 1 if self.color == "gray" else 3):
+                raise ValueError(f"{name} has {len(given)} numbers; give one, or one for each channel")
+        if 0 in (self.scale if isinstance(self.scale, tuple) else (self.scale,)):
+            raise ValueError("scale is 0; the model gets (pixel - mean) / scale, so use 1 for no scaling")
+        return self
+
 
 class Input(Section):
     shape: tuple[PositiveInt | Range, ...] | None = None
     image: Image | None = None
     value: Any = None
     """Freezes the input to this constant."""
+
+    @model_validator(mode="after")
+    def _one_role(self) -> Self:
+        if self.value is not None and self.image is not None:
+            raise ValueError("it has both value and image; a frozen input takes no frames, so remove one")
+        return self
+
+    @field_validator("value")
+    @classmethod
+    def _tensor(cls, value: Any) -> Any:
+        level = [value]
+        while level and all(isinstance(each, list | tuple) and len(each) == len(level[0]) for each in level):
+            level = [item for each in level for item in each]
+        if value is not None and not all(isinstance(each, int | float | str) for each in level):
+            raise ValueError("this is not a tensor; give a number, or lists of numbers that are equally long")
+        return value
 
 
 class Settings(Section):
@@ -92,3 +126,23 @@ class Settings(Section):
     """Python files that define custom operators."""
     compile_timeout: PositiveFloat = limits.COMPILE_SECONDS
     """Seconds that the vendor's compiler may take."""
+
+    @field_validator("outputs")
+    @classmethod
+    def _distinct_outputs(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if names == ():
+            raise ValueError("the list is empty; name a tensor, or remove the key to keep the model's own outputs")
+        _refuse_repeats(names or ())
+        return names
+
+    @field_validator("rename")
+    @classmethod
+    def _distinct_names(cls, rename: dict[str, str]) -> dict[str, str]:
+        _refuse_repeats(tuple(rename.values()))
+        return rename
+
+
+def _refuse_repeats(names: tuple[str, ...]) -> None:
+    for name, count in Counter(names).items():
+        if not name or count > 1:
+            raise ValueError(f"the name '{name}' is {'used twice' if name else 'empty'}; give each tensor its own name")

@@ -1,0 +1,186 @@
+"""Turns the recipe's `samples` into feeds for the source and for the build."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edgedeploy.errors import UsageError
+from edgedeploy.folder.manifest import ImageContract
+from edgedeploy.graph.core import Array, Axis, Graph, Tensors, Value
+from edgedeploy.images import frames
+from edgedeploy.images.wanted import wanted_by
+from edgedeploy.journal import Journal
+from edgedeploy.recipe.schema import Range, Settings
+from edgedeploy.samples.files import TENSOR_SUFFIXES, list_files, read_npz
+from edgedeploy.samples.matching import Matcher, Slot, spellings
+from edgedeploy.samples.sizes import Draft, Sizes, describe, regroup, shape_at, trial_sizes
+from edgedeploy.samples.synthetic import domain_of, draw
+
+MAX_FILES = 256
+RANDOM_SAMPLES = 2
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    source: Tensors  # what the model takes before an image's preprocessing is baked in
+    feed: Tensors  # what `run` takes
+    pictures: dict[str, Array]  # RGB U8 HWC: the first row of each image input
+
+
+@dataclass(frozen=True)
+class Samples:
+    real: bool
+    description: str
+    items: list[Sample]
+
+
+def load_samples(
+    settings: Settings,
+    inputs: Mapping[str, Value],
+    ranges: Mapping[str, Range],
+    contracts: Mapping[str, ImageContract],
+    journal: Journal,
+    graph: Graph | None = None,
+) -> Samples:
+    """`graph`, which has these `inputs`, lets random indices use the whole of what they index."""
+    slots = [_slot(name, value, settings, ranges) for name, value in inputs.items()]
+    trials = trial_sizes(slots, ranges, journal)
+    tensor_files, image_files = _choose_files(settings.samples, bool(contracts), journal)
+    frozen = [name for name, each in settings.inputs.items() if each.value is not None]
+    matcher = Matcher(slots, ranges, [alias for name in frozen for alias in _aliases(name, settings)], journal)
+    drafts = [Draft(path.name, matcher.match(path, read_npz(path))) for path in tensor_files]
+    photos = _photos(image_files, settings.samples, slots, contracts, journal)
+    counts = {"tensor file": len(drafts), "image": len(photos)}
+    description = " and ".join(f"{count} {what}{'s' * (count > 1)}" for what, count in counts.items() if count)
+    real = bool(settings.samples)
+    if not real:
+        drafts, description = _random(slots, trials, graph), "seeded random data"
+    else:
+        others = [slot for slot in slots if not slot.image]
+        if photos and others:
+            real = False
+            description += f", with random data for {', '.join(repr(slot.name) for slot in others)}"
+        drafts = regroup(drafts, slots, trials) if drafts else []
+        if photos:
+            drafts += _fill(regroup(photos, _image_slots(slots), trials), slots, trials, graph)
+        if not drafts:
+            raise UsageError("no-samples", "none of the sample images can be read", "use JPEG or PNG files")
+    return Samples(real, description, [_finish(draft, slots, contracts) for draft in drafts])
+
+
+def _aliases(name: str, settings: Settings) -> tuple[str, ...]:
+    names = [name, *(old for old, new in settings.rename.items() if new == name)]
+    return tuple(alias for each in names for alias in spellings(each))
+
+
+def _slot(name: str, value: Value, settings: Settings, ranges: Mapping[str, Range]) -> Slot:
+    image = settings.inputs[name].image if name in settings.inputs else None
+    sizes = [ranges.get(dim.name) if isinstance(dim, Axis) else dim for dim in value.known_dims or ()]
+    row_axis = sizes.index(settings.batch) if settings.batch is not None and settings.batch in sizes else None
+    return Slot(name, value, _aliases(name, settings), row_axis, image and wanted_by(name, value, image))
+
+
+def _image_slots(slots: Sequence[Slot]) -> list[Slot]:
+    """Photos are single rows, so they are pooled even where the batch is the model's own."""
+    return [
+        Slot(slot.name, slot.value, slot.aliases, None if 0 in slot.image.missing else 0, slot.image)
+        for slot in slots
+        if slot.image
+    ]
+
+
+def _choose_files(paths: Sequence[Path], takes_images: bool, journal: Journal) -> tuple[list[Path], list[Path]]:
+    found = list_files(paths)
+    images = [path for path in found if path.suffix.lower() in frames.SUFFIXES]
+    # A file that the recipe names is never a stray one, whatever its extension.
+    named = set(paths).difference(images)
+    tensors = [path for path in found if path.suffix.lower() in TENSOR_SUFFIXES or path in named]
+    if images and not takes_images and (not tensors or set(images) & set(paths)):
+        raise UsageError(
+            "samples-need-image",
+            f"the samples are images, such as {images[0]}, but the recipe does not say how the model wants them",
+            "add inputs.NAME.image, as in {color: rgb, mean: 127.5, scale: 127.5}, or use .npz files",
+        )
+    images = images if takes_images else []
+    if paths and not tensors and not images:
+        message = f"there are no images or .npz files in {', '.join(map(str, paths))}"
+        raise UsageError("no-samples", message, "add some, or remove samples from the recipe to use random data")
+    if strays := sorted(set(found).difference(tensors, images)):
+        more = f" and {len(strays) - 3} more" if len(strays) > 3 else ""
+        journal.note(f"not used as samples: {', '.join(path.name for path in strays[:3])}{more}")
+    return _spread(tensors, journal), _spread(images, journal)
+
+
+def _spread(files: list[Path], journal: Journal) -> list[Path]:
+    if len(files) <= MAX_FILES:
+        return files
+    journal.note(f"{MAX_FILES} of the {len(files)} sample files were used, evenly spread")
+    return [files[index * len(files) // MAX_FILES] for index in range(MAX_FILES)]
+
+
+def _photos(
+    files: Sequence[Path],
+    named: Sequence[Path],
+    slots: Sequence[Slot],
+    contracts: Mapping[str, ImageContract],
+    journal: Journal,
+) -> list[Draft]:
+    drafts = []
+    for path in files:
+        try:
+            tensors = {
+                slot.name: slot.image.pixels(frames.read_picture(path, contracts[slot.name])[None])
+                for slot in slots
+                if slot.image
+            }
+        except UsageError as error:
+            if path in named:
+                raise
+            journal.warn(f"a sample was left out: {error.message}")
+        else:
+            drafts.append(Draft(path.name, tensors))
+    return drafts
+
+
+def _random(slots: Sequence[Slot], trials: Sequence[Sizes], graph: Graph | None) -> list[Draft]:
+    domains = {slot.name: domain_of(graph, slot.name) for slot in slots}
+    drafts = []
+    for index in range(max(len(trials), RANDOM_SAMPLES)):
+        sizes = trials[index % len(trials)]
+        tensors = {slot.name: draw(slot, shape_at(slot, sizes), domains[slot.name], index) for slot in slots}
+        drafts.append(Draft(f"random {index + 1}" + (f" at {describe(sizes)}" if sizes else ""), tensors))
+    return drafts
+
+
+def _fill(photos: Sequence[Draft], slots: Sequence[Slot], trials: Sequence[Sizes], graph: Graph | None) -> list[Draft]:
+    """Adds random data for the inputs that are not images, at the sizes that each batch of photos has."""
+    domains = {slot.name: domain_of(graph, slot.name) for slot in slots if not slot.image}
+    drafts = []
+    for index, draft in enumerate(photos):
+        sizes = dict(trials[index % len(trials)])
+        for slot in slots:
+            if slot.image and isinstance(slot.image.batch, Axis):
+                sizes[slot.image.batch.name] = len(draft.tensors[slot.name])
+        others = {s.name: draw(s, shape_at(s, sizes), domains[s.name], index) for s in slots if not s.image}
+        drafts.append(Draft(draft.name, draft.tensors | others))
+    return drafts
+
+
+def _finish(draft: Draft, slots: Sequence[Slot], contracts: Mapping[str, ImageContract]) -> Sample:
+    source = {slot.name: draft.tensors[slot.name] for slot in slots}
+    feed, pictures = dict(source), {}
+    for slot in slots:
+        if slot.image:
+            contract = contracts[slot.name]
+            rgb = slot.image.pictures(source[slot.name])
+            feed[slot.name] = frames.arrange(rgb, contract.color, contract.layout)
+            # Only a grey frame loses anything, and the source has to see the same loss.
+            rgb = frames.as_pictures(feed[slot.name], contract.color, contract.layout)
+            source[slot.name] = slot.image.normalise(slot.image.pixels(rgb))
+            pictures[slot.name] = np.ascontiguousarray(rgb[0])
+    return Sample(draft.name, source, feed, pictures)
