@@ -1,0 +1,99 @@
+"""Calls the toolchain on this machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgedeploy.backend import Finding
+from edgedeploy.errors import EdgeDeployError
+from edgedeploy.workers import Worker
+from edgedeploy.workers.pythons import find_python, setting
+from edgedeploy_myriad import toolchain
+from edgedeploy_myriad.stages import Stage
+
+if TYPE_CHECKING:
+    from edgedeploy.folder.manifest import Port
+    from edgedeploy.graph import Tensors
+
+XML, WEIGHTS, BLOB = "model.xml", "model.bin", "model.blob"
+PROBE_SECONDS = 60
+
+
+def _compiler() -> Worker:
+    return toolchain.worker(Path(__file__).with_name("openvino_worker.py"))
+
+
+def _cpu() -> Worker:
+    """A process of its own, so that it runs beside the compiler."""
+    return toolchain.worker(Path(__file__).with_name("cpu_worker.py"))
+
+
+def warm() -> None:
+    _compiler().warm()
+    _cpu().warm()
+
+
+def settings(shaves: int) -> dict[str, str]:
+    return {
+        "MYRIAD_ENABLE_MX_BOOT": "NO",  # or the compiler may seize an attached camera
+        "MYRIAD_DETECT_NETWORK_BATCH": "NO",  # or it may take axis 0 for a batch, and drop the work along it
+        "MYRIAD_NUMBER_OF_SHAVES": str(shaves),
+        "MYRIAD_NUMBER_OF_CMX_SLICES": str(shaves),
+        "MYRIAD_THROUGHPUT_STREAMS": "1",
+    }
+
+
+def convert(onnx: Path, folder: Path, deadline: float) -> list[str]:
+    """Writes the IR into `folder`, and returns the types of its layers."""
+    return _compiler().call("convert", deadline=deadline, onnx=onnx, xml=folder / XML, weights=folder / WEIGHTS)
+
+
+def compile_ir(
+    xml: Path, blob: Path, inputs: Sequence[Port], outputs: Sequence[Port], shaves: int, deadline: float
+) -> list[Stage]:
+    """The ports are as the blob is to have them, in the model's order."""
+    stages = _compiler().call(
+        "compile_ir",
+        deadline=deadline,
+        xml=xml,
+        blob=blob,
+        inputs=[(port.graph_name, port.dtype) for port in inputs],
+        outputs=[(port.graph_name, port.dtype) for port in outputs],
+        config=settings(shaves),
+    )
+    return [Stage(**stage) for stage in stages]
+
+
+def run_on_cpu(
+    xml: Path, feeds: Sequence[Tensors], inputs: Sequence[str], outputs: Sequence[str], scratch: Path, deadline: float
+) -> list[Tensors]:
+    import numpy as np
+
+    files = [[scratch / f"in-{sample}-{index}.npy" for index in range(len(inputs))] for sample in range(len(feeds))]
+    for feed, paths in zip(feeds, files, strict=True):
+        for name, path in zip(inputs, paths, strict=True):
+            np.save(path, feed[name])
+    results = _cpu().call("run", deadline=deadline, xml=xml, feeds=files, folder=scratch)
+    return [{name: np.load(path) for name, path in zip(outputs, paths, strict=True)} for paths in results]
+
+
+def diagnose() -> Finding:
+    """Installs nothing."""
+    subject, environment = "Myriad X compiler", toolchain.ENVIRONMENT
+    try:
+        if refusal := toolchain.unsupported_host():
+            raise refusal
+        if environment.is_ready:
+            build = _compiler().call("version", deadline=PROBE_SECONDS)
+            return Finding(subject, True, f"OpenVINO {'-'.join(build.split('-')[:2])} in {environment.folder}")
+        python = find_python(environment.pythons)
+    except EdgeDeployError as error:
+        damaged = error.code.startswith("worker")
+        hint = f"delete {environment.folder}; the next build sets it up again" if damaged else error.hint
+        return Finding(subject, False, error.message, hint)
+    if python:
+        return Finding(subject, True, f"the first build sets {environment.title} up, with {python}")
+    detail = f"the first build sets {environment.title} up, with a Python 3.9 that uv downloads"
+    return Finding(subject, True, detail, f"on a closed network, install Python 3.9 and set {setting('3.9')} to it")

@@ -1,0 +1,67 @@
+"""The backend that the core sees. Its methods import what they need, so that loading it stays cheap."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edgedeploy.backend import Backend, Compiled, CompileJob, Finding
+
+if TYPE_CHECKING:
+    from edgedeploy.lowering.capabilities import Capabilities
+    from edgedeploy.recipe.schema import Frame
+    from edgedeploy_myriad.options import MyriadOptions
+
+
+class MyriadBackend(Backend["MyriadOptions"]):
+    name = "myriad"
+    summary = "a Myriad X blob, for any OAK camera (RVC2) or NCS2"
+
+    @property
+    def options(self) -> type[MyriadOptions]:
+        from edgedeploy_myriad.options import MyriadOptions
+
+        return MyriadOptions
+
+    @property
+    def frame(self) -> Frame:
+        from edgedeploy.recipe.schema import Frame
+
+        return Frame(color="bgr", layout="nchw")
+
+    def toolchain(self, options: MyriadOptions) -> dict[str, str]:
+        from edgedeploy import extras
+        from edgedeploy_myriad.toolchain import ENVIRONMENT, VERSION
+
+        if options.compiler == "blobconverter":
+            return {"openvino": VERSION, "blobconverter": extras.version("blobconverter") or "not installed"}
+        return {"openvino": VERSION, "openvino environment": ENVIRONMENT.digest}
+
+    def capabilities(self, options: MyriadOptions) -> Capabilities:
+        from edgedeploy_myriad.capabilities import MyriadCapabilities
+
+        return MyriadCapabilities()
+
+    def warm(self, options: MyriadOptions) -> None:
+        from edgedeploy import extras
+        from edgedeploy_myriad import local
+
+        if options.compiler == "blobconverter":
+            extras.require("blobconverter", "blobconverter", "compiler: blobconverter")
+        else:
+            local.warm()
+
+    def compile(self, job: CompileJob, options: MyriadOptions) -> Compiled:
+        from edgedeploy_myriad.compiler import compile_job
+
+        return compile_job(job, options)
+
+    def doctor(self) -> list[Finding]:
+        from edgedeploy_myriad.local import diagnose
+
+        return [diagnose()]
+
+    def inspect(self, path: Path) -> dict[str, Any] | None:
+        from edgedeploy_myriad.report import describe
+
+        return describe(path)

@@ -1,0 +1,24 @@
+"""The Myriad backend's own recipe keys."""
+
+from __future__ import annotations
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from edgedeploy.recipe.base import Section
+
+
+class MyriadOptions(Section):
+    shaves: int = Field(default=6, ge=1, le=16)
+    """The SHAVE cores, and as many CMX slices, that one inference uses."""
+    compiler: Literal["local", "blobconverter"] = "local"
+    """blobconverter uploads the model to Luxonis's service, or to blobconverter_url."""
+    blobconverter_url: str | None = Field(default=None, pattern=r"^https?://[^\s/]+(/\S*)?$")
+    """A blobconverter server of your own."""
+
+    @model_validator(mode="after")
+    def _url_needs_its_compiler(self) -> Self:
+        if self.blobconverter_url and self.compiler != "blobconverter":
+            raise ValueError("blobconverter_url is only used with compiler: blobconverter")
+        return self

@@ -1,0 +1,115 @@
+"""Spells legal nodes so that OpenVINO 2022.1 gives each the stage that computes it, and fuses nothing wrongly."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+
+from edgedeploy.graph import Builder, Graph, Node, Result, Value, rewrite
+
+_BROADCASTING = ("Add", "And", "Div", "Equal", "Greater", "Less", "Max", "Min", "Mul", "Pow", "Sub", "Sum", "Where")
+
+
+def _lift(op: Builder, value: Value, rank: int) -> Value:
+    return op.reshape(value, (1,) * (rank - value.rank) + value.shape)
+
+
+def _same_rank(op: Builder, node: Node) -> Result | None:
+    """The compiler lays out operands of different ranks independently, and has no rank-0 tensors."""
+    rank = max(node.output.rank, 1)
+    operands = [v if v.const is not None and v.size == 1 else _lift(op, v, rank) for v in node.inputs]
+    return None if operands == list(node.inputs) else op.reshape(op.copy(node, operands)[0], node.output.shape)
+
+
+def _maximum(op: Builder, node: Node) -> Result | None:
+    """Model Optimizer takes max(x, c * x) for a leaky ReLU, which it is only up to c = 1."""
+    for x, scaled in itertools.permutations(node.inputs, 2) if len(node.inputs) == 2 else ():
+        product = scaled.made_by("Mul")
+        factors = [value.const for value in product.inputs if value is not x] if product else []
+        if len(factors) == 1 and factors[0] is not None and factors[0].size == 1:
+            factor = factors[0].item()
+            if not x.is_float or factor < 0:
+                return -op.Min(-x, x * -factors[0])
+            if factor > 1:
+                return op.LeakyRelu(scaled, alpha=1 / factor)
+    return _same_rank(op, node)
+
+
+def _reduction(op: Builder, node: Node) -> Result | None:
+    """Adjacent axes would become a pool: a sum as an FP16 mean times a count, even for integers.
+
+    A leading axis of 1 among those reduced keeps the true reduction. Its Reshape also stops the fusion into MVN,
+    whose stage is not told where epsilon goes.
+    """
+    x, axes = node.inputs[0], node.inputs[1].ints()
+    if node.op in ("ReduceMean", "ReduceMax") and x.is_float and x.rank == 4 and axes == [2, 3]:
+        pool = op.AveragePool if node.op == "ReduceMean" else op.MaxPool
+        return op.reshape(pool(x, kernel_shape=x.shape[2:]), node.output.shape)
+    runs = itertools.groupby((axis for axis in range(x.rank) if x.shape[axis] != 1), axes.__contains__)
+    merged = [(reduced, math.prod(x.shape[axis] for axis in run)) for reduced, run in runs]
+    if merged[0][0] and sum(reduced for reduced, _ in merged) == 1:
+        merged = [(True, 1), (False, 1), *merged]
+    elif sum(reduced for reduced, _ in merged) == 1:
+        merged = [(True, 1), *merged]
+    if tuple(size for _, size in merged) == x.shape and node.op == "ReduceMean":
+        merged.append((False, 1))
+    view = op.reshape(x, [size for _, size in merged])
+    reduced_axes = [axis for axis, (reduced, _) in enumerate(merged) if reduced]
+    return op.reshape(op.node(node.op, [view, reduced_axes], {"keepdims": 1})[0], node.output.shape)
+
+
+def _arg_extreme(op: Builder, node: Node) -> Result | None:
+    return None if node.output.rank else op.reshape(op.copy(node, keepdims=1)[0], ())
+
+
+def _gather(op: Builder, node: Node) -> Result | None:
+    x, indices = node.inputs
+    if node.output.rank and indices.rank:
+        return None
+    return op.reshape(op.copy(node, [x, _lift(op, indices, indices.rank + 1)])[0], node.output.shape)
+
+
+def _matmul(op: Builder, node: Node) -> Result | None:
+    a, b = node.inputs
+    if min(a.rank, b.rank) > 1:
+        return None
+    return op.reshape(_lift(op, a, 2) @ (b if b.rank > 1 else op.reshape(b, (-1, 1))), node.output.shape)
+
+
+def _prelu(op: Builder, node: Node) -> Result | None:
+    x, slope = node.inputs
+    return op.LeakyRelu(x, alpha=slope.array.item()) if slope.size == 1 else None
+
+
+def _top_k(op: Builder, node: Node) -> Result | None:
+    return None if node.attrs["sorted"] else op.copy(node, sorted=1)
+
+
+_SPELLINGS: dict[str, Callable[[Builder, Node], Result | None]] = {
+    **dict.fromkeys(_BROADCASTING, _same_rank),
+    **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), _reduction),
+    **dict.fromkeys(("ArgMax", "ArgMin"), _arg_extreme),
+    **dict.fromkeys(("Gather", "GatherND"), _gather),
+    "MatMul": _matmul,
+    "Max": _maximum,
+    "PRelu": _prelu,
+    "TopK": _top_k,
+}
+
+
+def respell(graph: Graph) -> Graph:
+    def visit(op: Builder, node: Node) -> Result | None:
+        if node.op == "Split" and any(map(graph.is_output, node.outputs)):
+            # The blob names a port after its layer, so a layer can make only one.
+            axis = node.attrs["axis"]
+            edges = itertools.accumulate(node.inputs[1].ints(), initial=0)
+            return [op.slice(node.inputs[0], axis, start, end) for start, end in itertools.pairwise(edges)]
+        if spelling := _SPELLINGS.get(node.op):
+            return spelling(op, node)
+        x = node.inputs[0]
+        if x.rank == 0 and node.op != "Reshape":
+            return op.reshape(op.node(node.op, [_lift(op, x, 1), *node.operands[1:]], node.attrs)[0], node.output.shape)
+        return None
+
+    return rewrite(graph, visit)
