@@ -1,0 +1,174 @@
+"""Pools with dilations, ceil_mode, odd padding or other ranks, and MaxPool's indices."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+
+import numpy as np
+
+from edgedeploy.graph import FLOAT, INT32, INT64, Builder, Decline, Node, Value, constant
+from edgedeploy.graph.core import Array
+from edgedeploy.rules._indexing import MOST_TAPS, along, check_table, merged, mix, pad_spatial, strides_of, take
+from edgedeploy.rules._windows import WINDOW_ATTRIBUTES, Window, as_two_dimensional, pads_of, windows
+from edgedeploy.rules.registry import rule
+
+
+def _values_only(node: Node) -> Value:
+    if len(node.outputs) > 1:
+        raise Decline("it gives indices too")
+    return node.inputs[0]
+
+
+def _counts(node: Node, window: Window) -> Array:
+    """What AveragePool divides each window by. What ceil_mode adds never counts."""
+    counted = window.indices < window.size + window.after if node.attrs["count_include_pad"] else window.inside
+    return np.maximum(counted.sum(axis=1), 1)
+
+
+def _real_indices(window: Window) -> Array:
+    """Each tap in the padding reads the window's first real element again, which a maximum ignores."""
+    if not window.inside.any(axis=1).all():
+        raise Decline("a window lies wholly in the padding")
+    first = window.indices[np.arange(window.length), window.inside.argmax(axis=1)]
+    return np.where(window.inside, window.indices, first[:, None])
+
+
+def _lp_norm(op: Builder, node: Node, mean: Value, count: int) -> Value:
+    p = node.attrs["p"]
+    root = mean if p == 1 else op.Sqrt(mean) if p == 2 else op.Pow(mean, 1 / p)
+    return root * count ** (1 / p)
+
+
+def _lp_powers(op: Builder, node: Node) -> Value:
+    x, p = node.inputs[0], node.attrs["p"]
+    return x * x if p == 2 else op.Pow(op.Abs(x), float(p))
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool")
+def global_pool_as_reduction(op: Builder, node: Node) -> Value:
+    """The mean or the maximum of all the spatial axes."""
+    (x,) = node.inputs
+    return (op.ReduceMax if node.op == "GlobalMaxPool" else op.ReduceMean)(x, list(range(2, x.rank)))
+
+
+@rule("GlobalLpPool")
+def global_lp_pool_as_mean(op: Builder, node: Node) -> Value:
+    """(count * mean(|x|^p))^(1/p). The mean stays in FP16's range where the sum would not."""
+    (x,) = node.inputs
+    count = math.prod(x.dim(axis) for axis in range(2, x.rank))
+    return _lp_norm(op, node, op.GlobalAveragePool(_lp_powers(op, node)), count)
+
+
+@rule("LpPool")
+def lp_pool_as_average(op: Builder, node: Node) -> Value:
+    """(count * mean(|x|^p))^(1/p), where the padding counts as zeros."""
+    before, after = pads_of(node)
+    after = [window.overhang for window in windows(node)] if node.attrs["ceil_mode"] else after
+    powers = pad_spatial(op, _lp_powers(op, node), before, after)
+    mean = op.AveragePool(powers, **{key: node.attrs[key] for key in WINDOW_ATTRIBUTES})
+    return _lp_norm(op, node, mean, math.prod(node.attrs["kernel_shape"]))
+
+
+@rule("AveragePool", "MaxPool")
+def pool_1d_as_2d(op: Builder, node: Node) -> list[Value]:
+    """On an image of one row."""
+    _values_only(node)
+    return as_two_dimensional(op, node)
+
+
+@rule("AveragePool", "MaxPool")
+def pool_volume_as_two_pools(op: Builder, node: Node) -> Value:
+    """A box is separable: pool each plane, then pool across the planes."""
+    x, (before, after) = _values_only(node), pads_of(node)
+    if x.rank < 5:
+        raise Decline("it is not a volume")
+    (batch, channels, depth, *plane), out = x.dims, node.output.dims
+    inner = {key: node.attrs[key][1:] for key in WINDOW_ATTRIBUTES}
+    planes = op.reshape(x, [batch, merged([channels, depth]), *plane])
+    (planes,) = op.copy(node, [planes], **inner, pads=[*before[1:], *after[1:]])
+    outer = {key: (node.attrs[key][0], 1) for key in WINDOW_ATTRIBUTES}
+    columns = op.reshape(planes, [batch, channels, depth, merged(out[3:])])
+    return op.reshape(op.copy(node, [columns], **outer, pads=[before[0], 0, after[0], 0])[0], out)
+
+
+@rule("MaxPool")
+def max_pool_ceil_as_padding(op: Builder, node: Node) -> Value:
+    """The last window hangs over the edge, as it would with more padding."""
+    _values_only(node)
+    if not node.attrs["ceil_mode"]:
+        raise Decline("it has no ceil_mode")
+    found = windows(node)
+    return op.copy(node, pads=[each.before for each in found] + [each.overhang for each in found], ceil_mode=0)[0]
+
+
+@rule("AveragePool", "MaxPool")
+def pool_after_padding(op: Builder, node: Node) -> Value:
+    """A maximum is padded with its edge. An average is padded with zeros, and rescaled where they do not count."""
+    x, (before, after) = _values_only(node), pads_of(node)
+    if set(node.attrs["dilations"]) != {1} or not (any(before) or any(after) or node.attrs["ceil_mode"]):
+        raise Decline("it is dilated, or has no padding")
+    after = [window.overhang for window in windows(node)] if node.attrs["ceil_mode"] else after
+    padded = pad_spatial(op, x, before, after, "edge" if node.op == "MaxPool" else "constant")
+    (y,) = op.copy(node, [padded], pads=None, ceil_mode=0)
+    if node.op == "MaxPool" or (node.attrs["count_include_pad"] and not node.attrs["ceil_mode"]):
+        return y
+    shares = (along(each.kernel / _counts(node, each), axis, x.rank) for axis, each in enumerate(windows(node), 2))
+    return y * math.prod(shares)
+
+
+@rule("AveragePool", cost=1)
+def average_pool_axis_by_axis(op: Builder, node: Node) -> Value:
+    """A weighted sum along each axis in turn."""
+    (x,) = node.inputs
+    for axis, window in enumerate(windows(node), start=2):
+        x = mix(op, x, axis, window.indices.clip(0, window.size - 1), window.inside / _counts(node, window)[:, None])
+    return x
+
+
+@rule("MaxPool", cost=1)
+def max_pool_axis_by_axis(op: Builder, node: Node) -> Value:
+    """The maximum of each tap's copy, along each axis in turn."""
+    x = _values_only(node)
+    for axis, window in enumerate(windows(node), start=2):
+        indices = _real_indices(window)
+        if window.kernel > MOST_TAPS // 16:
+            check_table(*indices.shape)
+            x = op.ReduceMax(op.Gather(x, indices, axis=axis), [axis + 1], keepdims=0)
+        else:
+            x = functools.reduce(op.Max, [take(op, x, axis, column) for column in indices.T])
+    return x
+
+
+@rule("MaxPool")
+def max_pool_indices_by_comparison(op: Builder, node: Node) -> list[Value]:
+    """The index of the first tap that equals the maximum. Only the tap's number passes through a float."""
+    x, found = node.inputs[0], windows(node)
+    taps = list(itertools.product(*(range(each.kernel) for each in found)))
+    if len(node.outputs) < 2 or len(taps) > MOST_TAPS:
+        raise Decline(f"it gives no indices, or its window has more than {MOST_TAPS} elements")
+    y = op.MaxPool(x, **{**node.attrs, "storage_order": 0})
+    scores = []
+    for number, tap in enumerate(taps):
+        shifted, score = x, np.full([1] * x.rank, len(taps) - number, FLOAT)
+        for axis, (window, column) in enumerate(zip(found, tap, strict=True), start=2):
+            shifted = take(op, shifted, axis, _real_indices(window)[:, column])
+            if not window.inside[:, column].all():
+                score = score * along(window.inside[:, column], axis, x.rank)
+        scores.append(op.cast(op.Equal(shifted, y), FLOAT) * score)
+    first = op.cast(op.Clip(float(len(taps)) - functools.reduce(op.Max, scores), 0.0, len(taps) - 1.0), INT32)
+    shape = x.shape[2:]
+    steps = strides_of(shape[::-1])[::-1] if node.attrs["storage_order"] else strides_of(shape)
+    offsets = np.array(taps) @ [each.dilation * step for each, step in zip(found, steps, strict=True)]
+    corners = sum(along(each.indices[:, 0] * steps[axis], axis + 2, x.rank) for axis, each in enumerate(found))
+    planes = np.arange(x.dim(0) * x.dim(1)).reshape(*x.shape[:2], *[1] * len(shape)) * math.prod(shape)
+    return [y, op.Gather(constant(offsets, INT64), first) + corners + planes]
+
+
+@rule("MaxUnpool")
+def max_unpool_as_scatter(op: Builder, node: Node) -> Value:
+    """Each value goes to its flat index in a tensor of zeros."""
+    x, indices = node.inputs[:2]
+    zeros = op.Expand(constant([0], x.dtype), [node.output.size])
+    return op.reshape(op.ScatterElements(zeros, op.Reshape(indices, [-1]), op.Reshape(x, [-1])), node.output.shape)
