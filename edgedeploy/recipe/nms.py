@@ -1,9 +1,22 @@
 """The recipe's `nms`: where and how NonMaxSuppression runs."""
 
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
 
 from edgedeploy.recipe.base import Section
+
+# Candidates are numbered in the device's floats, and FP16 counts exactly only up to 2048.
+MOST_CANDIDATES = 2000
 
 
 class Nms(Section):
     mode: Literal["auto", "native", "plugin", "tensor", "host"] = "auto"
+    """The target's own operator, a vendor's plugin, fixed-shape tensor operations, or the host's CPU."""
+    candidates: int | None = Field(default=None, ge=1, le=MOST_CANDIDATES)
+    """How many of the best-scoring boxes NMS considers on the device. The host considers all."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_mode(cls, given: Any) -> Any:
+        return {"mode": given} if isinstance(given, str) else given

@@ -1,0 +1,230 @@
+"""Compares two lists of detections.
+
+Rows are paired one to one. A row's error is the smallest change that explains it: the distance to its partner, or how
+far its score is from a cut that would drop it. So a faint detection weighs little, and a confident one in full.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgedeploy.detection.reference import overlaps
+from edgedeploy.graph.core import Array, Tensors
+from edgedeploy.verify.set_outputs import SetOutputs
+
+_NOISE_FLOOR = 0.05  # smaller numbers are judged as if they were this large
+_WIDEST_PAIR = 0.1  # rows further apart are different detections, whatever the tolerance
+# The cost of a change that a near tie would explain, but that the outputs cannot prove. FP32's checks allow none.
+_UNPROVEN = 0.01
+_ODD_SHARE = 0.2  # of the rows, that may need such an explanation
+_FEW_ROWS = 5  # a shorter list is too little evidence that only its end changed
+_IOU_NOISE = 0.05
+_NARROW = 16  # a wider field, such as a mask, is judged as a whole, not by its worst number
+_MISMATCH = math.inf
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """One list. Its columns are scaled, so that a difference is a relative error."""
+
+    labels: Array  # [R, columns that must be equal]
+    numbers: Array  # [R, columns]
+    wide: list[Array]
+    scores: Array | None  # higher is better
+    boxes: Array | None
+    full: bool  # no row is padding
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def distances(self, row: int, other: _Rows) -> Array:
+        gaps = [np.abs(other.numbers - self.numbers[row]).max(axis=1, initial=0)]
+        gaps += [np.linalg.norm(theirs - mine[row], axis=1) for mine, theirs in zip(self.wide, other.wide, strict=True)]
+        return np.where((other.labels == self.labels[row]).all(axis=1), np.max(gaps, axis=0), _MISMATCH)
+
+
+def _whole(array: Array) -> bool:
+    return bool((array == np.round(array)).all())
+
+
+def _plain_error(expected: Array, got: Array) -> float:
+    if expected.shape != got.shape:
+        return _MISMATCH
+    if expected.dtype.kind != "f" or np.array_equal(expected, got, equal_nan=True):
+        return 0.0 if np.array_equal(expected, got, equal_nan=expected.dtype.kind == "f") else _MISMATCH
+    want = expected.astype(np.float64)
+    error = np.linalg.norm(got - want) / max(float(np.linalg.norm(want)), _NOISE_FLOOR * math.sqrt(want.size))
+    return float(error) if np.isfinite(error) else _MISMATCH
+
+
+def _tables(group: SetOutputs, outputs: Tensors) -> dict[str, Array] | None:
+    """Each output with rows as [lists, rows, columns], or None if they do not agree on the lists and rows."""
+    tables = {}
+    for name, axis in zip(group.outputs, group.row_axes, strict=True):
+        shape = outputs[name].shape
+        if axis is not None and axis < len(shape):
+            sizes = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+            tables[name] = outputs[name].astype(np.float64).reshape(sizes)
+    return tables if len({table.shape[:2] for table in tables.values()}) == 1 else None
+
+
+class _Columns:
+    """What each column holds, and its scale, as the expected outputs show it."""
+
+    def __init__(self, group: SetOutputs, want: dict[str, Array], have: dict[str, Array], expected: Tensors) -> None:
+        self.group = group
+        self.labels: list[tuple[str, int]] = []
+        self.numbers: dict[tuple[str, int], float] = {}
+        self.wide: dict[str, float] = {}
+        self.score = (group.score, group.score_column) if group.score in want else None
+        for name, table in want.items():
+            if table.shape[2] > _NARROW and name != group.score:
+                self.wide[name] = max(
+                    np.linalg.norm(table, axis=2).max(initial=0), _NOISE_FLOOR * table.shape[2] ** 0.5
+                )
+                continue
+            # A table of four is a box, even where its corners are whole pixels.
+            box = table.shape[2] == 4 and name != group.score and expected[name].ndim > 1
+            for column in range(table.shape[2]):
+                both = np.concatenate([table[..., column], have[name][..., column]], axis=None)
+                if (name, column) != self.score and not box and _whole(both):
+                    self.labels.append((name, column))
+                else:
+                    least = _NOISE_FLOOR if group.kind == "top" and (name, column) == self.score else 1.0
+                    self.numbers[name, column] = np.abs(table if box else table[..., column]).max(initial=least)
+        plain = [key for key in self.numbers if key != self.score]
+        runs = ([(name, column + offset) for offset in range(4)] for name, column in plain)
+        self.box = next((run for run in runs if set(run) <= set(plain)), None)
+        self.scale = self.numbers[self.score] if self.score in self.numbers else 1.0
+
+    def rows(self, tables: dict[str, Array], outputs: Tensors, index: int) -> _Rows:
+        size = next(iter(tables.values())).shape[1]
+
+        def pick(keys: list[tuple[str, int]]) -> Array:
+            return np.array([tables[name][index, :, column] for name, column in keys]).reshape(len(keys), size).T
+
+        live, scores = np.ones(size, bool), None
+        if self.group.count:
+            live = np.arange(size) < outputs[self.group.count].reshape(-1)[index]
+        if self.score and self.score[0]:
+            scores = tables[self.score[0]][index, :, self.score[1]]
+            if self.group.kind in ("nms", "filter") and not self.group.count:
+                live = scores > 0 if (self.group.threshold or 0) >= 0 and scores.min(initial=0) >= -1 else scores != 0
+            scores = scores[live] / (self.scale if self.group.largest else -self.scale)
+        return _Rows(
+            pick(self.labels)[live],
+            (pick(list(self.numbers)) / np.array(list(self.numbers.values())))[live],
+            [tables[name][index, live] / scale for name, scale in self.wide.items()],
+            scores,
+            pick(self.box)[live] if self.box else None,
+            bool(live.all()),
+        )
+
+
+def _pair(want: _Rows, have: _Rows, slack: float) -> tuple[Array, Array]:
+    """Each row's distance to its partner. Close pairs are made first, so that a stray row takes nobody's partner."""
+    mine, theirs = np.full(len(want), _MISMATCH), np.full(len(have), _MISMATCH)
+    order = np.arange(len(want)) if want.scores is None else np.argsort(-want.scores, kind="stable")
+    for reach in (slack / 8, slack, np.finfo(float).max) if len(have) else ():
+        for row in order[np.isinf(mine[order])]:
+            distances = np.where(np.isinf(theirs), want.distances(row, have), _MISMATCH)
+            nearest = distances.argmin()
+            if distances[nearest] <= reach:
+                mine[row] = theirs[nearest] = distances[nearest]
+    return mine, theirs
+
+
+def _lost_to_a_rival(own: _Rows, row: int, other: _Rows, unpaired: Array, iou: float, noise: float) -> bool:
+    """Whether the other list has a box that suppresses this one: barely, or in place of it after a near tie."""
+    if own.boxes is None or other.boxes is None or own.scores is None or other.scores is None:
+        return False
+    overlap = overlaps(own.boxes[row], other.boxes)
+    rivals = (other.labels == own.labels[row]).all(axis=1) & (other.scores >= own.scores[row] - noise)
+    return bool((rivals & (overlap > max(iou - _IOU_NOISE, 0)) & (unpaired | (overlap < iou + _IOU_NOISE))).any())
+
+
+def _side_error(columns: _Columns, own: _Rows, other: _Rows, apart: Array, theirs: Array, tolerance: float) -> float:
+    """The worst error among one list's rows. `apart` and `theirs` are the two lists' distances to their partners."""
+    group, errors = columns.group, apart.copy()
+    spare = int(_ODD_SHARE * len(own))
+    if own.scores is None or other.scores is None:
+        worst = np.argsort(-errors)[: spare if len(own) >= 2 * _FEW_ROWS else 0]
+        errors[worst] = np.minimum(errors[worst], _UNPROVEN)
+        return float(errors.max(initial=0))
+    if group.threshold is not None:
+        errors = np.minimum(errors, np.abs(own.scores - group.threshold / columns.scale))
+    elif group.kind != "top":
+        errors = np.minimum(errors, np.abs(own.scores))
+    at_limit = own.full and other.full and len(own) == len(other)
+    if (at_limit or group.threshold is None) and len(own) >= _FEW_ROWS and (apart <= tolerance).mean() >= 0.5:
+        last = min(own.scores.min(), other.scores.min(initial=math.inf))
+        tied = np.sort(own.scores)[1] - last
+        errors = np.minimum(errors, np.maximum(own.scores - last, min(tied, _UNPROVEN)))
+    if group.iou is not None and tolerance >= _UNPROVEN:
+        odd = [row for row in np.argsort(-errors) if errors[row] > tolerance][: max(spare, 1)]
+        for row in odd:
+            if _lost_to_a_rival(own, row, other, theirs > tolerance, group.iou, tolerance):
+                errors[row] = _UNPROVEN
+    return float(errors.max(initial=0))
+
+
+def _grouped(rows: _Rows) -> bool:
+    """Whether the rows may be listed class by class, so that falling scores are a coincidence."""
+    return any(np.ptp(column) > 0 and (np.diff(column) >= 0).all() for column in rows.labels.T)
+
+
+def _list_error(columns: _Columns, want: _Rows, have: _Rows, tolerance: float) -> tuple[float, int]:
+    """The error, and the number of rows that have no partner."""
+    slack = min(tolerance, _WIDEST_PAIR)
+    stretch = tolerance / slack if slack else 1.0
+    mine, theirs = (distances * stretch for distances in _pair(want, have, slack))
+    error = max(
+        _side_error(columns, want, have, mine, theirs, tolerance),
+        _side_error(columns, have, want, theirs, mine, tolerance),
+    )
+    if want.scores is not None and have.scores is not None:
+        if len(want) >= 3 and (np.diff(want.scores) <= 0).all() and not _grouped(want):
+            error = max(error, float(np.diff(have.scores).max(initial=0)))
+    elif len(want) < 2 * _FEW_ROWS and not np.array_equal(want.labels, have.labels):
+        error = _MISMATCH
+    return error, int((mine > tolerance).sum() + (theirs > tolerance).sum())
+
+
+def _peak_error(columns: _Columns, want: dict[str, Array], have: dict[str, Array]) -> float:
+    """Keypoints keep their order. A faint one may jump to another peak, so its position weighs by its score."""
+    name, column = columns.group.score or "", columns.group.score_column
+    weights = np.maximum(want[name][..., column], have[name][..., column]).clip(0, 1)[..., None]
+    errors = [_plain_error(want[name][..., column], have[name][..., column])]
+    errors += [_plain_error(table, table + (have[key] - table) * weights) for key, table in want.items()]
+    return max(errors)
+
+
+def set_error(group: SetOutputs, expected: Tensors, got: Tensors, tolerance: float) -> float:
+    """The worst error of a row, on the scale of `tolerance`. It is infinite where nothing can explain a difference."""
+    plain = {name: _plain_error(expected[name], got[name]) for name in group.outputs}
+    want, have = _tables(group, expected), _tables(group, got)
+    if want is None or have is None or not any(plain.values()) or want.keys() != have.keys():
+        return max(plain.values())
+    resized = [name for name in want if want[name].shape != have[name].shape]
+    if any(want[name].shape[::2] != have[name].shape[::2] or group.kind in ("top", "peak") for name in resized):
+        return _MISMATCH
+    if not all(np.isfinite(table).all() for table in (*want.values(), *have.values())):
+        return max(plain.values())
+    columns = _Columns(group, want, have, expected)
+    if group.kind == "peak":
+        return max([_peak_error(columns, want, have), *(plain[name] for name in plain.keys() - want.keys())])
+    lists = [
+        _list_error(columns, columns.rows(want, expected, index), columns.rows(have, got, index), tolerance)
+        for index in range(len(next(iter(want.values()))))
+    ]
+    errors, unpaired = [error for error, _ in lists], sum(count for _, count in lists)
+    for name in plain.keys() - want.keys():
+        counts = expected[name].shape == got[name].shape and _whole(expected[name]) and _whole(got[name])
+        if counts:
+            errors.append(0.0 if np.abs(got[name] - expected[name].astype(float)).sum() <= unpaired else _MISMATCH)
+        else:
+            errors.append(plain[name])
+    return max(errors) if group.score else min(max(errors), max(plain.values()))

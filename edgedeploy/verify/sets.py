@@ -1,0 +1,189 @@
+"""Finds the outputs behind NMS, TopK, a threshold or ArgMax, which are compared as sets of rows."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+
+from edgedeploy.detection.ops import COMBINED, FUSED_OPS, NMS_OPS
+from edgedeploy.graph.core import Axis, Graph, Node, Value, ancestors
+from edgedeploy.verify.matching import set_error
+from edgedeploy.verify.set_outputs import SetOutputs
+
+__all__ = ["SetOutputs", "find_sets", "set_error"]
+
+# An output behind several takes the first of these kinds.
+_KINDS = {"nms": NMS_OPS, "top": {"TopK"}, "filter": {"NonZero", "Compress"}, "peak": {"ArgMax", "ArgMin"}}
+_KIND_OF = {op: kind for kind, ops in _KINDS.items() for op in ops}
+_PICKERS = frozenset({"Gather", "GatherElements", "GatherND", "Compress"})
+_RESHAPES = frozenset({"Reshape", "Squeeze", "Unsqueeze"})
+_ROUNDINGS = frozenset({"Cast", "Clip", "Round", "QuantizeLinear", "DequantizeLinear"})
+# Operators whose result holds numbers of their first input.
+_MOVERS = _PICKERS | _RESHAPES | _ROUNDINGS | {"Expand", "Flatten", "Pad", "ReduceMax", "Slice", "Split", "Transpose"}
+_PROBABILITIES = frozenset({"Sigmoid", "Softmax"})
+
+
+def _carried(value: Value) -> Sequence[Value]:
+    """The tensors whose numbers `value` holds."""
+    node = value.node
+    if node is None:
+        return ()
+    if node.op in _MOVERS or (node.op == "TopK" and value.index == 0):
+        return node.inputs[:1]
+    if node.op in ("Concat", "Where", "ScatterND", "ScatterElements"):
+        return [each for each in node.inputs if each.dtype == value.dtype and each.const is None]
+    return ()
+
+
+def _sources(values: Iterable[Value], stop: Collection[Value] = ()) -> set[Value]:
+    found: set[Value] = set()
+    stack = list(values)
+    while stack:
+        value = stack.pop()
+        if value not in found and value not in stop:
+            found.add(value)
+            stack += _carried(value)
+    return found
+
+
+def _scores(pickers: Sequence[Node]) -> set[Value]:
+    """The tensors that hold the scores by which these nodes pick."""
+    scores, boxes = [], []
+    for node in pickers:
+        if node.op in FUSED_OPS:
+            scores.append(node.outputs[1 if node.custom is COMBINED else 2])
+        elif node.op == "NonMaxSuppression":
+            boxes.append(node.inputs[0])
+            scores.append(node.inputs[1])
+        elif node.op == "TopK":
+            scores.append(node.outputs[0])
+        elif test := _comparison(node):
+            scores.append(test.inputs[0])
+    # One head often holds both boxes and scores.
+    shared = {value for node in ancestors(boxes) for value in node.inputs}
+    tables = {value.node.inputs[0] for value in _sources(scores) if value.node and value.made_by("Slice", "Split")}
+    return _sources(scores, stop=shared & tables)
+
+
+def _comparison(node: Node) -> Node | None:
+    """The `score > constant` behind a filter's mask."""
+    masks = _sources([node.inputs[-1]]) if _KIND_OF[node.op] == "filter" else ()
+    tests = [test for mask in masks if (test := mask.made_by("Greater", "GreaterOrEqual"))]
+    return tests[0] if len(tests) == 1 and _number(tests[0].inputs[1]) is not None else None
+
+
+def _number(value: Value | None) -> float | None:
+    if value is None or value.const is None or value.size != 1 or not abs(value.const.item()) < 1e30:
+        return None
+    return float(value.const.item())
+
+
+def _width(value: Value) -> int | None:
+    last = value.known_dims[-1] if value.known_dims else None
+    return last if isinstance(last, int) else None
+
+
+def _columns(value: Value) -> list[tuple[int, Value]]:
+    """The parts that were joined along the last axis to make a table, each with its first column."""
+    table = value
+    while (node := table.node) and node.op != "Concat":
+        same = [each for each in _carried(table) if _width(each) == _width(value)]
+        if not same or _width(value) in (None, 1):
+            return [(0, value)]
+        table = same[-1]
+    if node is None or table.known_dims is None or node.attrs["axis"] != table.rank - 1:
+        return [(0, value)]
+    widths = [_width(part) or 0 for part in node.inputs]
+    return [(sum(widths[:index]), part) for index, part in enumerate(node.inputs) if widths[index] == 1]
+
+
+def _find_score(graph: Graph, group: SetOutputs, is_score: Callable[[Value], bool]) -> tuple[str, int] | None:
+    for name, axis in zip(group.outputs, group.row_axes, strict=True):
+        value = graph.outputs[name]
+        if axis is None or not value.is_float or value.known_dims is None:
+            continue
+        narrow = all(size == 1 for size in value.dims[axis + 1 :])
+        for column, part in [(0, value)] if narrow else _columns(value):
+            if (narrow or part is not value) and any(map(is_score, _sources([part]))):
+                return name, column
+    return None
+
+
+def _row_axis(graph: Graph, value: Value, kind: str, pickers: Sequence[Node]) -> int | None:
+    dims = value.known_dims
+    if dims is None:
+        return 0
+    if value.node is not None and value.node.op == "TopK":
+        return int(value.node.attrs["axis"])
+    if value.made_by("NonZero"):
+        return 1
+    for axis, size in enumerate(dims):
+        if isinstance(size, Axis) and size.from_data:
+            return axis
+    if kind == "top":
+        sizes = {node.output.dims[node.attrs["axis"]] for node in pickers if node.output.known_dims is not None}
+        return next((axis for axis, size in enumerate(dims) if size in sizes and (axis or len(dims) == 1)), None)
+    if kind == "peak":
+        return len(dims) - 2 if len(dims) > 1 else None
+    batches = {1, *(each.known_dims[0] for each in graph.inputs.values() if each.known_dims)}
+    first = 1 if dims and dims[0] in batches else 0
+    wide = [axis for axis in range(first, len(dims)) if dims[axis] != 1]
+    if len(dims) > first + 1 and wide in ([], [len(dims) - 1]):
+        return len(dims) - 2  # a table with room for one row
+    return wide[0] if wide else first if first < len(dims) else None
+
+
+def _limits(node: Node) -> tuple[float | None, float | None]:
+    """The score threshold and the IoU threshold."""
+    if node.op == "NonMaxSuppression":
+        return _number(node.optional(4)), _number(node.optional(3))
+    if node.custom is COMBINED:
+        return _number(node.inputs[5]), _number(node.inputs[4])
+    if node.op in FUSED_OPS:
+        return float(node.attrs["nms_score_threshold"]), float(node.attrs["nms_iou_threshold"])
+    test = _comparison(node)
+    return test and _number(test.inputs[1]), None
+
+
+def _describe(graph: Graph, names: Sequence[str], kind: str, upstream: Sequence[Node]) -> SetOutputs | None:
+    pickers = [node for node in upstream if _KIND_OF[node.op] == kind]
+    axes = tuple(_row_axis(graph, graph.outputs[name], kind, pickers) for name in names)
+    if all(axis is None for axis in axes):
+        return None
+    group = SetOutputs(tuple(names), axes, kind, iou=_limits(pickers[-1])[1])
+    scores = _scores(pickers)
+    if found := _find_score(graph, group, scores.__contains__):
+        filters = [node for node in upstream if (test := _comparison(node)) and test.inputs[0] in scores]
+        cuts = [cut for node in (*pickers, *filters) if (cut := _limits(node)[0]) is not None]
+        group = replace(group, threshold=max(cuts, default=None), largest=bool(pickers[-1].attribute("largest", 1)))
+    found = found or _find_score(graph, group, lambda value: value.made_by(*_PROBABILITIES) is not None)
+    if found is None:
+        return None if kind == "peak" else group
+    counts = [name for name in names if graph.outputs[name].made_by(*FUSED_OPS) and graph.outputs[name].index == 3]
+    one_row_each = pickers[-1].attribute("max_classes_per_detection", 1) == 1
+    return replace(group, score=found[0], score_column=found[1], count=counts[0] if counts and one_row_each else None)
+
+
+def find_sets(graph: Graph) -> list[SetOutputs]:
+    """Groups the outputs by the last node that picks their rows."""
+    pickers = [node for node in graph.nodes if node.op in _KIND_OF]
+    if not pickers:
+        return []
+    behind: dict[Node, int] = {}  # a bit for each picker upstream
+    bits = {node: 1 << index for index, node in enumerate(pickers)}
+    for node in graph.nodes:
+        behind[node] = bits.get(node, 0)
+        for value in node.inputs:
+            behind[node] |= behind.get(value.node, 0) if value.node else 0
+    members: dict[tuple[str, Node], list[str]] = defaultdict(list)
+    upstream: dict[tuple[str, Node], dict[Node, None]] = defaultdict(dict)
+    for name, value in graph.outputs.items():
+        mine = [node for node in pickers if value.node and behind.get(value.node, 0) & bits[node]]
+        for kind, ops in _KINDS.items():
+            if last := next((node for node in reversed(mine) if node.op in ops), None):
+                members[kind, last].append(name)
+                upstream[kind, last].update(dict.fromkeys(mine))
+                break
+    groups = (_describe(graph, names, key[0], list(upstream[key])) for key, names in members.items())
+    return [group for group in groups if group]
