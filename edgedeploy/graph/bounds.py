@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from edgedeploy.graph.core import DType, Dim, Node, Value
+from edgedeploy.graph.core import Dim, DType, Node, Value
 
 Interval = tuple[float, float]
 Transfer = Callable[..., Interval]
