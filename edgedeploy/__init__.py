@@ -1,0 +1,24 @@
+"""Verified TensorRT engines and Myriad X blobs from TensorFlow and ONNX models."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from edgedeploy._version import __version__
+from edgedeploy.errors import EdgeDeployError
+
+if TYPE_CHECKING:
+    from edgedeploy.folder.build import Build
+    from edgedeploy.pipeline import build
+
+__all__ = ["Build", "EdgeDeployError", "__version__", "build"]
+
+_LAZY = {"Build": "edgedeploy.folder.build", "build": "edgedeploy.pipeline"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'edgedeploy' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(_LAZY[name]), name)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from edgedeploy.journal import Rewrite
 from edgedeploy.recipe.schema import Color, Layout, Precision, Range
+from edgedeploy.verify.set_outputs import SetOutputs
 
 FORMAT_VERSION = 1
 
@@ -38,6 +39,12 @@ class Port(Record):
     image: ImageContract | None = None
     tensor: str | None = None  # its name in model.onnx or host.onnx, where that differs
     lengths: dict[int, str] = Field(default_factory=dict)  # padded axis -> the tensor that holds its true length
+    symbols: dict[int, str] = Field(default_factory=dict)  # ranged axis -> its name; equal names have equal sizes
+
+    @property
+    def signature(self) -> str:
+        axes = (f"{a.min}..{a.max}" if isinstance(a, Range) else "?" if a is None else str(a) for a in self.shape)
+        return f"{self.dtype}[{', '.join(axes)}]"
 
     @property
     def graph_name(self) -> str:
@@ -70,16 +77,23 @@ class Manifest(Record):
     outputs: tuple[Port, ...]  # what `run` gives
     device_inputs: tuple[Port, ...]  # what the blob or engine takes
     device_outputs: tuple[Port, ...]
+    graph_inputs: tuple[Port, ...]  # the user's inputs as model.onnx and host.onnx take them
+    frozen: dict[str, Any] = Field(default_factory=dict)  # inputs that became constants
     typed: bool = False  # the precision is written into model.onnx, and is not left to the compiler
     fp32_nodes: tuple[str, ...] = ()  # nodes of an untyped model.onnx that must stay in FP32
     host_ops: dict[str, int] = Field(default_factory=dict)
     custom_ops: tuple[str, ...] = ()  # the user's stored definitions, relative to the folder
+    rules: tuple[str, ...] = ()  # likewise their rules
+    needs_code: bool = False  # model.onnx holds one of those operators
     runtime: str  # a sentence: what can load the artifact
     details: dict[str, Any] = Field(default_factory=dict)  # the backend's own
     settings: dict[str, Any] = Field(default_factory=dict)  # the recipe for this target, without paths
     options: dict[str, Any] = Field(default_factory=dict)  # the backend's keys, likewise
     reference: str  # the runtime that gave the expected outputs
     samples: str  # what they were
+    real_samples: bool = True
+    tolerance: float
+    sets: tuple[SetOutputs, ...] = ()  # outputs that are compared as sets
     tools: dict[str, str]
     rewrites: tuple[Rewrite, ...] = ()
     checks: tuple[Check, ...] = ()

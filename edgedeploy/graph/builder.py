@@ -41,6 +41,8 @@ class Builder:
     Arithmetic on values (`x * 2 + y`) works in a rule, and inside `with builder.at(origin):`.
     """
 
+    unsimplified: frozenset[str] = frozenset()  # operators that are folded, but otherwise kept as they are
+
     def __init__(self, *, simplify: bool = True) -> None:
         self.origin = ""
         self._simplify = simplify
@@ -145,8 +147,16 @@ class Builder:
             check_size(node, sum(value.size * value.dtype.itemsize for value in node.outputs if value.is_static))
             with contextlib.suppress(kernels.CannotRun):
                 return tuple(constant(array) for array in kernels.fold(node))
-        simpler = canonical.simplify(self, node)
+        simpler = None if node.op in self.unsimplified else canonical.simplify(self, node)
         return simpler and (simpler,)
+
+    def assume(self, x: Value, dims: Sequence[Dim]) -> Value:
+        """The same tensor, with names for its dynamic axes that inference cannot find. The caller vouches for them."""
+        if x.node is None or tuple(dims) == x.known_dims or len(x.node.outputs) > 1:
+            return x
+        node = Node(x.node.op, x.node.operands, x.node.attrs, x.node.origin, x.node.custom)
+        node.outputs = (Value(x.dtype, tuple(dims), node),)
+        return node.output
 
     def cast(self, x: Value, dtype: npt.DTypeLike) -> Value:
         return self.Cast(x, to=np.dtype(dtype))

@@ -60,7 +60,7 @@ def show_dims(dims: Iterable[object] | None) -> str:
 class Value:
     """A tensor: a graph input, a constant (`const`), or output number `index` of `node`."""
 
-    __slots__ = ("const", "dtype", "index", "items", "known_dims", "name", "node")
+    __slots__ = ("__weakref__", "const", "dtype", "index", "items", "known_dims", "name", "node")
     __array_ufunc__ = None  # so that `array * value` comes here
 
     def __init__(self, dtype: DType, dims: Dims | None, node: Node | None = None, index: int = 0) -> None:

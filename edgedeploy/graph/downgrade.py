@@ -56,8 +56,8 @@ def _resize(node: Node, opset: int, operands: Operands, attrs: Attrs) -> str | N
     if given:
         scales = given.array
     else:
-        scales = np.array([1 if new == old else node.output.dim(axis) / x.dim(axis)
-                           for axis, (old, new) in enumerate(zip(x.dims, node.output.dims, strict=True))], FLOAT)  # fmt: skip
+        pairs = enumerate(zip(x.dims, node.output.dims, strict=True))
+        scales = np.array([1 if new == old else node.output.dim(i) / x.dim(i) for i, (old, new) in pairs], FLOAT)
         if (scales % 1).any():
             raise Decline("before opset 11, Resize takes scales, and these sizes are not whole multiples")
     if (scales < 1).any():

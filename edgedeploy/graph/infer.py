@@ -241,10 +241,19 @@ def _concat(node: Node) -> list[Sketch] | None:
     return [(node.inputs[0].dtype, tuple(dims))]
 
 
+def _conv_transpose(node: Node) -> list[Sketch] | None:
+    """ONNX's own inference drops the axes that `output_shape` makes smaller than the input."""
+    x, weights = node.inputs[:2]
+    if "output_shape" not in node.attrs or x.known_dims is None or not weights.is_static:
+        return None
+    return [(x.dtype, (x.dims[0], weights.dim(1) * node.attrs["group"], *node.attrs["output_shape"][2 - x.rank :]))]
+
+
 _OWN: dict[str, Callable[[Node], list[Sketch] | None]] = {
     **dict.fromkeys(schemas.ELEMENTWISE, _elementwise),
     "Concat": _concat,
     "ConstantOfShape": _constant_of_shape,
+    "ConvTranspose": _conv_transpose,
     "Expand": _expand,
     "Range": _range,
     "Reshape": _reshape,
@@ -375,7 +384,7 @@ def infer_items(node: Node) -> tuple[Dim | None, ...] | None:
     fixed = all(value.const is not None for value in node.inputs[1:])
     if node.op == "Gather" and fixed and all(-len(first) <= index < len(first) for index in node.inputs[1].ints()):
         return tuple(first[index] for index in node.inputs[1].ints())
-    if node.op == "Slice" and fixed and len(node.inputs) == 5:
+    if node.op == "Slice" and fixed and len(node.inputs) == 5 and node.inputs[1].size == 1:
         start, end, _, step = (value.ints()[0] for value in node.inputs[1:])
         return tuple(first[index] for index in slice_range(len(first), start, end, step))
     if node.op in ("Mul", "Div") and (second := lists[1]):

@@ -94,7 +94,7 @@ def _model(node: Node, arrays: Sequence[Array | None], count: int, opset: int) -
     names = ["" if value is None else f"i{index}" for index, value in enumerate(operands)]
     results = [f"o{index}" for index in range(count)]
     weights = [
-        onnx.numpy_helper.from_array(given[value] if value in given else value.array, name)
+        onnx.numpy_helper.from_array(np.asarray(given.get(value, value.const)), name)
         for name, value in zip(names, operands, strict=True)
         if value is not None
     ]

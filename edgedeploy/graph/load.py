@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import onnx
@@ -13,11 +13,12 @@ from edgedeploy.graph.builder import Builder
 from edgedeploy.graph.control import tensor
 from edgedeploy.graph.core import Axis, CustomOp, Dim, Graph, Value, placeholder
 from edgedeploy.graph.trace import Tracer
+from edgedeploy.sources import read_model
 
 
-def declared_inputs(model: onnx.ModelProto) -> dict[str, Value]:
+def declared_inputs(model: onnx.ModelProto, loaded: Iterable[str] = ()) -> dict[str, Value]:
     """The model's inputs as it states them. Old exporters list the weights among them."""
-    weights = {tensor.name for tensor in model.graph.initializer}
+    weights = {tensor.name for tensor in model.graph.initializer} | set(loaded)
     inputs = {}
     for port in model.graph.input:
         if port.name in weights:
@@ -44,11 +45,11 @@ def load(
     model: onnx.ModelProto | Path, custom: Mapping[str, CustomOp] | None = None, *, verbatim: bool = False
 ) -> Graph:
     """A model with the shapes that it declares. `verbatim` keeps each node and its types, and names it as stored."""
-    proto = onnx.load(model) if isinstance(model, Path) else model
+    proto, weights = read_model(model) if isinstance(model, Path) else (model, {})
     tracer = Tracer(Builder(simplify=not verbatim), proto.functions, custom, widen=not verbatim)
     inputs = {
         name: placeholder(name, tracer.working_type(value.dtype), value.known_dims)
-        for name, value in declared_inputs(proto).items()
+        for name, value in declared_inputs(proto, weights).items()
     }
     names = [port.name for port in proto.graph.output]
-    return Graph(inputs, dict(zip(names, map(tensor, tracer.model(proto, inputs, names)), strict=True)))
+    return Graph(inputs, dict(zip(names, map(tensor, tracer.model(proto, inputs, names, weights)), strict=True)))

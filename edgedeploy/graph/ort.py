@@ -17,6 +17,10 @@ class OrtError(Exception):
 
 def distrusts(node: Node) -> bool:
     """Nodes that ONNX Runtime computes wrongly, by the standard's own tests."""
+    if node.op in ("ScatterElements", "ScatterND"):
+        return node.attrs["reduction"] == "mean"  # it overwrites instead
+    if node.op == "MeanVarianceNormalization":
+        return True  # it leaves the epsilon out
     return node.op == "AveragePool" and any(step != 1 for step in node.attribute("dilations", ()))
 
 

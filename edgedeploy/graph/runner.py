@@ -31,7 +31,7 @@ class Runner:
         self._last_reader |= dict.fromkeys(self._wanted, len(nodes))
         self._position = {node: index for index, node in enumerate(nodes)}
         self._steps: list[Step] = []
-        self._plan(nodes, _expressible)
+        self._plan(nodes, suits_ort)
 
     def _plan(self, nodes: Sequence[Node], in_ort: Callable[[Node], bool]) -> None:
         for native, group in itertools.groupby(nodes, in_ort):
@@ -109,7 +109,7 @@ def _by_reference(node: Node) -> Step:
     return step
 
 
-def _expressible(node: Node) -> bool:
+def suits_ort(node: Node) -> bool:
     if node.custom or ort.distrusts(node) or any(value.dtype.isbuiltin != 1 for value in (*node.inputs, *node.outputs)):
         return False
     try:

@@ -56,6 +56,7 @@ class Tracer:
     ) -> None:
         self.op = op
         self.narrow_floats = False
+        self.doubts: Mapping[str, tuple[int, str]] = {}  # op -> another opset that it may be from, and the evidence
         self._functions = {(each.domain, each.name, each.overload): each for each in functions}
         self._custom = custom or {}
         self._widen = widen
@@ -141,7 +142,17 @@ class Tracer:
             raise Decline("it takes a sequence or a subgraph")
         declared = [self._sketch(frame.declared.get(output)) for output in proto.output]
         if standard:
-            return upgrade(self.op, name, frame.opset, tensors, attrs, count, declared)
+            results = upgrade(self.op, name, frame.opset, list(tensors), dict(attrs), count, declared)
+            if name in self.doubts and results[0].const is None:
+                other, evidence = self.doubts[name]
+                if upgrade(self.op, name, other, tensors, attrs, count, declared)[0] is not results[0]:
+                    raise ModelError(
+                        "mixed-opset",
+                        f"node '{self.op.origin}' ({name}) means one thing in opset {frame.opset}, which the model "
+                        f"states, and another in opset {other}; the model mixes opsets, since {evidence}",
+                        "export it again at one opset, or restore the opset number that it was exported with",
+                    )
+            return results
         return self.op.node(self._custom.get(name) or f"{proto.domain}::{name}", tensors, attrs, count, declared)
 
     def _attributes(self, proto: onnx.NodeProto, frame: _Frame) -> dict[str, Any]:

@@ -22,6 +22,7 @@ Attrs = dict[str, Any]
 OLDEST = 7
 # Where an operator's meaning changed while its form did not.
 SILENT_CHANGES = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "GroupNormalization": 21, "RoiAlign": 16}
+_TF_NEAREST = ("tf_half_pixel_for_nn", "nearest", "floor")  # floor(x + 0.5) is x rounded half up
 _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 
 
@@ -106,6 +107,12 @@ def upgrade(
         name = "ScatterElements"
     elif name == "GridSample" and "mode" in attrs:
         attrs["mode"] = _GRID_MODES.get(attrs["mode"], attrs["mode"])
+    elif (
+        attrs.get("coordinate_transformation_mode"),
+        attrs.get("mode", "nearest"),
+        attrs.get("nearest_mode"),
+    ) == _TF_NEAREST:
+        attrs.update(coordinate_transformation_mode="half_pixel", nearest_mode="round_prefer_ceil")
     elif name == "RoiAlign" and opset < 16:
         attrs.setdefault("coordinate_transformation_mode", "output_half_pixel")
     elif name == "GroupNormalization" and opset < 21:

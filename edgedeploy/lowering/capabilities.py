@@ -23,6 +23,8 @@ class NmsPlugin:
 class NmsSupport:
     native_candidates: int | None = None  # what native NonMaxSuppression considers; None if there is none to trust
     plugins: tuple[NmsPlugin, ...] = ()  # the best first
+    table_entries: int = 1 << 20  # the largest table of box overlaps that the device computes in good time
+    top_k: int | None = None  # the largest K of a TopK
 
 
 class Capabilities(ABC):

@@ -1,0 +1,115 @@
+"""The command line. Each command lives in a file of its own, which is imported only when it is needed."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from edgedeploy._version import __version__
+from edgedeploy.errors import EdgeDeployError
+from edgedeploy.progress import logger
+
+COMMANDS = (
+    "build", "check", "run", "compare", "inspect", "init", "plan", "targets", "doctor",
+    "devices", "flash", "bench", "package", "plugin", "cache", "schema",
+)  # fmt: skip
+INTERRUPTED = 130
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"edgedeploy {__version__}")
+        raise typer.Exit
+
+
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Show tracebacks. Works after a command too.")] = False,
+) -> None:
+    """Verified TensorRT engines and Myriad X blobs from TensorFlow and ONNX models."""
+
+
+def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback()(_top)
+    for name in names:
+        module = import_module(f"edgedeploy.cli.{name}")
+        if hasattr(module, "command"):
+            app.command(name)(module.command)
+        else:
+            app.add_typer(module.app, name=name)
+    return app
+
+
+def _unexpected(error: Exception) -> EdgeDeployError:
+    from edgedeploy.paths import save_log
+
+    if isinstance(error, MemoryError):
+        return EdgeDeployError("out-of-memory", "the machine ran out of memory", "use smaller shapes or fewer samples")
+    try:
+        log = save_log("edgedeploy", "".join(traceback.format_exception(error)))
+    except OSError:
+        log = None
+    hint = "this is a fault in edgedeploy; please report it with the log"
+    return EdgeDeployError("internal", f"{type(error).__name__}: {error}", hint, log=log)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    try:
+        make_app(arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS)(arguments, "edgedeploy")
+    except OSError:
+        from edgedeploy.pipeline.session import disk_errors
+
+        with disk_errors():
+            raise
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise KeyboardInterrupt
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    verbose = "--verbose" in arguments
+    handler = logging.StreamHandler(sys.stderr)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    if argv is None:
+        signal.signal(signal.SIGTERM, _interrupt)
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin against the compiler's
+    try:
+        _dispatch([argument for argument in arguments if argument != "--verbose"])
+    except SystemExit as done:
+        if done.code == INTERRUPTED:
+            print("interrupted; earlier builds are unchanged", file=sys.stderr)
+        raise
+    except Exception as raised:
+        error = raised if isinstance(raised, EdgeDeployError) else _unexpected(raised)
+        if verbose:
+            traceback.print_exc()
+        if "--json" in arguments:
+            print(json.dumps({"error": error.as_json()}, indent=2))
+        from edgedeploy.cli.common import say
+
+        say(str(error), file=sys.stderr)
+        sys.exit(error.exit_code)
+    finally:
+        logger.removeHandler(handler)

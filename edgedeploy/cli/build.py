@@ -1,0 +1,60 @@
+from __future__ import annotations
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from edgedeploy.cli.common import Inputs, Json, NoCache, Sets, say, say_json, shown_path
+
+
+def command(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SOURCE...", help="Recipes, models, or hf://owner/repo/file.")
+    ],
+    targets: Annotated[
+        list[str], typer.Option("--target", "-t", metavar="NAME", help="trt, myriad or a device; repeat for more.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            "--out", "-o", metavar="DIR", help="Default: build/NAME/TARGET. Several builds go to DIR/NAME/TARGET."
+        ),
+    ] = None,
+    inputs: Inputs = None,
+    sets: Sets = None,
+    jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Builds at a time.")] = 1,
+    no_cache: NoCache = False,
+    as_json: Json = False,
+) -> None:
+    """Build a verified blob or engine."""
+    from edgedeploy.cli.report import say_build
+    from edgedeploy.folder.build import Build
+    from edgedeploy.pipeline.many import build_many
+    from edgedeploy.recipe.load import load_recipe
+
+    recipes = [load_recipe(source, inputs=inputs or (), sets=sets or ()) for source in dict.fromkeys(sources)]
+    alone = len(recipes) * len(set(targets)) == 1
+    records: list[dict[str, Any]] = []
+    exit_code = 0
+    for name, target, result in build_many(recipes, list(dict.fromkeys(targets)), out, jobs=jobs, cache=not no_cache):
+        if isinstance(result, Build):
+            records.append({"folder": str(result.folder), **result.manifest.model_dump(mode="json")})
+            if not as_json:
+                say_build(result)
+                say("" if not alone else f"Next: edgedeploy run {_quoted(result.folder)} --inputs IN.npz --out OUT.npz")
+        elif alone:
+            raise result
+        else:
+            records.append({"name": name, "target": target, "error": result.as_json()})
+            say(f"{name} for {target}: {result}\n", file=sys.stderr)
+            exit_code = max(exit_code, result.exit_code)
+    if as_json:
+        say_json(records[0] if alone else records)
+    raise typer.Exit(exit_code)
+
+
+def _quoted(folder: Path) -> str:
+    return shlex.quote(shown_path(folder))

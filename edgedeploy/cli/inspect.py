@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from edgedeploy.cli.common import Json, say, say_json, say_table
+
+
+def command(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A model, a recipe, a blob or a build folder.")],
+    as_json: Json = False,
+) -> None:
+    """Show what a model, a blob or a build folder holds."""
+    from edgedeploy import registry
+
+    if (Path(path) / "manifest.json").exists():
+        return _inspect_build(Path(path), as_json)
+    found = (registry.backend(name).inspect(Path(path)) for name in registry.backend_names() if Path(path).is_file())
+    facts = next((each for each in found if each is not None), None)
+    if facts is None:
+        from edgedeploy.pipeline.describe import describe_model
+
+        facts = describe_model(path)
+    return say_json(facts) if as_json else _say_facts(facts)
+
+
+def _inspect_build(folder: Path, as_json: bool) -> None:
+    from edgedeploy import registry
+    from edgedeploy.cli.report import port_row, say_build
+    from edgedeploy.folder.build import Build
+
+    build = Build.open(folder)
+    manifest = build.manifest
+    facts = registry.backend(manifest.backend).inspect(build.folder) or {}
+    if as_json:
+        return say_json({**manifest.model_dump(mode="json"), "inspection": facts})
+    say_build(build, full=True)
+    say("`run` takes and gives:")
+    say_table([*(port_row("input", p) for p in manifest.inputs), *(port_row("output", p) for p in manifest.outputs)], 2)
+    if manifest.rewrites:
+        say("Rewrites:")
+        say_table([[each.step, each.node, each.rule, each.reason] for each in manifest.rewrites], 2)
+    return _say_facts(
+        {key: value for key, value in facts.items() if key not in ("inputs", "outputs")} | {"tools": manifest.tools}
+    )
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key} {_cell(item)}" for key, item in value.items())
+    if isinstance(value, (list, tuple)):
+        return f"[{', '.join(map(_cell, value))}]"
+    return "?" if value is None else str(value)
+
+
+def _say_facts(facts: Mapping[str, Any]) -> None:
+    for key, value in facts.items():
+        title = key.replace("_", " ")
+        if isinstance(value, (list, tuple)):
+            if value:
+                say(f"{title}:")
+                say_table([_row(item) for item in value], 2)
+        else:
+            say(f"{title}: {_cell(value)}")
+
+
+def _row(item: Any) -> list[str]:
+    return [_cell(cell) for cell in item.values()] if isinstance(item, Mapping) else [_cell(item)]

@@ -1,0 +1,104 @@
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from edgedeploy.cli.common import AllowCode, Folder, say, say_table
+from edgedeploy.errors import UsageError
+
+if TYPE_CHECKING:
+    from edgedeploy.folder.build import Build
+    from edgedeploy.graph import Tensors
+
+SHOWN_VALUES = 16
+
+
+def command(
+    folder: Folder,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--inputs", "-i", metavar="FILE", help="An .npz of the inputs, an image, or NAME=FILE (.npy or image)."
+        ),
+    ] = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", metavar="OUT.npz", help="Where the outputs go.")] = None,
+    device: Annotated[str | None, typer.Option(metavar="ADDRESS", help="local, ssh://user@host, oak or ncs2.")] = None,
+    camera: Annotated[
+        bool, typer.Option("--camera", help="Stream an OAK's camera; prints a JSON line a frame.")
+    ] = False,
+    frames: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop the camera after N frames.")] = None,
+    allow_code: AllowCode = False,
+) -> None:
+    """Run a build on a device, or emulate it."""
+    from edgedeploy.folder.build import Build
+    from edgedeploy.folder.tensors import write_npz
+
+    build = Build.open(folder)
+    if out and (out.is_dir() or not out.parent.is_dir()):
+        raise UsageError("bad-out", f"cannot write {out}", "give a file in a folder that exists, such as --out out.npz")
+    if camera:
+        if inputs or out:
+            raise UsageError("bad-usage", "--camera takes no --inputs or --out", "redirect its JSON lines to a file")
+        from edgedeploy.devices.api import stream
+
+        for result in stream(build, device or "oak", frames):
+            print(json.dumps({name: array.tolist() for name, array in result.items()}), flush=True)
+        return
+    outputs = build.run(_read_inputs(build, inputs or []), device, allow_code=allow_code)
+    if out:
+        write_npz(out, outputs)
+    manifest = build.manifest
+    tail = ", then host.onnx" if manifest.host_ops else ""
+    if device:
+        say(f"Ran on {device}{tail}.")
+    else:
+        say(f"Emulated model.onnx in {manifest.precision} on the CPU{tail}. The artifact itself was not run.")
+    _say_outputs(outputs)
+    if out:
+        say(f"Wrote {out}")
+
+
+def _read_inputs(build: Build, given: list[str]) -> dict[str, Any]:
+    import numpy as np
+
+    from edgedeploy.samples.files import read_npz
+
+    ports = build.manifest.inputs
+    if not given:
+        wanted = ", ".join(f"'{port.name}' as {port.signature}" for port in ports)
+        hint = f"pass --inputs IN.npz with {wanted}; {build.folder / 'samples' / '0.npz'} is one"
+        raise UsageError("bad-usage", "there are no inputs to run", hint)
+    inputs: dict[str, Any] = {}
+    for item in given:
+        name = next((port.name for port in ports if item.startswith(f"{port.name}=")), None)
+        path = Path(item.removeprefix(f"{name}=") if name else item)
+        if not path.is_file():
+            raise UsageError("missing-file", f"{path} does not exist", "check the path")
+        if path.suffix.lower() == ".npz":
+            inputs |= read_npz(path)
+            continue
+        is_array = path.suffix.lower() == ".npy"
+        takers = [name] if name else [p.name for p in ports if p.image and not is_array] or [p.name for p in ports]
+        if len(takers) > 1:
+            raise UsageError("bad-usage", f"which input is {path} for?", f"write --inputs {takers[0]}={path}")
+        try:
+            inputs[takers[0]] = np.load(path, allow_pickle=False) if is_array else path
+        except (ValueError, EOFError):
+            raise UsageError("bad-input", f"{path} is not a plain .npy array", "save it with numpy.save") from None
+    return inputs
+
+
+def _say_outputs(outputs: Tensors) -> None:
+    import numpy as np
+
+    rows = []
+    for name, array in outputs.items():
+        if array.size <= SHOWN_VALUES:
+            content = " ".join(np.array2string(array, precision=4, separator=", ", suppress_small=True).split())
+        else:
+            content = f"from {array.min():.4g} to {array.max():.4g}"
+        rows.append([name, f"{array.dtype}{list(array.shape)}", content])
+    say_table(rows, 2)

@@ -1,0 +1,46 @@
+"""Runs a build folder's graphs on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from edgedeploy import registry
+from edgedeploy.custom import load_custom_ops
+from edgedeploy.errors import ModelError, UsageError
+from edgedeploy.folder.manifest import Manifest
+from edgedeploy.graph import Tensors
+from edgedeploy.graph.kernels import CannotRun
+from edgedeploy.graph.load import load
+from edgedeploy.graph.runner import Runner
+from edgedeploy.precision.emulate import emulate
+
+
+def device_runner(folder: Path, manifest: Manifest, allow_code: bool) -> Runner:
+    stored = [folder / name for name in manifest.custom_ops if name in manifest.files]
+    if manifest.needs_code and not allow_code:
+        raise UsageError(
+            "stored-code",
+            f"emulating this build runs Python code that is stored in it: {', '.join(manifest.custom_ops)}",
+            "if you trust the folder, pass --allow-code (allow_code=True in Python)",
+        )
+    custom = {
+        **load_custom_ops(stored if manifest.needs_code else ()),
+        **registry.backend(manifest.backend).custom_ops(),
+    }
+    graph = load(folder / "model.onnx", custom, verbatim=True)
+    kept = set(manifest.fp32_nodes)
+    fp32_nodes = {node for node in graph.nodes if node.origin in kept}
+    return Runner(emulate(graph, manifest.precision, typed=manifest.typed, fp32_nodes=fp32_nodes))
+
+
+def host_runner(folder: Path) -> Runner:
+    return Runner(load(folder / "host.onnx", verbatim=True))
+
+
+def call(runner: Runner, feeds: Mapping[str, Any]) -> Tensors:
+    try:
+        return runner(feeds)
+    except CannotRun as error:
+        raise ModelError("run-failed", str(error), "check the inputs' values, such as indices out of range") from None

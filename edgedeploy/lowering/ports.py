@@ -1,0 +1,80 @@
+"""Gives a graph the inputs and outputs that a device can have."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from edgedeploy.graph import FLOAT, Builder, Graph, Node, Value, placeholder, rewrite
+from edgedeploy.graph.core import DType
+from edgedeploy.lowering.capabilities import Capabilities
+
+
+def adapt_inputs(graph: Graph, capabilities: Capabilities) -> Graph:
+    """The host converts each input to its port's type, and a scalar to one element."""
+    op = Builder()
+    inputs, swaps, wide = dict(graph.inputs), {}, {}
+    for name, value in graph.inputs.items():
+        dtype = capabilities.port_type(value.dtype, is_input=True)
+        if dtype != value.dtype or value.rank == 0:
+            inputs[name] = placeholder(name, dtype, value.dims or (1,))
+            with op.at(name):
+                shaped = op.reshape(inputs[name], value.dims)
+                swaps[value] = op.cast(shaped, value.dtype)
+                wide[swaps[value]] = shaped
+
+    def past_the_lost_type(op: Builder, node: Node) -> Value | None:
+        return (
+            op.cast(wide[node.inputs[0]], node.output.dtype) if node.op == "Cast" and node.inputs[0] in wide else None
+        )
+
+    return rewrite(graph, past_the_lost_type, builder=op, replace=swaps, inputs=inputs) if swaps else graph
+
+
+def _as_port(op: Builder, value: Value, dtype: DType) -> Value:
+    cast = value.made_by("Cast")
+    if cast and dtype != value.dtype and value.dtype.kind in "iu" and value.dtype.itemsize < 4:
+        value = cast.inputs[0]  # the host's conversion back does this Cast's work
+    return op.reshape(op.cast(value, dtype), value.known_dims or (1,)) if value.known_dims is not None else value
+
+
+def _computed(op: Builder, value: Value, graph: Graph) -> Value:
+    """Compilers drop or rename an output that no layer computes, so give it a layer that changes nothing."""
+    if value.const is None:
+        work = value if value.dtype.itemsize >= 4 else op.cast(value, FLOAT)
+        return op.cast(op.Max(work, work), value.dtype)
+    x = next((each for each in graph.inputs.values() if graph.is_used(each)), next(iter(graph.inputs.values())))
+    first = op.Slice(op.cast(x, FLOAT), [0] * x.rank, [1] * x.rank)
+    zero = op.Min(op.Max(op.Reshape(first, [1]), 0.0), 0.0)
+    work_type = value.dtype if value.dtype.itemsize >= 4 else FLOAT
+    return op.cast(op.cast(zero, work_type) + np.asarray(value.const, work_type), value.dtype)
+
+
+def adapt_outputs(graph: Graph, capabilities: Capabilities) -> tuple[Graph, dict[str, str]]:
+    """Also returns the outputs that now have another name: a repeated one has that of its twin."""
+    op = Builder()
+    outputs: dict[str, Value] = {}
+    aliases: dict[str, str] = {}
+    for name, value in graph.outputs.items():
+        with op.at(value.node.origin if value.node else name):
+            port = _as_port(op, value, capabilities.port_type(value.dtype, is_input=False))
+            if port.node is None:
+                port = _computed(op, port, graph)
+        key = next((other for other, twin in outputs.items() if twin is port), None)
+        if key is None:
+            key = unique(name, {*graph.inputs, *graph.outputs}) if name in graph.inputs else name
+            outputs[key] = port
+        if key != name:
+            aliases[name] = key
+    return dataclasses.replace(graph, outputs=outputs, lengths={}), aliases
+
+
+def unique(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_out"
+    return name
+
+
+def used_inputs(graph: Graph) -> Graph:
+    return dataclasses.replace(graph, inputs={name: v for name, v in graph.inputs.items() if graph.is_used(v)})

@@ -1,0 +1,62 @@
+"""A model's inputs, outputs and operators, as it states them."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+from typing import Any
+
+import onnx
+
+from edgedeploy import registry, sources
+from edgedeploy.graph import Axis
+from edgedeploy.graph.load import declared_inputs
+from edgedeploy.graph.schemas import numpy_type
+from edgedeploy.graph.trace import model_opset
+from edgedeploy.normalise.opsets import all_nodes
+from edgedeploy.pipeline.session import Session
+from edgedeploy.recipe.load import load_recipe
+from edgedeploy.recipe.schema import Source
+
+
+def _output(port: onnx.ValueInfoProto) -> dict[str, Any]:
+    tensor = port.type.tensor_type
+    shape = [
+        dim.dim_value or ("?" if dim.dim_param[:5] in ("", "unk__") else dim.dim_param) for dim in tensor.shape.dim
+    ]
+    dtype = numpy_type(tensor.elem_type).name if tensor.elem_type else "unknown"
+    return {"name": port.name, "dtype": dtype, "shape": shape if tensor.HasField("shape") else None}
+
+
+def describe_model(source: Source | str | os.PathLike[str]) -> dict[str, Any]:
+    """Takes a model or a recipe. An open axis is a string, and the shape of a tensor of unknown rank is None."""
+    if isinstance(source, Source):
+        recipe = load_recipe(
+            source.path,
+            sets={f"source.{k}": v for k, v in source.model_dump(exclude={"path"}, exclude_defaults=True).items()},
+        )
+    else:
+        recipe = load_recipe(os.fspath(source))
+    with Session() as session:
+        conversion = session.conversion(recipe, registry.backend_names()[0])
+        imported, path = conversion.imported
+        model, weights = sources.read_model(path)
+    inputs = [
+        {
+            "name": name,
+            "dtype": value.dtype.name,
+            "shape": value.known_dims and [str(dim) if isinstance(dim, Axis) else dim for dim in value.dims],
+        }
+        for name, value in declared_inputs(model, weights).items()
+    ]
+    stored = {t.name: math.prod(t.dims) for t in model.graph.initializer} | {n: a.size for n, a in weights.items()}
+    return {
+        "kind": conversion.located.kind,
+        "opset": model_opset(model),
+        "inputs": inputs,
+        "outputs": [_output(port) for port in model.graph.output],
+        "operators": dict(Counter(node.op_type for node in all_nodes(model.graph)).most_common()),
+        "weights": sum(stored.values()),
+        "notes": list(imported.notes),
+    }

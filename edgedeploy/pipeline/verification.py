@@ -1,0 +1,175 @@
+"""The verify step: holds each level against the source, and names the first step that broke it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgedeploy.backend import Trial
+from edgedeploy.errors import EdgeDeployError, ModelError
+from edgedeploy.folder import contract
+from edgedeploy.folder.manifest import Check
+from edgedeploy.graph import Graph, Tensors
+from edgedeploy.graph.kernels import CannotRun
+from edgedeploy.graph.runner import Runner
+from edgedeploy.lowering.lower import Stage
+from edgedeploy.pipeline.conversion import Conversion
+from edgedeploy.verify.blame import culprit, first_divergence
+from edgedeploy.verify.judge import REWRITE_TOLERANCE, describe, excess, failures
+
+LOWERED = "lowered graph, FP32"
+REPORT = "this is a fault in edgedeploy or in a rule of your own; `outputs:` can cut the graph before that node"
+
+
+class Verification:
+    def __init__(self, conversion: Conversion) -> None:
+        self.conversion = conversion
+        self.checks: list[Check] = []
+        self._drifted = False
+
+    @property
+    def bound(self) -> float:
+        """What the rewrites may change in FP32. A source that rounds as it computes is held to the tolerance."""
+        conversion = self.conversion
+        if conversion.is_quantised or conversion.normalised.narrow_floats:
+            return conversion.judge.tolerance
+        return max([REWRITE_TOLERANCE, *(rewrite.bound for rewrite in conversion.journal.rewrites)])
+
+    def _exact(self, level: str, outputs: Sequence[Tensors]) -> list[Check]:
+        conversion = self.conversion
+        return conversion.judge.outputs(level, "emulated", conversion.expected.outputs, outputs, self.bound)
+
+    def run(self, device: Graph) -> list[Tensors]:
+        runner = Runner(device)
+        return [runner(feed) for feed in self.conversion.prepared]
+
+    def lowered(self, device_outputs: Sequence[Tensors] | None = None) -> None:
+        """`device_outputs` are the lowered graph's in FP32, where they are already known."""
+        conversion = self.conversion
+        self._require_finite_reference()
+        try:
+            outputs = conversion.finish(device_outputs or self.run(conversion.lowered.device))
+        except CannotRun as error:
+            raise self._mismatch(f"the lowered graph does not run: {error}") from None
+        checks = self._exact(LOWERED, outputs)
+        if failures(checks) and conversion.located.kind == "onnx":
+            first = conversion.expected
+            with contextlib.suppress(EdgeDeployError):
+                conversion.expected = conversion.reference(second_opinion=True)
+            if failures(second := self._exact(LOWERED, outputs)):
+                conversion.expected = first
+            else:
+                conversion.journal.note(
+                    f"{first.runtime} and ONNX's reference disagree on the source; the reference is used"
+                )
+                checks = second
+        if failed := failures(checks):
+            raise conversion.normalised.batch_doubt or self._mismatch(describe(failed[0]))
+        self.checks += checks
+
+    def _require_finite_reference(self) -> None:
+        conversion = self.conversion
+        for name in conversion.graph.outputs:
+            arrays = [outputs[name] for outputs in conversion.expected.outputs if outputs[name].size]
+            if arrays and arrays[0].dtype.kind == "f" and all(np.isnan(array).all() for array in arrays):
+                raise ModelError(
+                    "no-reference",
+                    f"the source gives only NaN for output '{name}' on {conversion.samples.description}, "
+                    "so nothing can be verified",
+                    "set `samples:` to inputs that the model is meant for",
+                )
+
+    def _mismatch(self, symptom: str) -> ModelError:
+        """Runs the graphs on the way until one is wrong."""
+        conversion = self.conversion
+        feed, rewrites = conversion.feeds[0], conversion.journal.rewrites
+        source_step = "normalise" if conversion.located.kind == "onnx" else "import"
+        good: Graph | None = None
+        for stage in [Stage(source_step, "reading the source", conversion.graph), *conversion.lowered.stages]:
+            if stage.graph is not good and not self._holds(stage.graph):
+                node = good and first_divergence(good, feed, stage.graph, feed, self.bound)
+                where = f"the step '{stage.step}' introduced it while {stage.name}{culprit(node, rewrites)}"
+                break
+            good = stage.graph
+        else:
+            node = good and first_divergence(good, feed, conversion.lowered.device, conversion.prepared[0], self.bound)
+            step = "split" if node is None and conversion.lowered.host else "legalise"
+            where = f"the step '{step}' introduced it{culprit(node, rewrites)}"
+        return ModelError(
+            "mismatch", f"verification failed against {conversion.expected.runtime}: {symptom}; {where}", REPORT
+        )
+
+    def _holds(self, graph: Graph) -> bool:
+        conversion = self.conversion
+        ports = conversion.outputs(graph.lengths, {})
+        try:
+            runner = Runner(graph)
+            return not failures(self._exact("", [contract.finish(runner(feed), ports) for feed in conversion.feeds]))
+        except CannotRun:
+            return False
+
+    def repaired(self, device: Graph) -> None:
+        """The FP16 repairs are equivalences, so in FP32 they must change nothing."""
+        checks = self._exact("repaired graph, FP32", self.conversion.finish(self.run(device)))
+        if failed := failures(checks):
+            raise ModelError(
+                "mismatch", f"verification failed: {describe(failed[0])}; the step 'precision' introduced it", REPORT
+            )
+        self.checks += checks
+
+    def excess(self, device_outputs: Sequence[Tensors]) -> float:
+        try:
+            return excess(self._at_precision(Trial("", "emulated", device_outputs)))
+        except CannotRun:
+            return float("inf")
+
+    def _at_precision(self, trial: Trial) -> list[Check]:
+        conversion = self.conversion
+        outputs = conversion.finish(trial.outputs)
+        return conversion.judge.at_precision(trial.level, trial.label, conversion.expected.outputs, outputs)
+
+    def emulated(self, device_outputs: Sequence[Tensors], emulation: Graph) -> None:
+        conversion = self.conversion
+        precision = conversion.settings.precision.upper()
+        checks = self._at_precision(Trial(f"model.onnx, {precision}", "emulated", device_outputs))
+        self.checks += checks
+        if not (failed := failures(checks)):
+            return
+        if not conversion.samples.real:
+            self._drifted = True
+            conversion.journal.warn(
+                f"in {precision}, on random data, {describe(failed[0])}; random data says little about precision, "
+                "so set `samples:` to real inputs before you trust this build"
+            )
+            return
+        feed = conversion.prepared[0]
+        node = first_divergence(conversion.lowered.device, feed, emulation, feed, conversion.judge.tolerance)
+        raise ModelError(
+            "precision-loss",
+            f"verification failed: in {precision}, {describe(failed[0])}; "
+            f"the step 'precision' introduced it{culprit(node, ())}",
+            "raise `tolerance:` if your task can bear this error, or cut the graph before that node with `outputs:`",
+        )
+
+    def trial(self, trial: Trial) -> None:
+        if not trial.outputs:
+            self.checks.append(Check(level=trial.level, label="not run", metric="", detail=trial.detail))
+            return
+        try:
+            checks = (
+                self._exact(trial.level, self.conversion.finish(trial.outputs))
+                if trial.exact
+                else self._at_precision(trial)
+            )
+        except CannotRun as error:
+            raise ModelError("mismatch", f"the host tail fails on what {trial.level} gives: {error}", REPORT) from None
+        self.checks += checks
+        if (failed := failures(checks)) and (trial.exact or not self._drifted):
+            raise ModelError(
+                "mismatch",
+                f"verification failed: in {trial.level}, {describe(failed[0])}; the step 'compile' introduced it, "
+                "since the graph that the compiler was given is right",
+                "the vendor's tool misreads a node; find it by cutting the graph with `outputs:`, and rewrite it",
+            )

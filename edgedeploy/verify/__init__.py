@@ -1,0 +1,1 @@
+"""Compares each level of a build with the source's own outputs."""
