@@ -13,12 +13,7 @@ from edgedeploy.target import Family, Profile
 
 @cache
 def _entry_points(group: str) -> dict[str, metadata.EntryPoint]:
-    return {entry.name: entry for entry in sorted(_installed().select(group=group), key=lambda entry: entry.name)}
-
-
-@cache
-def _installed() -> metadata.EntryPoints:
-    return metadata.entry_points().select()
+    return {entry.name: entry for entry in sorted(metadata.entry_points(group=group), key=lambda entry: entry.name)}
 
 
 def backend_names() -> list[str]:

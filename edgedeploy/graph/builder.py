@@ -148,7 +148,7 @@ class Builder:
             with contextlib.suppress(kernels.CannotRun):
                 return tuple(constant(array) for array in kernels.fold(node))
         simpler = None if node.op in self.unsimplified else canonical.simplify(self, node)
-        return simpler and (simpler,)
+        return None if simpler is None else (simpler,)
 
     def assume(self, x: Value, dims: Sequence[Dim]) -> Value:
         """The same tensor, with names for its dynamic axes that inference cannot find. The caller vouches for them."""

@@ -306,7 +306,7 @@ def _by_running(node: Node, count: int) -> list[Sketch] | None:
         return None
     from edgedeploy.graph.kernels import CannotRun, run_node
 
-    arrays = [v and (np.zeros(v.shape, v.dtype) if v.const is None else v.const) for v in node.operands]
+    arrays = [None if v is None else np.zeros(v.shape, v.dtype) if v.const is None else v.const for v in node.operands]
     try:
         return [(result.dtype, result.shape) for result in run_node(node, arrays, count)]
     except CannotRun:

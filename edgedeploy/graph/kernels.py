@@ -45,7 +45,7 @@ def _variadic(function: Callable[..., Any]) -> Callable[..., Array]:
     return lambda node, *arrays: functools.reduce(function, arrays)
 
 
-_NUMPY: dict[str, Callable[..., Array]] = {
+_NUMPY: dict[str, Any] = {
     "Abs": _ufunc(np.abs),
     "Add": _ufunc(np.add),
     "And": _ufunc(np.logical_and),
@@ -78,7 +78,7 @@ _NUMPY: dict[str, Callable[..., Array]] = {
 
 def fold(node: Node) -> list[Array]:
     """The outputs of a node whose inputs are all constants."""
-    arrays = [value and value.array for value in node.operands]
+    arrays = [None if value is None else value.array for value in node.operands]
     if node.op in _NUMPY and all(value.dtype.kind in "biuf" for value in (*node.inputs, node.output)):
         try:
             with np.errstate(all="ignore"):
@@ -112,7 +112,7 @@ def run_reference(node: Node, arrays: Sequence[Array | None], count: int) -> lis
             results = ReferenceEvaluator(_model(node, arrays, count, schemas.NEWEST)).run(None, {})
     except Exception as error:  # the reference raises whatever NumPy does
         raise CannotRun(str(error).strip().partition("\n")[0] or type(error).__name__) from None
-    types = [value.dtype for value in node.outputs] or [None] * count
+    types: list[Any] = [value.dtype for value in node.outputs] or [None] * count
     return [np.asarray(result, dtype) for result, dtype in zip(results, types, strict=True)]
 
 

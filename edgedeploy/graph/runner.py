@@ -100,7 +100,7 @@ def _session(nodes: Sequence[Node], results: Sequence[Value]) -> tuple[ort.Sessi
 
 def _by_reference(node: Node) -> Step:
     def step(known: Known) -> None:
-        arrays = [value and (known[value] if value.const is None else value.const) for value in node.operands]
+        arrays = [None if v is None else known[v] if v.const is None else v.const for v in node.operands]
         try:
             known.update(zip(node.outputs, run_node(node, arrays, len(node.outputs)), strict=True))
         except CannotRun as error:

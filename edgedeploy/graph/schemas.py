@@ -55,7 +55,7 @@ class Schema:
     def __init__(self, native: onnx.defs.OpSchema) -> None:
         self.native = native
         self.since: int = native.since_version
-        self.kinds = {name: int(attribute.type) for name, attribute in native.attributes.items()}
+        self.kinds = {name: int(attribute.type.value) for name, attribute in native.attributes.items()}
         self.required = {name for name, attribute in native.attributes.items() if attribute.required}
         self.defaults = {
             name: read_attribute(attribute.default_value)
@@ -160,5 +160,5 @@ def node_proto(
             value = value.encode(errors="surrogateescape")
         elif kind is None and isinstance(value, tuple) and not value:
             kind = onnx.AttributeProto.INTS
-        proto.attribute.append(helper.make_attribute(key, value, attr_type=kind))  # type: ignore[arg-type]
+        proto.attribute.append(helper.make_attribute(key, value, attr_type=kind))
     return proto

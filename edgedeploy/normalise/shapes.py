@@ -58,7 +58,7 @@ def _asked(name: str, value: Value, settings: Settings) -> list[Size | Axis] | N
 def _open_axes_error(inputs: Mapping[str, list[Size | Axis] | None]) -> ModelError:
     described, flags = [], []
     for name, dims in inputs.items():
-        shown = dims and [f"{d.min}..{d.max}" if isinstance(d, Range) else d for d in dims]
+        shown = None if dims is None else [f"{d.min}..{d.max}" if isinstance(d, Range) else d for d in dims]
         described.append(f"input '{name}' is {show_dims(shown)}")
         example = [
             str(dim.opt if isinstance(dim, Range) else dim) if not isinstance(dim, Axis) else

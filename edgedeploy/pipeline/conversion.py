@@ -227,7 +227,7 @@ class Conversion:
         ports = []
         for port in self.ports(self.graph.outputs):
             padded = {axis: aliases.get(name, name) for axis, name in lengths.get(port.name, {}).items()}
-            update = {
+            update: dict[str, object] = {
                 "dtype": self.normalised.types[port.name].name,
                 "tensor": aliases.get(port.name),
                 "lengths": padded,
@@ -251,7 +251,7 @@ class Conversion:
     @cached_property
     def _finishing(self) -> tuple[Runner | None, tuple[Port, ...]]:
         lowered = self.lowered
-        return lowered.host and Runner(lowered.host), self.outputs(lowered.lengths, lowered.aliases)
+        return Runner(lowered.host) if lowered.host else None, self.outputs(lowered.lengths, lowered.aliases)
 
     def finish(self, device_outputs: Sequence[Tensors]) -> list[Tensors]:
         """The source's outputs for each sample, from the device's."""

@@ -89,12 +89,13 @@ class Verification:
         good: Graph | None = None
         for stage in [Stage(source_step, "reading the source", conversion.graph), *conversion.lowered.stages]:
             if stage.graph is not good and not self._holds(stage.graph):
-                node = good and first_divergence(good, feed, stage.graph, feed, self.bound)
+                node = first_divergence(good, feed, stage.graph, feed, self.bound) if good else None
                 where = f"the step '{stage.step}' introduced it while {stage.name}{culprit(node, rewrites)}"
                 break
             good = stage.graph
         else:
-            node = good and first_divergence(good, feed, conversion.lowered.device, conversion.prepared[0], self.bound)
+            device = conversion.lowered.device
+            node = first_divergence(good, feed, device, conversion.prepared[0], self.bound) if good else None
             step = "split" if node is None and conversion.lowered.host else "legalise"
             where = f"the step '{step}' introduced it{culprit(node, rewrites)}"
         return ModelError(
