@@ -65,6 +65,18 @@ class _Rounder:
                 result = self.round(result, node.origin)
             self.new[old] = result
 
+    def finish(self, graph: Graph) -> Graph:
+        outputs = {}
+        for name, value in graph.outputs.items():
+            result = self.wide(value, name)
+            outputs[name] = result if result.dtype == value.dtype else converted(result, value.dtype, name)
+        return dataclasses.replace(graph, outputs=outputs)
+
+
+class _Widener(_Rounder):
+    def round(self, value: Value, origin: str) -> Value:
+        return converted(value, FLOAT, origin) if value.dtype == HALF else value
+
 
 def emulate(
     graph: Graph,
@@ -79,12 +91,19 @@ def emulate(
     A `typed` graph is rounded where its types say. Otherwise FP16 rounds the operands and results of every node
     but `fp32_nodes`. INT8 is in the graph's Q/DQ nodes either way. `mapping` receives each value's counterpart.
     """
-    rounder = _Rounder({} if mapping is None else mapping)
     kept = frozenset(fp32_nodes)
+    rounder = _Rounder({} if mapping is None else mapping)
     for node in graph.nodes:
         rounder.add(node, narrow=precision == "fp16" and not typed and node not in kept)
-    outputs = {}
-    for name, value in graph.outputs.items():
-        result = rounder.wide(value, name)
-        outputs[name] = result if result.dtype == value.dtype else converted(result, value.dtype, name)
-    return dataclasses.replace(graph, outputs=outputs)
+    return rounder.finish(graph)
+
+
+def unrounded(graph: Graph, mapping: dict[Value, Value]) -> Graph:
+    """The graph in FP32 throughout, without its FP16 types and its Q/DQ pairs."""
+    widener = _Widener(mapping)
+    for node in graph.nodes:
+        if node.op == "DequantizeLinear" and (pair := node.inputs[0].made_by("QuantizeLinear")):
+            mapping[node.output] = widener.wide(pair.inputs[0], node.origin)
+        else:
+            widener.add(node, narrow=False)
+    return widener.finish(graph)

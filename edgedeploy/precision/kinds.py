@@ -77,3 +77,19 @@ def converted(value: Value, dtype: DType, origin: str) -> Value:
     node = Node("Cast", [value], {**known.defaults, "to": schemas.type_code(dtype)}, origin)
     node.outputs = (Value(dtype, value.known_dims, node),)
     return node.output
+
+
+def scalar(value: Value) -> float | None:
+    """The number, if the tensor is a constant that holds only one."""
+    data = value.const
+    if data is None or not data.size or (data.size > 1 and (data != data.flat[0]).any()):
+        return None
+    return float(data.flat[0])
+
+
+def squared(value: Value) -> Value | None:
+    """x, if the tensor is x * x or x ** 2."""
+    node = value.made_by("Mul", "Pow")
+    if node and (node.inputs[0] is node.inputs[1] if node.op == "Mul" else scalar(node.inputs[1]) == 2):
+        return node.inputs[0] if node.inputs[0].known_dims == value.known_dims else None
+    return None

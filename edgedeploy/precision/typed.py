@@ -46,39 +46,26 @@ def has_no_half(node: Node, capabilities: Capabilities, opset: int) -> bool:
     return find_obstacle(_in_half(node, operands), capabilities, opset) is not None
 
 
-class HalfWriter:
-    """Converts each weight once, however many times the graph is written."""
+def write_half(graph: Graph, fp32_nodes: Collection[Node]) -> Graph:
+    """Every other node works in FP16. The ports keep their types."""
+    new: dict[Value, Value] = {}
+    casts: dict[Value, Value] = {}
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._weights: dict[Value, Value] = {}
-
-    def _weight(self, value: Value) -> Value:
-        if value not in self._weights:
+    def read(value: Value, half: bool, origin: str) -> Value:
+        dtype, made = HALF if half else value.dtype, new.get(value, value)
+        if made.dtype == dtype:
+            return made
+        if made not in casts and made.const is None:
+            casts[made] = converted(made, dtype, made.node.origin if made.node else origin)
+        elif made not in casts:
             with np.errstate(over="ignore"):
-                self._weights[value] = constant(value.array.astype(HALF))
-            self._weights[value].name = value.name
-        return self._weights[value]
+                casts[made] = constant(made.array.astype(HALF))
+            casts[made].name = made.name
+        return casts[made]
 
-    def write(self, fp32_nodes: Collection[Node], mapping: dict[Value, Value] | None = None) -> Graph:
-        """Every other node works in FP16. The ports keep their types."""
-        new = {} if mapping is None else mapping
-        casts: dict[Value, Value] = {}
-
-        def read(value: Value, half: bool, origin: str) -> Value:
-            dtype, made = HALF if half else value.dtype, new.get(value, value)
-            if made.dtype == dtype:
-                return made
-            if made.const is not None:
-                return self._weight(made)
-            if made not in casts:
-                casts[made] = converted(made, dtype, made.node.origin if made.node else origin)
-            return casts[made]
-
-        for node in self._graph.nodes:
-            half = node not in fp32_nodes and has_floats(node)
-            operands = [v and read(v, half and _narrows(node, i), node.origin) for i, v in enumerate(node.operands)]
-            made = _in_half(node, operands) if half else retyped(node, operands, (v.dtype for v in node.outputs))
-            new.update(zip(node.outputs, made.outputs, strict=True))
-        outputs = {name: read(value, False, name) for name, value in self._graph.outputs.items()}
-        return dataclasses.replace(self._graph, outputs=outputs)
+    for node in graph.nodes:
+        half = node not in fp32_nodes and has_floats(node)
+        operands = [v and read(v, half and _narrows(node, i), node.origin) for i, v in enumerate(node.operands)]
+        made = _in_half(node, operands) if half else retyped(node, operands, (v.dtype for v in node.outputs))
+        new.update(zip(node.outputs, made.outputs, strict=True))
+    return dataclasses.replace(graph, outputs={name: read(v, False, name) for name, v in graph.outputs.items()})

@@ -1,0 +1,85 @@
+"""Follows the rounding error along the layers."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edgedeploy.graph import Graph, Node, Tensors, Value
+from edgedeploy.graph.core import Array
+from edgedeploy.precision.emulate import emulate, unrounded
+from edgedeploy.precision.ranges import Span, Spans, own_floats, span_of, survey
+
+if TYPE_CHECKING:
+    from edgedeploy.recipe.schema import Precision
+
+_PICKS = 2048  # elements of each tensor that are compared, so that no two whole runs are held
+_FEEDS = 4
+_CONVERSIONS = ("Cast", "DequantizeLinear")
+
+
+@dataclass(frozen=True)
+class Layer:
+    node: Node
+    span: Span  # without rounding
+    error: float  # relative L2, of the rounded tensor against the unrounded one
+
+
+def _picks(
+    graph: Graph, watch: Sequence[Value], mapping: Mapping[Value, Value], feeds: Sequence[Tensors]
+) -> tuple[dict[Value, Array], Spans]:
+    parts, spans = defaultdict(list), Spans()
+
+    def visit(value: Value, array: Array) -> None:
+        spans[value] |= span_of(array)
+        # Multiples of the golden ratio never fall into step with a row or a channel.
+        places = np.arange(_PICKS) * 0.6180339887 % 1 * array.size
+        parts[value].append(array.flat[places.astype("int64")] if array.size > _PICKS else array.reshape(-1))
+
+    survey(graph, [mapping[value] for value in watch], feeds, visit)
+    found = [value for value in watch if mapping[value] in parts]
+    return {v: np.concatenate(parts[mapping[v]]) for v in found}, Spans({v: spans[mapping[v]] for v in found})
+
+
+def _error(want: Array, have: Array) -> float:
+    if want.shape != have.shape:
+        return math.inf
+    with np.errstate(all="ignore"):
+        usable = np.isfinite(want)
+        want, have = want[usable].astype("float64"), have[usable]
+        error = float(np.linalg.norm(have - want) / (np.linalg.norm(want) or 1))
+    return math.inf if math.isnan(error) else error
+
+
+def layer_errors(
+    graph: Graph, feeds: Sequence[Tensors], precision: Precision, *, typed: bool, fp32_nodes: Collection[Node] = ()
+) -> list[Layer]:
+    """For each node that computes floats, in order: its emulated result against the same graph's without rounding."""
+    watch = [v for v in own_floats(graph) if v.node and v.index == 0 and v.node.op not in _CONVERSIONS]
+    exact: dict[Value, Value] = {}
+    rounded: dict[Value, Value] = {}
+    want, spans = _picks(unrounded(graph, exact), watch, exact, feeds[:_FEEDS])
+    twin = emulate(graph, precision, typed=typed, fp32_nodes=fp32_nodes, mapping=rounded)
+    have, _ = _picks(twin, watch, rounded, feeds[:_FEEDS])
+    return [Layer(v.node, spans[v], _error(want[v], have[v])) for v in watch if v.node and v in want and v in have]
+
+
+def steepest_layer(graph: Graph, feeds: Sequence[Tensors]) -> str:
+    """Says where an untyped graph's error grows most in FP16."""
+    layers = {layer.node: layer for layer in layer_errors(graph, feeds, "fp16", typed=False)}
+    errors: dict[Value, float] = {}
+    growth: dict[Node, float] = {}
+    for node in graph.nodes:
+        before = max((errors.get(value, 0.0) for value in node.inputs), default=0.0)
+        after = min(layers[node].error, 1.0) if node in layers else before
+        errors.update(dict.fromkeys(node.outputs, after))
+        growth[node] = after - before
+    worst = max(layers, key=growth.__getitem__, default=None)
+    if worst is None or growth[worst] < 2e-3:
+        return "rounding changes a comparison or an index, or adds up along the graph"
+    return f"it grows most at {worst.label}, whose result ranges from {layers[worst].span}"

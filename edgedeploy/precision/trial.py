@@ -1,0 +1,68 @@
+"""Tries a graph on the samples in FP16."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from edgedeploy.errors import ModelError
+from edgedeploy.graph import Graph, Node, Tensors, Value
+from edgedeploy.graph.runner import Runner
+from edgedeploy.precision.emulate import emulate
+from edgedeploy.precision.evidence import Evidence
+from edgedeploy.precision.kinds import work
+from edgedeploy.precision.ranges import Spans, measure
+
+_SEARCH_WORK = 6e11  # arithmetic operations that a search may spend
+_NODE_WORK = 3e6  # what loading a node costs, in the same unit
+
+
+class BrokenInFp32(Exception):
+    """The graph misses the tolerance before anything is rounded, so precision is not to blame."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    graph: Graph
+    fp32_nodes: frozenset[Node]
+    outputs: Sequence[Tensors]
+    excess: float
+    spans: Spans  # as FP16 holds the tensors; empty unless they were measured
+
+    @property
+    def finite(self) -> bool:
+        return all(span.finite for span in self.spans.values())
+
+
+def attempt(graph: Graph, evidence: Evidence, fp32_nodes: Collection[Node] = (), *, ranges: bool = True) -> Trial:
+    mapping: dict[Value, Value] = {}
+    twin = emulate(graph, "fp16", typed=False, fp32_nodes=fp32_nodes, mapping=mapping)
+    if ranges:
+        spans, outputs = measure(graph, evidence.feeds, twin, mapping)
+    else:
+        spans, outputs = Spans(), list(map(Runner(twin), evidence.feeds))
+    return Trial(graph, frozenset(fp32_nodes), outputs, evidence.excess(outputs), spans)
+
+
+def baseline(graph: Graph, evidence: Evidence) -> tuple[Spans, float]:
+    """The spans and the excess in FP32."""
+    spans, outputs = measure(graph, evidence.feeds)
+    floor = evidence.excess(outputs)
+    if not floor <= 1:
+        raise BrokenInFp32
+    return spans, floor
+
+
+def affordable_trials(graph: Graph, evidence: Evidence) -> int:
+    """Counted from the graph and not by the clock, so that equal builds give equal results."""
+    each = sum(map(work, graph.nodes)) * len(evidence.feeds) + _NODE_WORK * len(graph.nodes)
+    return max(min(int(_SEARCH_WORK / each), 64), 12)
+
+
+def too_far(excess: float) -> str:
+    return f"{excess:.3g} times the tolerance" if excess < 1e6 else "not comparable with the source's"
+
+
+def drift_error(excess: float, precision: str, cause: str, hint: str) -> ModelError:
+    message = f"in {precision.upper()} the outputs are off: their error is {too_far(excess)}; {cause}"
+    return ModelError(f"{precision}-drift", message, hint)
