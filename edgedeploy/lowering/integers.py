@@ -89,7 +89,7 @@ class _Widener:
         x, dtype = operands[0], node.output.dtype
         if x is None:
             return None
-        if node.op == "Cast":
+        if node.op == "Cast" or (node.op == "BitCast" and _is_narrow(node.inputs[0]) and _is_narrow(node.output)):
             return [self._cast(op, x, dtype, whole=node.inputs[0].dtype.kind != "f")]
         if node.op == "ConstantOfShape":
             return [op.Expand(constant(node.attrs["value"].reshape(()), _CARRIERS[dtype.name]), x)]

@@ -19,9 +19,11 @@ FEW_SLICES = 6  # up to here, slices and a Concat beat a Gather
 _DENSE_PER_TAP = 128  # up to this many inputs for each tap, a matrix product beats gathers
 
 
-def check_table(*sizes: int) -> None:
-    if math.prod(sizes) > LARGEST_TABLE:
-        raise Decline(f"it would need a tensor of {math.prod(sizes):,} elements")
+def check_table(*sizes: Dim) -> None:
+    """A dynamic axis counts as 1."""
+    count = math.prod(size for size in sizes if isinstance(size, int))
+    if count > LARGEST_TABLE:
+        raise Decline(f"it would need a tensor of {count:,} elements")
 
 
 def total(terms: Iterable[Value]) -> Value:
@@ -64,11 +66,19 @@ def positions(op: Builder, x: Value, axis: int, rank: int, dtype: DType) -> Valu
     return op.Reshape(op.cast(steps, dtype), replaced([1] * rank, axis, -1))
 
 
-def wrapped(op: Builder, indices: Value, sizes: int | Sequence[int]) -> Value:
-    """Indices that count from the front. It stays in integers, and its bounds show that none is negative."""
-    if bounds(indices)[0] >= 0:
-        return indices
-    return op.Max(indices - op.Max(op.Min(indices, 0), -1) * sizes, 0)
+def wrapped(op: Builder, indices: Value, x: Value, *axes: int) -> Value:
+    """Indices into these axes of `x`, counted from the front. They stay integers, and their bounds show it."""
+    sizes = op.cast(shape_of(op, x, [x.dims[axis] for axis in axes]), indices.dtype)
+    sizes = sizes if len(axes) > 1 else op.reshape(sizes, [])
+    low, high = bounds(indices)
+    if low < 0:
+        indices = op.Max(indices - op.Max(op.Min(indices, 0), -1) * sizes, 0)
+    return indices if sizes.const is None or high < sizes.const.min() else op.Min(indices, sizes - 1)
+
+
+def not_negative(op: Builder, indices: Value) -> Value:
+    """For indices that cannot be negative, though a dynamic axis keeps their bounds from showing it."""
+    return indices if bounds(indices)[0] >= 0 else op.Max(indices, 0)
 
 
 def runs(indices: Array) -> list[Array]:

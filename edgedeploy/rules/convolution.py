@@ -130,11 +130,12 @@ def transposed_conv_as_conv(op: Builder, node: Node) -> Value:
     (x, w), (before, after) = node.inputs[:2], _crops(node)
     kernel, strides, dilations = (node.attrs[key] for key in WINDOW_ATTRIBUTES)
     group, spatial, channels = node.attrs["group"], x.rank - 2, node.output.dim(1)
-    w = op.reshape(w, [group, w.dim(0) // group, *w.shape[1:]])
+    w = op.Transpose(op.reshape(w, [group, -1, channels // group, math.prod(kernel)]), perm=[0, 2, 1, 3])
+    w = op.reshape(w, [channels, -1, *kernel])
     for axis in reversed(range(spatial)):
-        w = _phases(op, w, 3 + axis, strides[axis], dilations[axis])
-    taps = w.shape[4::2]
-    w = op.Transpose(w, perm=[0, 2, *range(3, w.rank, 2), 1, *range(4, w.rank, 2)])
+        w = _phases(op, w, 2 + axis, strides[axis], dilations[axis])
+    taps = w.shape[3::2]
+    w = op.Transpose(w, perm=[0, *range(2, w.rank, 2), 1, *range(3, w.rank, 2)])
     w = op.reshape(w, [channels * math.prod(strides), x.dim(1) // group, *taps])
     y = op.Conv(x, w, group=group, pads=[count - 1 for count in taps] * 2)
     sizes = [y.dim(axis) for axis in range(2, y.rank)]

@@ -11,42 +11,43 @@ from edgedeploy.graph.bounds import bounds
 from edgedeploy.rules._indexing import (
     MOST_TAPS,
     along,
-    check_table,
     join_slices,
     merged,
+    not_negative,
     positions,
     replaced,
     runs,
-    strides_of,
     total,
     wrapped,
 )
 from edgedeploy.rules.registry import rule
 
 
-def _indexed_sizes(node: Node) -> list[int]:
-    x, indices = node.inputs[:2]
+def _indexed_axes(node: Node) -> range:
     if not node.op.endswith("ND"):
-        return [x.dim(node.attrs["axis"])]
+        return range(node.attrs["axis"], node.attrs["axis"] + 1)
     first = node.attribute("batch_dims", 0)
-    return [x.dim(axis) for axis in range(first, first + indices.dim(-1))]
+    return range(first, first + node.inputs[1].dim(-1))
+
+
+def _stride(x: Value, axis: int, end: int) -> int:
+    return math.prod(x.dim(later) for later in range(axis + 1, end))
 
 
 def flat_rows(op: Builder, node: Node) -> Value:
-    """The tuples of GatherND or ScatterND, as positions in the axes that they index."""
-    indices, sizes = node.inputs[1], _indexed_sizes(node)
-    parts = (wrapped(op, op.slice(indices, indices.rank - 1, n, n + 1), size) for n, size in enumerate(sizes))
-    return total(part * step for part, step in zip(parts, strides_of(sizes), strict=True))
+    """The tuples of GatherND or ScatterND, as rows of the data once its batch and indexed axes are merged."""
+    (x, indices), axes = node.inputs[:2], _indexed_axes(node)
+    parts = [positions(op, indices, axis, indices.rank, indices.dtype) for axis in range(axes.start)]
+    parts += [wrapped(op, op.slice(indices, indices.rank - 1, n, n + 1), x, axis) for n, axis in enumerate(axes)]
+    return not_negative(op, total(part * _stride(x, axis, axes.stop) for axis, part in enumerate(parts)))
 
 
 def flat_elements(op: Builder, node: Node) -> Value:
     """The indices of GatherElements or ScatterElements, as positions in the flattened data."""
     (x, indices), axis = node.inputs[:2], node.attrs["axis"]
-    steps = [math.prod(x.dim(later) for later in range(each + 1, x.rank)) for each in range(x.rank)]
-    others = [
-        positions(op, indices, each, x.rank, indices.dtype) * steps[each] for each in range(x.rank) if each != axis
-    ]
-    return total([*others[::-1], wrapped(op, indices, x.dim(axis)) * steps[axis]])
+    parts = {each: positions(op, indices, each, x.rank, indices.dtype) for each in range(x.rank) if each != axis}
+    parts[axis] = wrapped(op, indices, x, axis)
+    return not_negative(op, total(part * _stride(x, each, x.rank) for each, part in parts.items()))
 
 
 @rule("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
@@ -55,8 +56,7 @@ def indices_from_the_front(op: Builder, node: Node) -> Value:
     x, indices, *rest = node.inputs
     if bounds(indices)[0] >= 0:
         raise Decline("no index is negative")
-    sizes = _indexed_sizes(node)
-    return op.copy(node, [x, wrapped(op, indices, sizes if len(sizes) > 1 else sizes[0]), *rest])[0]
+    return op.copy(node, [x, wrapped(op, indices, x, *_indexed_axes(node)), *rest])[0]
 
 
 @rule("GatherND", "ScatterND")
@@ -88,14 +88,10 @@ def gather_as_slices(op: Builder, node: Node) -> Value:
 
 @rule("GatherND", cost=1)
 def gather_nd_as_gather(op: Builder, node: Node) -> Value:
-    """Each tuple names a row of the data, once its batch and indexed axes are merged."""
-    x, indices = node.inputs
-    batch, sizes, rows = node.attrs["batch_dims"], _indexed_sizes(node), flat_rows(op, node)
-    for axis in range(batch):
-        step = math.prod([*(x.dim(later) for later in range(axis + 1, batch)), *sizes])
-        rows = rows + positions(op, indices, axis, indices.rank, indices.dtype) * step
-    row = [x.dim(axis) for axis in range(batch + len(sizes), x.rank)]
-    picked = op.Gather(op.Reshape(x, [-1, math.prod(row)]), op.Reshape(rows, [-1]))
+    """Each tuple names a row of the data."""
+    x = node.inputs[0]
+    row = _stride(x, _indexed_axes(node)[-1], x.rank)
+    picked = op.Gather(op.Reshape(x, [-1, row]), op.Reshape(flat_rows(op, node), [-1]))
     return op.reshape(picked, node.output.dims)
 
 
@@ -125,7 +121,7 @@ def _gather_per_batch(op: Builder, x: Value, batch: int, axis: int, indices: Val
     perm = [batch, axis, *(each for each in range(x.rank) if each not in (batch, axis))]
     moved = op.Transpose(x, perm=perm)
     rows = op.Reshape(moved, [-1, merged(moved.dims[2:])])
-    picked = op.Gather(rows, op.Max(indices, 0) + positions(op, moved, 0, 2, INT64) * moved.dim(1))
+    picked = op.Gather(rows, not_negative(op, indices + positions(op, moved, 0, 2, INT64) * moved.dim(1)))
     return op.Transpose(op.reshape(picked, replaced(moved.dims, 1, indices.dim(1))), perm=np.argsort(perm).tolist())
 
 
@@ -150,7 +146,6 @@ def tensor_scatter_as_gather(op: Builder, node: Node) -> Value:
     past, update = node.inputs[:2]
     axis = node.attrs["axis"] % past.rank
     size, count = past.dim(axis), update.dim(axis)
-    check_table(size)
     starts = op.Reshape(node.optional(2) or constant([0]), [-1, 1])
     places = np.arange(size)[None]
     offsets = op.Mod(places - starts, size) if node.attrs["mode"] == "circular" else places - starts

@@ -129,7 +129,7 @@ def tile_as_concat(op: Builder, node: Node) -> Value:
 def trilu_as_where(op: Builder, node: Node) -> Value:
     """Keeps the elements whose column minus row is at least k, or at most k."""
     x, k = node.inputs[0], op.Reshape(node.optional(1) or constant(0), [1])
-    check_table(*(size for size in x.dims[-2:] if isinstance(size, int)))
+    check_table(*x.dims[-2:])
     rows, columns = (positions(op, x, axis, x.rank, INT64) for axis in (x.rank - 2, x.rank - 1))
     dropped = (op.Less if node.attrs["upper"] else op.Greater)(columns - rows, k)
     return op.Where(dropped, constant(0, x.dtype), x)

@@ -10,7 +10,18 @@ import numpy as np
 
 from edgedeploy.graph import FLOAT, INT32, INT64, Builder, Decline, Node, Value, constant
 from edgedeploy.graph.core import Array
-from edgedeploy.rules._indexing import MOST_TAPS, along, check_table, merged, mix, pad_spatial, strides_of, take
+from edgedeploy.rules._indexing import (
+    MOST_TAPS,
+    along,
+    check_table,
+    merged,
+    mix,
+    pad_spatial,
+    positions,
+    shape_of,
+    strides_of,
+    take,
+)
 from edgedeploy.rules._windows import WINDOW_ATTRIBUTES, Window, as_two_dimensional, pads_of, windows
 from edgedeploy.rules.registry import rule
 
@@ -21,8 +32,17 @@ def _values_only(node: Node) -> Value:
     return node.inputs[0]
 
 
+def _is_dilated(node: Node) -> bool:
+    return set(node.attrs["dilations"]) != {1}
+
+
 def _counts(node: Node, window: Window) -> Array:
-    """What AveragePool divides each window by. What ceil_mode adds never counts."""
+    """What AveragePool divides each window by.
+
+    In ONNX Runtime and PyTorch, what ceil_mode adds never counts. The standard's tests of dilated pools count it.
+    """
+    if node.attrs["count_include_pad"] and _is_dilated(node):
+        return np.full(window.length, window.kernel)
     counted = window.indices < window.size + window.after if node.attrs["count_include_pad"] else window.inside
     return np.maximum(counted.sum(axis=1), 1)
 
@@ -82,8 +102,8 @@ def pool_1d_as_2d(op: Builder, node: Node) -> list[Value]:
 def pool_volume_as_two_pools(op: Builder, node: Node) -> Value:
     """A box is separable: pool each plane, then pool across the planes."""
     x, (before, after) = _values_only(node), pads_of(node)
-    if x.rank < 5:
-        raise Decline("it is not a volume")
+    if x.rank < 5 or _is_dilated(node):
+        raise Decline("it is dilated, or not a volume")
     (batch, channels, depth, *plane), out = x.dims, node.output.dims
     inner = {key: node.attrs[key][1:] for key in WINDOW_ATTRIBUTES}
     planes = op.reshape(x, [batch, merged([channels, depth]), *plane])
@@ -103,19 +123,28 @@ def max_pool_ceil_as_padding(op: Builder, node: Node) -> Value:
     return op.copy(node, pads=[each.before for each in found] + [each.overhang for each in found], ceil_mode=0)[0]
 
 
+@rule("AveragePool")
+def average_pool_counting_padding(op: Builder, node: Node) -> Value:
+    """Divides by the whole window, and rescales the outputs at the edge."""
+    found = windows(node)
+    if (node.attrs["count_include_pad"] and not node.attrs["ceil_mode"]) or _is_dilated(node):
+        raise Decline("it is dilated, or counts its padding already")
+    after = [each.overhang if node.attrs["ceil_mode"] else each.after for each in found]
+    (y,) = op.copy(node, pads=[each.before for each in found] + after, ceil_mode=0, count_include_pad=1)
+    return y * math.prod(along(each.kernel / _counts(node, each), axis, y.rank) for axis, each in enumerate(found, 2))
+
+
 @rule("AveragePool", "MaxPool")
 def pool_after_padding(op: Builder, node: Node) -> Value:
-    """A maximum is padded with its edge. An average is padded with zeros, and rescaled where they do not count."""
+    """The padding as a node of its own: the edge for a maximum, and zeros for an average that counts them."""
     x, (before, after) = _values_only(node), pads_of(node)
-    if set(node.attrs["dilations"]) != {1} or not (any(before) or any(after) or node.attrs["ceil_mode"]):
+    if _is_dilated(node) or not (any(before) or any(after)):
         raise Decline("it is dilated, or has no padding")
-    after = [window.overhang for window in windows(node)] if node.attrs["ceil_mode"] else after
-    padded = pad_spatial(op, x, before, after, "edge" if node.op == "MaxPool" else "constant")
-    (y,) = op.copy(node, [padded], pads=None, ceil_mode=0)
-    if node.op == "MaxPool" or (node.attrs["count_include_pad"] and not node.attrs["ceil_mode"]):
-        return y
-    shares = (along(each.kernel / _counts(node, each), axis, x.rank) for axis, each in enumerate(windows(node), 2))
-    return y * math.prod(shares)
+    if node.attrs["ceil_mode"] or not node.attribute("count_include_pad", 1):
+        raise Decline("its windows are not all alike")
+    return op.copy(
+        node, [pad_spatial(op, x, before, after, "edge" if node.op == "MaxPool" else "constant")], pads=None
+    )[0]
 
 
 @rule("AveragePool", cost=1)
@@ -158,17 +187,17 @@ def max_pool_indices_by_comparison(op: Builder, node: Node) -> list[Value]:
                 score = score * along(window.inside[:, column], axis, x.rank)
         scores.append(op.cast(op.Equal(shifted, y), FLOAT) * score)
     first = op.cast(op.Clip(float(len(taps)) - functools.reduce(op.Max, scores), 0.0, len(taps) - 1.0), INT32)
-    shape = x.shape[2:]
+    shape = [each.size for each in found]
     steps = strides_of(shape[::-1])[::-1] if node.attrs["storage_order"] else strides_of(shape)
     offsets = np.array(taps) @ [each.dilation * step for each, step in zip(found, steps, strict=True)]
     corners = sum(along(each.indices[:, 0] * steps[axis], axis + 2, x.rank) for axis, each in enumerate(found))
-    planes = np.arange(x.dim(0) * x.dim(1)).reshape(*x.shape[:2], *[1] * len(shape)) * math.prod(shape)
-    return [y, op.Gather(constant(offsets, INT64), first) + corners + planes]
+    planes = positions(op, x, 0, x.rank, INT64) * x.dim(1) + positions(op, x, 1, x.rank, INT64)
+    return [y, op.Gather(constant(offsets, INT64), first) + corners + planes * math.prod(shape)]
 
 
 @rule("MaxUnpool")
 def max_unpool_as_scatter(op: Builder, node: Node) -> Value:
     """Each value goes to its flat index in a tensor of zeros."""
     x, indices = node.inputs[:2]
-    zeros = op.Expand(constant([0], x.dtype), [node.output.size])
-    return op.reshape(op.ScatterElements(zeros, op.Reshape(indices, [-1]), op.Reshape(x, [-1])), node.output.shape)
+    zeros = op.Reshape(op.Expand(constant([0], x.dtype), shape_of(op, x, node.output.dims)), [-1])
+    return op.reshape(op.ScatterElements(zeros, op.Reshape(indices, [-1]), op.Reshape(x, [-1])), node.output.dims)

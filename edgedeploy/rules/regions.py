@@ -13,6 +13,7 @@ from edgedeploy.rules.sampling import spatial_sizes
 
 # Adaptive samples are more than half a pixel apart, so no more than this many lie within a pixel of one.
 _NEARBY_SAMPLES = 6
+_LINES = ((2, [0, -1, 1]), (3, [0, 1, -1]))  # each axis, and the shape in which its places meet the other's
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def roi_average_as_matmuls(op: Builder, node: Node) -> Value:
 def _pixels(op: Builder, x: Value, images: Value, rows: Value, columns: Value) -> Value:
     """[regions, A, B, C] from rows of [regions, A, 1] and columns of [regions, 1, B]."""
     _, channels, height, width = x.shape
-    check_table(rows.dim(0), rows.dim(1), columns.dim(2), channels)
+    check_table(*rows.dims[:2], columns.dims[2], channels)
     first = op.Max(op.Reshape(op.cast(images, INT32), [-1, 1, 1]), 0) * height
     flat = (first + op.cast(rows, INT32)) * width + op.cast(columns, INT32)
     return op.Gather(op.Reshape(op.move_axis(x, 1, -1), [-1, channels]), flat)
@@ -86,10 +87,10 @@ def _pixels(op: Builder, x: Value, images: Value, rows: Value, columns: Value) -
 
 def _bin_maxima(op: Builder, values: Value, node: Node) -> Value:
     """[regions, tall * a, wide * b, C] to [regions, C, tall, wide]."""
-    regions, channels, tall, wide = node.output.shape
-    values = op.ReduceMax(op.reshape(values, [regions * tall, -1, values.dim(2) * channels]), [1])
-    values = op.ReduceMax(op.reshape(values, [regions * tall * wide, -1, channels]), [1])
-    return op.move_axis(op.reshape(values, [regions, tall, wide, channels]), -1, 1)
+    (rows, columns, channels), (tall, wide) = map(values.dim, (1, 2, 3)), map(node.output.dim, (2, 3))
+    values = op.ReduceMax(op.Reshape(values, [-1, rows // tall, columns * channels]), [1])
+    values = op.ReduceMax(op.Reshape(values, [-1, columns // wide, channels]), [1])
+    return op.move_axis(op.Reshape(values, [-1, tall, wide, channels]), -1, 1)
 
 
 @rule("RoiAlign")
@@ -97,17 +98,17 @@ def roi_maximum_as_gather(op: Builder, node: Node) -> Value:
     """The largest weighted corner of any sample, as the standard defines it."""
     if node.attrs["mode"] != "max":
         raise Decline("it takes the average")
-    x, rois, images = node.inputs
+    x, _, images = node.inputs
     places, weights = [], []
-    for axis, shape in ((2, [rois.dim(0), -1, 1]), (3, [rois.dim(0), 1, -1])):
+    for axis, shape in _LINES:
         bins = _bins(op, node, axis)
         if bins.count.const is None:
             raise Decline("its number of samples depends on the regions; set sampling_ratio")
         samples = op.Max(op.Min(bins.count - 1.0, along(np.arange(max(bins.count.const.max(), 1)), 2, 4)), 0.0)
         where, present = bins.places(op, samples)
         corners = op.Floor(where) + np.arange(2)
-        places.append(op.reshape(op.Clip(corners, 0.0, bins.size - 1.0), shape))
-        weights.append(op.reshape((1.0 - op.Abs(where - corners)) * present, [*shape, 1]))
+        places.append(op.Reshape(op.Clip(corners, 0.0, bins.size - 1.0), shape))
+        weights.append(op.Reshape((1.0 - op.Abs(where - corners)) * present, [*shape, 1]))
     return _bin_maxima(op, _pixels(op, x, images, *places) * weights[0] * weights[1], node)
 
 
@@ -116,7 +117,7 @@ def roi_pool_as_gather(op: Builder, node: Node) -> Value:
     """Each bin reads as many pixels as the largest can have, repeating its last. An empty bin is 0."""
     x, rois = node.inputs
     places, filled = [], constant(1.0)
-    for axis, shape in ((2, [rois.dim(0), -1, 1]), (3, [rois.dim(0), 1, -1])):
+    for axis, shape in _LINES:
         size, bins = spatial_sizes(x)[axis - 2], node.output.dim(axis)
         scaled = [_column(op, rois, 4 - axis + side) * node.attrs["spatial_scale"] for side in (0, 2)]
         low, high = (op.Sign(each) * op.Floor(op.Abs(each) + 0.5) for each in scaled)
@@ -126,6 +127,6 @@ def roi_pool_as_gather(op: Builder, node: Node) -> Value:
         end = op.Clip(low + op.Ceil((extent * (steps + 1) - 0.5) / float(bins)), 0.0, float(size))
         longest = size if rois.const is None else max(int((end - start).array.max()), 1)
         read = op.Min(start + along(np.arange(longest), 2, 4), end - 1.0)
-        places.append(op.reshape(op.Clip(read, 0.0, size - 1.0), shape))
-        filled = filled * op.reshape(op.Clip(end - start, 0.0, 1.0), [shape[0], 1, *shape[1:]])
+        places.append(op.Reshape(op.Clip(read, 0.0, size - 1.0), shape))
+        filled = filled * op.Reshape(op.Clip(end - start, 0.0, 1.0), [0, 1, *shape[1:]])
     return _bin_maxima(op, _pixels(op, x, _column(op, rois, 0), *places), node) * filled

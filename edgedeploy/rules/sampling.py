@@ -13,7 +13,7 @@ import numpy as np
 
 from edgedeploy.graph import INT32, Builder, Decline, Node, Value, constant
 from edgedeploy.graph.bounds import EXACT_IN_HALF
-from edgedeploy.rules._indexing import along, check_table, positions, strides_of, total
+from edgedeploy.rules._indexing import along, check_table, not_negative, positions, strides_of, total
 from edgedeploy.rules._windows import windows
 from edgedeploy.rules.convolution import add_bias, weigh_patches
 from edgedeploy.rules.registry import rule
@@ -64,7 +64,7 @@ def _sample(op: Builder, x: Value, taps: Sequence[Sequence[Tap]]) -> Value:
     terms = []
     for corner in itertools.product(*offsets):
         weight = math.prod((each for _, each in corner[1:]), start=corner[0][1])  # type: ignore[call-overload]
-        values = op.Gather(rows, total([images, *(offset for offset, _ in corner)]))
+        values = op.Gather(rows, not_negative(op, total([images, *(offset for offset, _ in corner)])))
         terms.append(values * op.Unsqueeze(weight, [-1]))
     return op.Transpose(total(terms), perm=[0, 2, 1])
 
@@ -100,7 +100,7 @@ def affine_grid_as_matmul(op: Builder, node: Node) -> Value:
     aligned = node.attrs["align_corners"]
     axes = [np.linspace(-1, 1, size) if aligned else (2 * np.arange(size) + 1) / size - 1 for size in sizes]
     pixels = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(sizes)]).reshape(len(sizes) + 1, -1)
-    return op.reshape(op.Transpose(theta @ pixels, perm=[0, 2, 1]), [theta.dims[0], *y.dims[1:]])
+    return op.reshape(op.Transpose(theta @ pixels, perm=[0, 2, 1]), y.dims)
 
 
 @rule("DeformConv")

@@ -9,7 +9,7 @@ import numpy as np
 from edgedeploy.graph import FLOAT, INT32, Builder, Decline, Node, Value, constant
 from edgedeploy.graph.bounds import EXACT_IN_HALF
 from edgedeploy.graph.core import Array
-from edgedeploy.rules._indexing import MOST_TAPS, along, check_table, take, wrapped
+from edgedeploy.rules._indexing import MOST_TAPS, check_table, not_negative, positions, take, wrapped
 from edgedeploy.rules.gather import flat_elements, flat_rows
 from edgedeploy.rules.registry import rule
 
@@ -104,28 +104,27 @@ def scatter_nd_as_elements(op: Builder, node: Node) -> Value:
 
 def _overwrite(op: Builder, table: Value, hits: Value, updates: Value) -> Value:
     """Each row reads the last update that hits it. Updates go in batches, so that FP16 can count them."""
-    groups, size, row = table.shape
+    row = table.dim(2)
     for start in range(0, updates.dim(1), EXACT_IN_HALF):
         some = op.slice(updates, 1, start, start + EXACT_IN_HALF)
         numbers = op.cast(op.slice(hits, 2, start, start + EXACT_IN_HALF), FLOAT) * np.arange(1, some.dim(1) + 1)
         last = op.ReduceMax(numbers, [2])
-        sources = op.cast(op.Relu(last - 1.0), INT32) + along(np.arange(groups) * some.dim(1), 0, 3)
-        picked = op.Gather(op.reshape(some, [-1, row]), op.reshape(sources, [-1]))
-        table = op.Where(op.Greater(last, 0.5), op.reshape(picked, [groups, size, row]), table)
+        sources = op.cast(op.Relu(last - 1.0), INT32) + positions(op, table, 0, 3, INT32) * some.dim(1)
+        picked = op.Gather(op.reshape(some, [-1, row]), op.reshape(not_negative(op, sources), [-1]))
+        table = op.Where(op.Greater(last, 0.5), op.reshape(picked, table.dims), table)
     return table
 
 
 def _scatter_groups(op: Builder, reduction: str, table: Value, targets: Value, updates: Value) -> Value:
     """table is [G, R, F], targets [G, 1, U] and updates [G, U, F]."""
-    groups, size, row = table.shape
-    check_table(groups, size, updates.dim(1))
-    hits = op.Equal(targets, along(np.arange(size), 1, 3))
+    check_table(*table.dims[:2], updates.dims[1])
+    hits = op.Equal(targets, positions(op, table, 1, 3, targets.dtype))
     if reduction == "none":
         return _overwrite(op, table, hits, updates)
     if _COMBINE[reduction] == "Add" and table.is_float:
         landed = op.cast(hits, table.dtype) @ updates
     else:
-        check_table(groups, size, updates.dim(1), row)
+        check_table(*table.dims, updates.dims[1])
         idle = op.Unsqueeze(table, [2]) if reduction in ("max", "min") else constant(reduction == "mul", table.dtype)
         spread = op.Where(op.Unsqueeze(hits, [3]), op.Unsqueeze(updates, [1]), idle)
         (landed,) = op.node(_REDUCE[reduction], [spread, [2]], {"keepdims": 0})
@@ -142,7 +141,7 @@ def scatter_by_comparison(op: Builder, node: Node) -> Value:
         operands = op.Unsqueeze(table, [0]), op.Reshape(targets, [1, 1, -1]), op.Unsqueeze(updates, [0])
         return op.reshape(_scatter_groups(op, reduction, *operands), x.dims)
     size, count = x.dim(axis), indices.dim(axis)
-    moved, targets, updates = (op.move_axis(each, axis, -1) for each in (x, wrapped(op, indices, size), updates))
+    moved, targets, updates = (op.move_axis(each, axis, -1) for each in (x, wrapped(op, indices, x, axis), updates))
     operands = (
         op.Reshape(moved, [-1, size, 1]),
         op.Reshape(targets, [-1, 1, count]),

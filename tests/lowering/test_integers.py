@@ -57,3 +57,7 @@ def test_a_cast_from_float_truncates(dtype):
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_an_image_of_bytes_is_resized_in_float(mode):
     check("Resize", spread("uint8", 0).reshape(1, 1, 4, 6), None, Const([1.0, 1, 2, 2]), mode=mode)
+
+
+def test_a_bit_cast_between_narrow_integers_wraps():
+    check("BitCast", spread("int8", 0), to=type_code(np.dtype("uint8")))

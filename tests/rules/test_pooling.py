@@ -35,6 +35,8 @@ def by_definition(op, x, attrs):
         count = (
             sum((tap < x.shape[2:] + after).all() for tap in taps) if attrs.get("count_include_pad") else len(values)
         )
+        if attrs.get("count_include_pad") and max(attrs["dilations"]) > 1:
+            count = len(taps)
         p = attrs.get("p", 1)
         results = {"MaxPool": values.max(0), "AveragePool": values.sum(0) / count}
         y[:, :, *place] = results.get(op, (np.abs(values) ** p).sum(0) ** (1 / p))
@@ -71,8 +73,13 @@ def test_a_volume_is_pooled_in_two_steps(window, kind):
 
 
 @given(window=windows(dilated=False), kind=KINDS)
-def test_padding_and_ceil_mode_can_be_made_explicit(window, kind):
-    check(pooling.pool_after_padding, kind[0], window, **kind[1])
+def test_padding_can_be_a_node(window, kind):
+    check(pooling.pool_after_padding, kind[0], window, ceil_mode=0, **kind[1])
+
+
+@given(window=windows(dilated=False), counted=st.integers(0, 1))
+def test_an_average_can_count_its_padding_and_be_rescaled(window, counted):
+    check(pooling.average_pool_counting_padding, "AveragePool", window, count_include_pad=counted)
 
 
 @given(window=windows(dilated=False))

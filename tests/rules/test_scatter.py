@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from edgedeploy.rules import scatter
 from tests.support.models import Const, normal
 from tests.support.rules import check_rule
-from tests.support.spatial import integers
+from tests.support.spatial import check_with_open_batch, integers
 
 REDUCTIONS = ["none", "add", "mul", "max", "min", "mean"]
 
@@ -33,6 +33,13 @@ def test_elements_that_collide_are_reduced(reduction, axis, shape, whole):
 def test_rows_that_collide_are_reduced(reduction, depth):
     updates = normal(2, 4, *(3, 4, 2)[depth:], seed=1)
     check("ScatterND", normal(3, 4, 2), integers(-2, 2, 2, 4, depth), updates, reduction=reduction)
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_the_batch_may_stay_open(reduction):
+    operands = normal(3, 4), integers(-4, 4, 3, 5), normal(3, 5, seed=1)
+    attrs = {"axis": 1, "reduction": reduction, "batched": ("x0", "x1", "x2")}
+    check_with_open_batch(scatter.scatter_by_comparison, "ScatterElements", *operands, **attrs)
 
 
 def test_more_updates_than_fp16_counts_go_in_batches():
