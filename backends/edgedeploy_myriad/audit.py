@@ -7,21 +7,23 @@ from collections.abc import Collection, Iterator, Sequence
 from edgedeploy.errors import ModelError
 from edgedeploy.folder.manifest import Port
 from edgedeploy.graph.core import show_dims
-from edgedeploy_myriad.blob import Blob, BlobPort
-from edgedeploy_myriad.stages import ENGINE, Stage
+from edgedeploy_myriad.blob import ENGINE_CODE, Blob, BlobPort
 
-_POOLS = (ENGINE, "Pool", "Reduce")
-_PRODUCTS = (ENGINE, "Conv", "conv", "FC", "GEMM")
-# A type of IR layer -> parts of the names of the operations that can compute it.
+_MAXIMA = {ENGINE_CODE, 1, 60, 112, 118}
+_SUMS = {ENGINE_CODE, 2, 113, 114, 118}
+_PRODUCTS = {ENGINE_CODE, 0, 4, 8, 22, 49, 58, 63, 91, 116}
+# A type of IR layer -> the firmware's numbers for the operations that can compute it.
 _COMPUTED_BY = {
-    **dict.fromkeys(("AvgPool", "MaxPool", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), _POOLS),
+    **dict.fromkeys(("MaxPool", "ReduceMax"), _MAXIMA),
+    **dict.fromkeys(("AvgPool", "ReduceMean", "ReduceSum"), _SUMS),
     **dict.fromkeys(("Convolution", "GroupConvolution", "MatMul"), _PRODUCTS),
     **dict.fromkeys(("ConvolutionBackpropData", "GroupConvolutionBackpropData"), _PRODUCTS),
-    "GatherElements": ("GatherElements",),
-    "GatherND": ("GatherND",),
-    "ScatterElementsUpdate": ("Scatter",),
-    "Softmax": ("SoftMax",),
-    "TopK": ("TopK",),
+    "GatherElements": {139},
+    "GatherND": {136},
+    "ReduceMin": {105},
+    "ScatterElementsUpdate": {103, 126},
+    "Softmax": {3},
+    "TopK": {104},
 }
 
 
@@ -42,27 +44,23 @@ def _port_faults(side: str, found: Sequence[BlobPort], wanted: Sequence[Port]) -
             yield f"its {side} '{have.name}' lies in memory as {have.layout}"
 
 
-def _stage_faults(blob: Blob, layer_types: Collection[str], stages: Sequence[Stage]) -> Iterator[str]:
+def _stage_faults(blob: Blob, layer_types: Collection[str]) -> Iterator[str]:
     if blob.batch != 1:
         yield f"it takes axis 0 for a batch of {blob.batch}"
-    operations = " ".join({stage.operation for stage in stages})
+    codes = {*blob.stage_codes, *blob.injected_codes}
     for layer in layer_types:
-        if layer in _COMPUTED_BY and not any(part in operations for part in _COMPUTED_BY[layer]):
+        if codes.isdisjoint(_COMPUTED_BY.get(layer, codes)):
             yield f"it has no stage that computes a {layer}"
 
 
 def audit(
-    blob: Blob,
-    inputs: Sequence[Port],
-    outputs: Sequence[Port],
-    shaves: int,
-    layer_types: Collection[str] = (),
-    stages: Sequence[Stage] = (),
+    blob: Blob, inputs: Sequence[Port], outputs: Sequence[Port], shaves: int, layer_types: Collection[str] = ()
 ) -> None:
+    """`layer_types` are those of the IR."""
     faults = [
         *_port_faults("input", blob.inputs, inputs),
         *_port_faults("output", blob.outputs, outputs),
-        *_stage_faults(blob, layer_types, stages),
+        *_stage_faults(blob, layer_types),
         *([f"it uses {blob.shaves} shaves, and not {shaves}"] if blob.shaves != shaves else []),
     ]
     if faults:

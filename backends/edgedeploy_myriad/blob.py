@@ -12,6 +12,8 @@ from edgedeploy.errors import UsageError
 MAGIC = 9709
 NATIVE_VERSION = (6, 0)  # what the compiler stamps; OpenVINO loads no other, and depthai takes it too
 MAX_RANK = 8
+ENGINE_CODE = 38  # of a stage on the neural compute engine
+_END_OF_STAGE = 0x7F83FF19
 _HEADER_AT, _VERSION_AT = 52, 60
 _HEADER = struct.Struct("<20I")
 _TYPES = (("float16", 2), ("uint8", 1), ("int32", 4), ("float32", 4), ("int8", 1))
@@ -51,6 +53,7 @@ class Blob:
     inputs: tuple[BlobPort, ...]
     outputs: tuple[BlobPort, ...]
     stage_codes: tuple[int, ...]  # the firmware's number for each stage's operation
+    injected_codes: tuple[int, ...]  # likewise for the work that runs beside an engine stage, and is not counted
 
     @property
     def stage_count(self) -> int:
@@ -92,15 +95,19 @@ def _ports(data: bytes, at: int, count: int, constants: int) -> tuple[BlobPort, 
     return tuple(ports)
 
 
-def _stage_codes(data: bytes, at: int, count: int) -> tuple[int, ...]:
-    codes = []
+def _stage_codes(data: bytes, at: int, count: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    codes, injected = [], []
     for _ in range(count):
-        length, code, _shaves = _words(data, at, 3, "a stage")
-        if length < 12:
+        length, code, _shaves, parameters = _words(data, at, 4, "a stage")
+        if not 12 + parameters <= length or parameters < 4:
             raise _Damaged("its list of stages makes no sense")
         codes.append(code)
+        # An injected stage is the last of an engine stage's parameters, and every stage ends with its code and a mark.
+        inner, mark = _words(data, at + 4 + parameters, 2, "a stage")
+        if code == ENGINE_CODE and mark == _END_OF_STAGE:
+            injected.append(inner)
         at += length
-    return tuple(codes)
+    return tuple(codes), tuple(injected)
 
 
 def read_blob(source: bytes | Path) -> Blob:
@@ -125,7 +132,7 @@ def read_blob(source: bytes | Path) -> Blob:
             len(data),
             _ports(data, inputs_at, inputs, constants),
             _ports(data, outputs_at, outputs, constants),
-            _stage_codes(data, stages_at, stages),
+            *_stage_codes(data, stages_at, stages),
         )
     except _Damaged as damage:
         message = f"{label} cannot be read as a Myriad X blob: {damage}"

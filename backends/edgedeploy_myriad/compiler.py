@@ -95,7 +95,7 @@ def compile_job(job: CompileJob, options: MyriadOptions) -> Compiled:
     else:
         layer_types, stages, trial = _compile_here(job, inputs, outputs, options.shaves)
     blob = read_blob(job.folder / local.BLOB)
-    audit(blob, inputs, outputs, options.shaves, layer_types, stages)
+    audit(blob, inputs, outputs, options.shaves, layer_types)
     details: dict[str, Any] = {
         "shaves": blob.shaves,
         "stages": blob.stage_count,

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-ENGINE = "MyriadXHwOp"
+from edgedeploy_myriad.blob import ENGINE_CODE
+
 COSTLY_LAYERS = 8
 _FREE = {"NONE", "Crop", "Expand", "Reshape", "Split", "StubConcat"}  # ports and views, which the device never runs
 _KINDS = {
-    "neural compute engine": {38},
+    "neural compute engine": {ENGINE_CODE},
     "copy": {19},
     # Tile, Permute, FC relayout, Pad, Upsampling, Gather, Concat, Broadcast, StridedSlice
     "data movement on SHAVEs": {28, 34, 56, 71, 73, 100, 128, 129, 133},
@@ -22,7 +23,7 @@ _OTHER = "arithmetic on SHAVEs"
 
 @dataclass(frozen=True)
 class Stage:
-    """A stage as the compiler reports it."""
+    """A stage as the compiler reports it. Its report may lack some of those that feed a last stage."""
 
     name: str
     operation: str
@@ -35,7 +36,7 @@ class Stage:
 
     @property
     def on_engine(self) -> bool:
-        return self.operation.startswith(ENGINE)
+        return self.operation.startswith("MyriadXHwOp")
 
 
 def by_kind(codes: Iterable[int]) -> dict[str, int]:

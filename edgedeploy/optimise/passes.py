@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
-from edgedeploy.graph import Graph, rewrite
+from edgedeploy.graph import Graph
 from edgedeploy.journal import Journal
 from edgedeploy.lowering.capabilities import Capabilities
+from edgedeploy.optimise import affine, channels
+from edgedeploy.optimise.kinds import CONVOLUTIONS, apply_folds, recorder
+from edgedeploy.optimise.transposes import move_transposes
 
 
 def optimise(graph: Graph, capabilities: Capabilities, journal: Journal) -> Graph:
     """The same function with the same ports, in fewer or cheaper nodes."""
-    return rewrite(graph, lambda op, node: op.copy(node) if node.op == "Transpose" else None)
+    record = recorder(journal, "optimise")
+    graph = move_transposes(graph, record)
+    if any(node.op in CONVOLUTIONS for node in graph.nodes):
+        # Scales go first, since they may lie between a convolution and a shuffle, and again for those beyond one.
+        for folds in (affine.FOLDS, channels.SHUFFLES, channels.FOLDS, affine.FOLDS):
+            graph = apply_folds(graph, folds, record)
+    return graph
