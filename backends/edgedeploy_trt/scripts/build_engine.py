@@ -135,14 +135,14 @@ def _set_precision(trt: Any, network: Any, config: Any, spec: Dict[str, Any], wa
     if spec["typed"] or spec["precision"] == "fp32":
         return
     if not hasattr(flags, "FP16"):
+        if spec["precision"] == "int8":  # it is in the graph, as Q/DQ nodes
+            return
         warnings.append(
             f"this engine computes in FP32 where FP16 was asked for: the graph was lowered for TensorRT "
             f"{spec['tensorrt']}, whose FP16 flag this library lacks. Build again for the library that is here."
         )
         return
-    config.set_flag(flags.FP16)
-    if spec["precision"] == "int8":
-        config.set_flag(flags.INT8)
+    config.set_flag(flags.INT8 if spec["precision"] == "int8" else flags.FP16)
     if spec["fp32_nodes"]:
         _pin_to_fp32(trt, network, spec["fp32_nodes"])
         obey = hasattr(flags, "OBEY_PRECISION_CONSTRAINTS")
