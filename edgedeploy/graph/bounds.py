@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,7 +16,7 @@ Transfer = Callable[..., Interval]
 EXACT_IN_HALF = 2048  # FP16 holds every integer up to this magnitude
 
 _ANY: Interval = (-math.inf, math.inf)
-_known: dict[Value, Interval] = {}
+_known: WeakKeyDictionary[Value, Interval] = WeakKeyDictionary()
 
 
 def bounds(value: Value) -> Interval:
@@ -129,6 +130,26 @@ def _clip(node: Node, x: Interval, *limits: Interval) -> Interval:
     return x
 
 
+def _greatest(node: Node, *parts: Interval) -> Interval:
+    return max(low for low, _ in parts), max(high for _, high in parts)
+
+
+def _least(node: Node, *parts: Interval) -> Interval:
+    return min(low for low, _ in parts), min(high for _, high in parts)
+
+
+def _same(a: Value, b: Value) -> bool:
+    return a is b or (a.const is not None and b.const is not None and np.array_equal(a.const, b.const))
+
+
+def _where(node: Node, yes: Interval, no: Interval) -> Interval:
+    """A choice between the two sides of its own comparison is their maximum or minimum, as old opsets spell those."""
+    test = node.inputs[0].made_by("Greater", "Less")
+    if test and all(map(_same, test.inputs, node.inputs[1:])):
+        return (_greatest if test.op == "Greater" else _least)(node, yes, no)
+    return _hull(node, yes, no)
+
+
 def _reduce_sum(node: Node, x: Interval) -> Interval:
     axes = node.optional(1)
     if axes is None or axes.const is None:
@@ -178,8 +199,8 @@ _TRANSFERS: dict[str, tuple[slice, Transfer]] = {
     "Exp": (_FIRST, _rising(np.exp)),
     "Floor": (_FIRST, _rising(np.floor)),
     "MatMul": (_ALL, lambda node, a, b: _product(_product(a, b), (0.0, _count(node.inputs[0].dims[-1:])))),
-    "Max": (_ALL, lambda node, *parts: (max(low for low, _ in parts), max(high for _, high in parts))),
-    "Min": (_ALL, lambda node, *parts: (min(low for low, _ in parts), min(high for _, high in parts))),
+    "Max": (_ALL, _greatest),
+    "Min": (_ALL, _least),
     "Mod": (_ALL, _modulo),
     "Mul": (_ALL, _multiply),
     "Neg": (_FIRST, lambda node, x: (-x[1], -x[0])),
@@ -192,5 +213,5 @@ _TRANSFERS: dict[str, tuple[slice, Transfer]] = {
     "Sqrt": (_FIRST, _rising(lambda x: math.sqrt(max(x, 0.0)))),
     "Sub": (_ALL, lambda node, a, b: (a[0] - b[1], a[1] - b[0])),
     "Trilu": (_FIRST, lambda node, x: _hull(node, x, (0.0, 0.0))),
-    "Where": (slice(1, 3), _hull),
+    "Where": (slice(1, 3), _where),
 }

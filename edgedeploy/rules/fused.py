@@ -42,7 +42,7 @@ def skip_layer_norm(op: Builder, node: Node) -> Sequence[Value]:
     if len(node.outputs) == 1:
         return [y]
     _, mean, deviation = mean_and_deviation(op, total, [-1], epsilon, centre=not simplified)
-    return [y, mean, 1.0 / deviation, total]
+    return [y, op.Expand(mean, op.Shape(deviation)), 1.0 / deviation, total]
 
 
 @rule("com.microsoft::EmbedLayerNormalization")

@@ -86,22 +86,28 @@ def _from_digits(digits: Sequence[Value], base: int) -> Value:
     return total
 
 
-@rule("Div")
-def division_of_magnitudes(op: Builder, node: Node) -> Value:
-    """sign(a) * sign(b) * (|a| / |b|), for a device that rounds a negative quotient down"""
-    a, b = integers(node)
-    if min(bounds(a)[0], bounds(b)[0]) >= 0:
-        raise Decline("nothing is negative")
-    return op.Max(op.Abs(a), 0) / op.Max(op.Abs(b), 0) * (op.Sign(a) * op.Sign(b))
+def _minus_one_if_negative(op: Builder, x: Value) -> Value:
+    return op.Max(op.Min(x, 0), -1)
 
 
 def _floor_divide(op: Builder, x: Value, divisor: Value | int) -> Value:
     """For a positive divisor. A negative x is mirrored, so that truncating and flooring agree."""
     if bounds(x)[0] >= 0:
         return x / divisor
-    negative = op.Max(op.Min(x, 0), -1)
+    negative = _minus_one_if_negative(op, x)
     quotient = op.Max(op.Max(x, mirrored(x)), 0) / divisor
     return quotient * (negative * 2 + 1) + negative
+
+
+@rule("Div")
+def division_of_magnitudes(op: Builder, node: Node) -> Value:
+    """sign(b) * floor((a + |b| - 1) / |b|) for a negative a, so that the device never divides a negative number"""
+    a, b = integers(node)
+    if min(bounds(a)[0], bounds(b)[0]) >= 0:
+        raise Decline("nothing is negative")
+    size = op.Max(op.Abs(b), 1)
+    raised = a if bounds(a)[0] >= 0 else a - _minus_one_if_negative(op, a) * (size - 1)
+    return _floor_divide(op, raised, size) * op.Sign(b)
 
 
 @rule("Pow", cost=1)

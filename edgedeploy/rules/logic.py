@@ -1,6 +1,5 @@
 """Comparisons and boolean tensors."""
 
-
 from edgedeploy.graph import BOOL, FLOAT, Builder, Decline, Node, Value, constant
 from edgedeploy.graph.bounds import magnitude
 from edgedeploy.rules._formulas import floats

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Sequence
 
-from edgedeploy.graph import Builder, Decline, Node, Value
+from edgedeploy.graph import Builder, Decline, Node, Value, constant
 from edgedeploy.rules._formulas import along, filled, largest_magnitude, positions
 from edgedeploy.rules.registry import rule
 
@@ -16,8 +16,8 @@ def mean_and_deviation(
     op: Builder, x: Value, axes: Sequence[int], epsilon: float, *, centre: bool = True
 ) -> tuple[Value, Value, Value]:
     """(x - mean) / deviation, the mean, and the deviation sqrt(mean((x - mean)^2) + epsilon)"""
-    mean = op.ReduceMean(x, list(axes))
-    offset = x - mean if centre else x
+    mean = op.ReduceMean(x, list(axes)) if centre else constant(0, x.dtype)
+    offset = x - mean
     deviation = op.Sqrt(op.ReduceMean(offset * offset, list(axes)) + epsilon)
     return offset / deviation, mean, deviation
 
