@@ -1,0 +1,55 @@
+"""Whether the camera's own frames can feed a build."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from edgedeploy.errors import UsageError
+from edgedeploy.graph.core import show_dims
+
+if TYPE_CHECKING:
+    from edgedeploy.folder.build import Build
+
+FREE_SHAVES = 13  # of 16, beside the colour camera at 1080p
+WIDTH, HEIGHT = 1920, 1080
+
+
+def camera_frame(build: Build) -> dict[str, Any]:
+    """The frame to ask the camera for. depthai checks none of this, and the device would just never answer."""
+    manifest = build.manifest
+
+    def refuse(cause: str, remedy: str) -> UsageError:
+        return UsageError(
+            "not-camera-ready", f"the camera cannot feed this build: {cause}", f"{remedy}, and build again"
+        )
+
+    if len(manifest.inputs) != 1 or len(manifest.device_inputs) != 1:
+        names = ", ".join(f"'{port.name}'" for port in manifest.inputs)
+        raise refuse(f"it takes {names or 'no input'}", "freeze all but the image with inputs.NAME.value")
+    (port,) = manifest.inputs
+    key = f"inputs.{port.name}.image"
+    if port.image is None:
+        raise refuse(
+            f"input '{port.name}' is a {port.dtype} tensor {show_dims(port.shape)}, and not a frame",
+            f"say what the model wants in {key}, as in {{color: rgb, mean: 127.5, scale: 127.5}}",
+        )
+    if port.shape[0] != 1:
+        raise refuse(f"it takes a batch of {port.shape[0]}", "set batch: 1")
+    if port.image.layout != "nchw" and port.image.color != "gray":
+        raise refuse("it takes interleaved frames, and the camera's resizer gives planar ones", f"remove {key}.frame")
+    if port.image.width > WIDTH or port.image.height > HEIGHT:
+        raise refuse(f"its frames are larger than {WIDTH}x{HEIGHT}", f"make inputs.{port.name}.shape smaller")
+    if (shaves := manifest.details.get("shaves", 0)) > FREE_SHAVES:
+        raise refuse(f"it uses {shaves} shaves, and the camera leaves {FREE_SHAVES}", "set targets.myriad.shaves to 6")
+    if _tail_reads(build, port.graph_name):
+        raise refuse("its host tail reads the frame, which stays on the device", "cut the model earlier with outputs")
+    return port.image.model_dump()
+
+
+def _tail_reads(build: Build, name: str) -> bool:
+    tail = build.folder / "host.onnx"
+    if not tail.exists():
+        return False
+    import onnx
+
+    return any(port.name == name for port in onnx.load(tail, load_external_data=False).graph.input)

@@ -1,0 +1,97 @@
+"""Reads the results of a camera that runs a flashed application, and runs the build's host tail on them.
+
+python -m edgedeploy_oak.client BUILD_FOLDER CAMERA_IP [--frames N]
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import itertools
+import json
+import math
+import socket
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import numpy as np
+
+from edgedeploy.errors import EdgeDeployError, MissingError, UsageError
+from edgedeploy.folder.build import Build
+from edgedeploy_myriad.hosted import table, widened
+from edgedeploy_oak.application import PORT, PROTOCOL, application_name, blob_hash
+
+if TYPE_CHECKING:
+    from edgedeploy.graph import Tensors
+
+__all__ = ["results"]
+
+CONNECT_SECONDS = 5
+_LONGEST_GREETING = 1 << 20
+
+
+def results(build: Build, host: str, port: int = PORT, timeout: float = 30) -> Iterator[tuple[int, Tensors]]:
+    """Each frame's number and outputs, as `Build.run` gives them. `timeout` is for each read, in seconds."""
+    try:
+        with socket.create_connection((host, port), CONNECT_SECONDS) as connection, connection.makefile("rb") as stream:
+            connection.settimeout(timeout)
+            _check_greeting(stream.readline(_LONGEST_GREETING), build, host)
+            ports = table(build.manifest.device_outputs)
+            while True:
+                number = int(_read(stream, "uint32", ()))
+                outputs = {each["name"]: widened(_read(stream, each["dtype"], each["shape"])) for each in ports}
+                yield number, build.finish(outputs, {})
+    except OSError as error:
+        raise MissingError(
+            "no-device",
+            f"no results from {host}:{port}: {error.strerror or error}",
+            "check the address, give the camera half a minute after power-on, and close any other client",
+        ) from None
+
+
+def _check_greeting(line: bytes, build: Build, host: str) -> None:
+    greeting = None
+    with contextlib.suppress(ValueError):
+        greeting = json.loads(line)
+    if not isinstance(greeting, dict) or greeting.get("protocol") != PROTOCOL:
+        raise MissingError("no-device", f"{host} does not run an application of this edgedeploy", "flash it first")
+    if greeting.get("blob") != blob_hash(build):
+        message = f"{host} runs {greeting.get('application')!r}, and this build is '{application_name(build)}'"
+        raise UsageError("other-build", message, "name the build folder that was flashed, or flash this one")
+
+
+def _read(stream: IO[bytes], dtype: str, shape: Sequence[int]) -> np.ndarray:
+    kind = np.dtype(dtype).newbyteorder("<")
+    size = math.prod(shape) * kind.itemsize
+    data = stream.read(size)
+    if len(data) < size:
+        raise ConnectionError("the camera closed the connection")
+    return np.frombuffer(data, kind).reshape(shape).astype(dtype)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("python -m edgedeploy_oak.client", description="Prints a line of JSON per frame.")
+    parser.add_argument("folder", type=Path, help="the build folder that was flashed")
+    parser.add_argument("host", help="the camera's IP address")
+    parser.add_argument("--port", type=int, default=PORT)
+    parser.add_argument("--frames", type=int, help="stop after this many")
+    options = parser.parse_args(arguments)
+    if (options.frames or 0) < 0 or not 0 < options.port < 65536:
+        parser.error("--frames cannot be negative, and --port must be from 1 to 65535")
+    try:
+        frames = results(Build.open(options.folder), options.host.removeprefix("oak://"), options.port)
+        for number, outputs in itertools.islice(frames, options.frames):
+            lists = {name: array.tolist() for name, array in outputs.items()}
+            print(json.dumps({"frame": number, "outputs": lists}), flush=True)
+    except EdgeDeployError as error:
+        print(error, file=sys.stderr)
+        return error.exit_code
+    except (KeyboardInterrupt, BrokenPipeError):
+        pass
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,87 @@
+"""The recipe's `head` as an NN Archive states it, after holding it against the blob's outputs.
+
+depthai logs a head that does not fit, and then reports nothing, or boxes in the wrong place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from edgedeploy.errors import UsageError
+from edgedeploy.folder.manifest import Manifest, Port
+from edgedeploy.graph.core import show_dims
+from edgedeploy.recipe.head import Head
+
+BOX_AND_SCORE = 5
+
+
+def describe_head(manifest: Manifest) -> dict[str, Any] | None:
+    if not manifest.settings.get("head"):
+        return None
+    head = Head.model_validate(manifest.settings["head"])
+    made = {port.graph_name: port for port in manifest.device_outputs}
+    public = {port.name: port.graph_name for port in manifest.outputs}
+    for name in head.outputs or public:
+        if public.get(name) not in made:
+            cause = "is computed on the host" if name in public else f"is not among {', '.join(map(repr, public))}"
+            raise _refuse(f"output '{name}' {cause}", "list outputs of the blob under head.outputs")
+    ports = [made[public[name]] for name in head.outputs or public]
+    metadata: dict[str, Any] = {"conf_threshold": head.confidence}
+    if head.classes:
+        metadata |= {"classes": list(head.classes), "n_classes": len(head.classes)}
+    if head.parser == "yolo":
+        metadata |= _yolo(head, ports, manifest)
+    elif len(made) != 1 or ports[0].shape[-1] != 7:
+        raise _refuse(
+            f"the ssd parser reads a single output of [1, 1, N, 7], and the blob gives {_shown(list(made.values()))}",
+            "export the model with rows of image, label, score, xmin, ymin, xmax, ymax",
+        )
+    return {"parser": head.parser.upper(), "metadata": metadata, "outputs": sorted(port.graph_name for port in ports)}
+
+
+def _refuse(cause: str, remedy: str) -> UsageError:
+    return UsageError("bad-head", f"the recipe's head does not fit the build: {cause}", f"{remedy}, and build again")
+
+
+def _shown(ports: Sequence[Port]) -> str:
+    return ", ".join(f"'{port.graph_name}' {show_dims(port.shape)}" for port in ports)
+
+
+def _yolo(head: Head, ports: Sequence[Port], manifest: Manifest) -> dict[str, Any]:
+    frame = next((port.image for port in manifest.inputs if port.image), None)
+    if frame is None:
+        raise _refuse("the yolo parser needs to know the frame", "set inputs.NAME.image")
+    grids = []
+    for port in ports:
+        shape = [size for size in port.shape if isinstance(size, int)]
+        stride = frame.width // shape[-1]
+        if len(shape) != 4 or (shape[0], shape[2] * stride, shape[3] * stride) != (1, frame.height, frame.width):
+            raise _refuse(
+                f"{_shown([port])} is not a grid of [1, channels, rows, columns] over the frame",
+                "cut the model at its raw grids with outputs",
+            )
+        grids.append((stride, port.graph_name, shape[1]))
+    strides, names, channels = map(list, zip(*sorted(grids), strict=True))
+    # depthai pairs grids with strides and anchors in the order of their names, and some versions look for "yolo".
+    if names != sorted(names) or not all("yolo" in name for name in names):
+        renames = ", ".join(f"{name}: output{index}_yolo" for index, name in enumerate(names, 1))
+        raise _refuse("the grids need names with 'yolo' that sort from fine to coarse", f"add rename: {{{renames}}}")
+    anchors = [len(each) for each in head.anchors] or [1] * len(names)
+    if len(anchors) != len(names):
+        raise _refuse(f"it has anchors for {len(anchors)} grids, and there are {len(names)}", "correct head.anchors")
+    classes = len(head.classes) or channels[0] // max(anchors[0], 1) - BOX_AND_SCORE
+    if classes < 1 or channels != [count * (BOX_AND_SCORE + classes) for count in anchors]:
+        raise _refuse(
+            f"a grid has anchors * (5 + classes) channels, which {_shown(ports)} do not, with {anchors[0]} anchors and "
+            f"{max(classes, 1)} classes",
+            "correct head.classes or head.anchors",
+        )
+    return {
+        "subtype": head.subtype,
+        "n_classes": classes,
+        "iou_threshold": head.iou,
+        "anchors": head.anchors or None,
+        "strides": strides,
+        "yolo_outputs": names,
+    }

@@ -1,0 +1,53 @@
+"""Luxonis's superblob: the 8-shave blob, and a patch that makes each other shave count from it."""
+
+from __future__ import annotations
+
+import os
+import struct
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgedeploy import extras
+from edgedeploy.errors import ModelError
+from edgedeploy.progress import progress
+from edgedeploy_myriad import recompile
+from edgedeploy_oak.archive import archive_config, pack
+
+if TYPE_CHECKING:
+    from edgedeploy.folder.build import Build
+
+BASE_SHAVES = 8
+SHAVES = range(1, 17)
+
+
+def write_superblob(build: Build, out: Path) -> None:
+    """A name that ends in .tar.xz gets an NN Archive around it."""
+    extras.require("bsdiff4", "oak", "a superblob")
+    import bsdiff4
+
+    config = archive_config(build.manifest, "model.superblob") if out.name.endswith(".tar.xz") else None
+    base = _compile(build, BASE_SHAVES)
+
+    def patch(shaves: int) -> bytes:
+        return b"" if shaves == BASE_SHAVES else bsdiff4.diff(base, _compile(build, shaves))
+
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+    try:
+        parts = [base, *pool.map(patch, SHAVES)]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    data = struct.pack(f">{len(parts)}Q", *map(len, parts)) + b"".join(parts)
+    if config:
+        pack(out, config, data)
+    else:
+        out.write_bytes(data)
+
+
+def _compile(build: Build, shaves: int) -> bytes:
+    progress(f"Compiling for {shaves} of 16 shaves")
+    try:
+        return recompile(build, shaves)
+    except ModelError as error:  # the format cannot leave a count out: an empty patch stands for the base blob
+        message = f"a superblob needs every shave count, and {shaves} does not compile: {error.message}"
+        raise ModelError("superblob", message, "use --format nn-archive, which holds one blob", log=error.log) from None
