@@ -11,6 +11,7 @@ from edgedeploy.detection.reference import by_class, filled, greedy, ranked
 from edgedeploy.graph.builder import Builder
 from edgedeploy.graph.core import FLOAT, INT32, Array, CustomOp, DType, TensorType, Value
 from edgedeploy.lowering.capabilities import NmsPlugin, NmsSupport
+from edgedeploy_trt.forms import LARGEST_K
 
 Attrs = Mapping[str, Any]
 
@@ -18,6 +19,7 @@ _DOMAIN = "trt.plugins"
 _IDENTITY = {"plugin_version": "1", "plugin_namespace": ""}
 _BATCHED_TOP_K = 4096
 _EFFICIENT_CANDIDATES = 5000
+_TABLE_ENTRIES = 1 << 23  # 16 MB in FP16, and room for 300 candidates in each of 90 classes
 
 
 def _types(scores: Value, rows: int, classes: DType) -> list[TensorType]:
@@ -123,11 +125,11 @@ NMS_OPS: dict[str, CustomOp] = {each.name: each for each in (_BATCHED, _EFFICIEN
 def nms_support(version: tuple[int, int] | None, sm: int | None) -> NmsSupport:
     """What a TensorRT version offers on a GPU. None is TensorRT-RTX, which has neither native NMS nor plugins."""
     if version is None:
-        return NmsSupport()
+        return NmsSupport(table_entries=_TABLE_ENTRIES, top_k=LARGEST_K)
     considered = 2000 if sm in (53, 62) else _EFFICIENT_CANDIDATES
     plugins = []
     if version >= (8, 2):
         plugins.append(NmsPlugin(_EFFICIENT, considered if version >= (8, 5) else 4096))
     if version < (11, 0):
         plugins.append(NmsPlugin(_BATCHED, _BATCHED_TOP_K))
-    return NmsSupport(considered if version >= (8, 5) else None, tuple(plugins))
+    return NmsSupport(considered if version >= (8, 5) else None, tuple(plugins), _TABLE_ENTRIES, LARGEST_K)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from edgedeploy.graph import FLOAT, INT32, Builder, Value, constant
-
-EXACT_IN_HALF = 2048
+from edgedeploy.graph.bounds import EXACT_IN_HALF
 
 
 def counting(size: int) -> Value:

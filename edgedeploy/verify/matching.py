@@ -79,7 +79,7 @@ class _Columns:
         self.labels: list[tuple[str, int]] = []
         self.numbers: dict[tuple[str, int], float] = {}
         self.wide: dict[str, float] = {}
-        self.score = (group.score, group.score_column) if group.score in want else None
+        self.score = (group.score, group.score_column) if group.score and group.score in want else None
         for name, table in want.items():
             if table.shape[2] > _NARROW and name != group.score:
                 self.wide[name] = max(
@@ -98,7 +98,7 @@ class _Columns:
         plain = [key for key in self.numbers if key != self.score]
         runs = ([(name, column + offset) for offset in range(4)] for name, column in plain)
         self.box = next((run for run in runs if set(run) <= set(plain)), None)
-        self.scale = self.numbers[self.score] if self.score in self.numbers else 1.0
+        self.scale = self.numbers[self.score] if self.score else 1.0
 
     def rows(self, tables: dict[str, Array], outputs: Tensors, index: int) -> _Rows:
         size = next(iter(tables.values())).shape[1]
@@ -109,7 +109,7 @@ class _Columns:
         live, scores = np.ones(size, bool), None
         if self.group.count:
             live = np.arange(size) < outputs[self.group.count].reshape(-1)[index]
-        if self.score and self.score[0]:
+        if self.score:
             scores = tables[self.score[0]][index, :, self.score[1]]
             if self.group.kind in ("nms", "filter") and not self.group.count:
                 live = scores > 0 if (self.group.threshold or 0) >= 0 and scores.min(initial=0) >= -1 else scores != 0
