@@ -66,6 +66,7 @@ def write_bundle(job: CompileJob, options: Options, library: Library) -> dict[st
         "inputs": [_profile(port) for port in job.inputs],
         "outputs": [port.graph_name for port in job.outputs],
         "dla_core": options.dla_core,
+        "deadline": job.deadline,
         "workspace_mb": options.workspace_mb,
         "plugin_ops": plugin_ops,
         "plugin_sources": sources,

@@ -40,6 +40,7 @@ class TensorRtCapabilities(Capabilities):
         self._is_rtx = version is None
         self._version = version or RTX_PARSER
         self._has_libraries = bool(options.plugin_libraries)
+        self._takes_uint8 = options.uint8_inputs and self._version >= UINT8_INPUTS
         self.name = library_name(version)
         self.opset = highest_opset(self._version)
         self.refused_precisions = _refused_precisions(self._version, options)
@@ -81,7 +82,7 @@ class TensorRtCapabilities(Capabilities):
         if dtype == BOOL:
             return dtype
         if dtype == np.uint8 and is_input:
-            return dtype if self._version >= UINT8_INPUTS else FLOAT
+            return dtype if self._takes_uint8 else FLOAT
         if dtype.kind in "iu":
             return INT64 if self._version >= NATIVE_INT64 and not np.can_cast(dtype, INT32) else INT32
         return FLOAT

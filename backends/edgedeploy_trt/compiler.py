@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 import statistics
 from typing import Any
 
@@ -22,7 +23,9 @@ TIMED_RUNS = 20
 def _explained(failure: WorkerFailure, job: CompileJob, library: Library, verb: str) -> EdgeDeployError:
     name = library_name(library.version)
     if failure.exception == "Missing":
-        return MissingError("missing-tool", f"{name} cannot {verb} the engine: {failure.cause}", "run: edgedeploy doctor")
+        return MissingError(
+            "missing-tool", f"{name} cannot {verb} the engine: {failure.cause}", "run: edgedeploy doctor"
+        )
     node = node_in(f"{failure.cause}\n{failure.output}", job.origins)
     place = f" at node '{node}'" if node else ""
     if failure.kind == "timeout":
@@ -100,5 +103,5 @@ def compile_job(job: CompileJob, options: Options) -> Compiled:
             "not in classic TensorRT, and not on a Jetson."
         )
     trial, measured = _try(job, library, sms)
-    details.update(version=built["version"], sms=sms, gpu=built["gpu"], **measured)
+    details.update(version=built["version"], sms=sms, gpu=built["gpu"], machine=platform.machine(), **measured)
     return Compiled("engine", job.inputs, job.outputs, runtime, [trial], details, warnings=built["warnings"])

@@ -250,7 +250,9 @@ def _einsum(node: Node, version: Version) -> str | None:
     plain = "." not in equation and equation.islower() and all(len(set(term)) == len(term) for term in terms)
     if not plain or len(terms) > 2 or "->" not in equation:
         return "takes Einsum of at most two inputs, in lower case, with an explicit result and no ellipsis or diagonal"
-    sizes = {pair for term, value in zip(terms, node.inputs, strict=True) for pair in zip(term, value.dims, strict=True)}
+    sizes = {
+        pair for term, value in zip(terms, node.inputs, strict=True) for pair in zip(term, value.dims, strict=True)
+    }
     return None if len(sizes) == len(set("".join(terms))) else "does not broadcast in Einsum"
 
 

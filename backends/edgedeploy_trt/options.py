@@ -51,6 +51,8 @@ class Options(Section):
     """The compute capability of the GPU that will run the engine, such as 87."""
     bundle: bool = False
     """Writes a bundle even where an engine could be built here."""
+    uint8_inputs: bool = True
+    """Whether the engine takes uint8 inputs as such, where TensorRT can. Otherwise it takes them as float32."""
     dla_core: int | None = Field(default=None, ge=0, le=1)
     """Runs what it can on this DLA core, and the rest on the GPU."""
     workspace_mb: PositiveInt | None = None

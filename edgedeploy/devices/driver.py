@@ -41,6 +41,7 @@ class FlashRequest:
     name: str | None = None  # of the application on the device
     remote_dir: str | None = None  # where a board keeps its releases
     confirm: Callable[[str], bool] = field(default=lambda question: False)
+    allow_code: bool = False  # whether code stored in the build folder may run on this machine
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Flashed:
 class Driver(ABC):
     backend: str  # whose builds it runs
     addresses: str  # the forms that it takes, for messages
+    stores_builds: bool = True  # whether there is anything to flash
 
     @abstractmethod
     def claims(self, address: str) -> bool: ...
@@ -74,6 +76,10 @@ class Driver(ABC):
     @abstractmethod
     def flash(self, addresses: Sequence[str], build: Build, request: FlashRequest) -> list[Flashed]:
         """One result per device. A dry run may have no address."""
+
+    def adapt(self, address: str, build: Build, *, allow_code: bool = False) -> Build:
+        """The build to run there: this one, or the same model lowered again for what the device really has."""
+        return build
 
     def stream(self, address: str, build: Build, frames: int | None) -> Iterator[Tensors]:
         """Runs the device's own camera through the model."""

@@ -207,12 +207,12 @@ def main() -> int:
     try:
         engine = Engine(HERE, arguments.module)
         if len(arguments.inputs) != len(engine.inputs):
-            parser.error(f"give one file for each of {ascii(engine.inputs)}")
+            parser.error(f"give one file for each of {engine.inputs!a}")
         feed = [read_npy(path) for path in arguments.inputs]
         os.makedirs(arguments.out, exist_ok=True)
         for index, tensor in enumerate(engine.run(feed)):
             write_npy(os.path.join(arguments.out, f"out-{index}.npy"), tensor)
-            print(f"out-{index}.npy: {ascii(engine.outputs[index])} {list(tensor.shape)}")
+            print(f"out-{index}.npy: {engine.outputs[index]!a} {list(tensor.shape)}")
         if arguments.runs > 0:
             latencies = sorted(engine.time(feed, arguments.runs))
             print(f"median {latencies[len(latencies) // 2]:.3f} ms, with transfers")

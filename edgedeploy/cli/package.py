@@ -1,0 +1,23 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgedeploy.cli.common import Folder, say
+
+
+def command(
+    folder: Folder,
+    format_name: Annotated[
+        str, typer.Option("--format", metavar="NAME", help="nn-archive, superblob, dap, triton or deepstream.")
+    ],
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="PATH", help="The file or folder to write.")],
+) -> None:
+    """Lay a build out as another tool takes it."""
+    from edgedeploy.devices import api
+    from edgedeploy.folder.build import Build
+
+    api.package(Build.open(folder), format_name, out)
+    say(f"Wrote {out}")

@@ -1,0 +1,145 @@
+"""Chooses the driver for an address, and runs, times, flashes or packages a build with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgedeploy import registry
+from edgedeploy.devices.driver import Device, Driver, Flashed, FlashRequest, Timing
+from edgedeploy.errors import EdgeDeployError, UsageError, did_you_mean
+
+if TYPE_CHECKING:
+    from edgedeploy.folder.build import Build
+    from edgedeploy.graph import Tensors
+
+
+@cache
+def _drivers() -> dict[str, Driver]:
+    return {name: family.driver() for name, family in registry.families().items() if family.driver}
+
+
+def _forms(backend: str | None = None) -> str:
+    return "; ".join(driver.addresses for driver in _drivers().values() if backend in (None, driver.backend))
+
+
+def driver_for(address: str, build: Build | None = None) -> Driver:
+    backend = build.manifest.backend if build else None
+    driver = next((each for each in _drivers().values() if each.claims(address)), None)
+    if driver is None:
+        raise UsageError("bad-address", f"'{address}' is not a device's address", f"use {_forms(backend)}")
+    if backend not in (None, driver.backend):
+        raise UsageError(
+            "wrong-device",
+            f"{address} runs builds for {driver.backend}, and this one is for {backend}",
+            f"use {_forms(backend)}, or build again with --target {driver.backend}",
+        )
+    return driver
+
+
+def discover() -> tuple[list[Device], dict[str, EdgeDeployError]]:
+    """The devices in reach, and why a family could not look for its own."""
+    found, failures = [], {}
+    for name, driver in _drivers().items():
+        try:
+            found += driver.discover()
+        except EdgeDeployError as error:
+            failures[name] = error
+    return found, failures
+
+
+def probe(address: str) -> Device:
+    return driver_for(address).probe(address)
+
+
+def for_device(build: Build, address: str, *, allow_code: bool = False) -> Build:
+    """The build whose `prepare` and `finish` suit that device. `build`'s own folder never changes."""
+    return driver_for(address, build).adapt(address, build, allow_code=allow_code)
+
+
+def run_on_device(build: Build, address: str, prepared: Sequence[Tensors]) -> list[Tensors]:
+    """`build` is the one that `for_device` gave."""
+    return driver_for(address, build).run(address, build, prepared)
+
+
+def stream(build: Build, address: str, frames: int | None) -> Iterator[Tensors]:
+    return driver_for(address, build).stream(address, build, frames)
+
+
+def bench(build: Build, address: str, runs: int, *, allow_code: bool = False) -> Timing:
+    """Times the device's part of the build, on its stored sample."""
+    if runs < 1:
+        raise UsageError("bad-runs", f"cannot time {runs} runs", "give --runs a number from 1")
+    build = for_device(build, address, allow_code=allow_code)
+    inputs, _ = build.sample()
+    return driver_for(address, build).bench(address, build, build.prepare(inputs), runs)
+
+
+def read_hosts(path: Path) -> list[str]:
+    """An address on each line, and # for comments. A bare user@host means ssh://user@host."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeDecodeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it is not text"
+        raise UsageError("bad-hosts-file", f"cannot read {path}: {reason}", "give one address on each line") from None
+    entries = [entry for line in lines if (entry := line.partition("#")[0].strip())]
+    if not entries:
+        raise UsageError("bad-hosts-file", f"{path} names no device", "give one address on each line")
+    drivers = _drivers().values()
+    return [each if "://" in each or any(d.claims(each) for d in drivers) else f"ssh://{each}" for each in entries]
+
+
+def _usual_driver(build: Build) -> Driver:
+    """That of the build's own profile, or else the first that can flash its backend's builds."""
+    manifest, drivers = build.manifest, _drivers()
+    for name, family in registry.families().items():
+        if name in drivers and any(profile.name == manifest.target for profile in family.profiles):
+            return drivers[name]
+    for driver in drivers.values():
+        if driver.backend == manifest.backend and driver.stores_builds:
+            return driver
+    raise UsageError("cannot-flash", f"no installed device family flashes builds for {manifest.backend}")
+
+
+def flash(build: Build, addresses: Sequence[str], request: FlashRequest) -> list[Flashed]:
+    """A result for each device. One that fails does not stop the others."""
+    if not addresses:
+        if not request.dry_run:
+            hint = f"pass --device ({_forms(build.manifest.backend)}), --hosts FILE or --dry-run"
+            raise UsageError("no-address", "flash needs to know which device", hint)
+        return _usual_driver(build).flash([], build, request)
+    groups: dict[Driver, list[str]] = {}
+    for address in dict.fromkeys(addresses):
+        groups.setdefault(driver_for(address, build), []).append(address)
+    return [result for driver, group in groups.items() for result in driver.flash(group, build, request)]
+
+
+def _packagers(backend: str | None = None) -> dict[str, Callable[[Build, Path], None]]:
+    return {
+        name: packager
+        for family in registry.families().values()
+        if any(backend in (None, profile.backend) for profile in family.profiles)
+        for name, packager in family.packagers.items()
+    }
+
+
+def package(build: Build, format_name: str, out: Path) -> None:
+    backend = build.manifest.backend
+    own = _packagers(backend)
+    if format_name not in _packagers():
+        raise UsageError("unknown-format", f"there is no format '{format_name}'", did_you_mean(format_name, [*own]))
+    if format_name not in own:
+        message = f"a build for {backend} cannot be packaged as {format_name}"
+        raise UsageError("wrong-format", message, f"choose from {', '.join(own)}")
+    out = out.absolute()
+    if out.resolve().is_relative_to(build.folder.resolve()):
+        raise UsageError(
+            "bad-out", f"{out} is inside the build folder, which a rebuild replaces", "choose another --out"
+        )
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        own[format_name](build, out)
+    except OSError as error:
+        raise UsageError("bad-out", f"cannot write {out}: {error.strerror or error}", "choose another --out") from None
