@@ -13,7 +13,9 @@ from edgedeploy.backend import Compiled, CompileJob, Trial
 from edgedeploy.errors import UsageError
 from edgedeploy.folder.manifest import Port
 from edgedeploy.graph import Graph, Value
+from edgedeploy.graph.bounds import magnitude
 from edgedeploy.graph.export import export
+from edgedeploy.graph.runner import Runner
 from edgedeploy.progress import progress
 from edgedeploy.workers import WorkerFailure
 from edgedeploy_myriad import failures, local
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from edgedeploy.folder.build import Build
 
 CPU_LEVEL = "OpenVINO IR on the CPU"
+EXACT_IN_FLOAT = 2**24
 _BLOB_TYPES = {"float32": "float16", "int64": "int32", "bool": "int32"}
 
 
@@ -39,7 +42,27 @@ def _in_order(ports: Sequence[Port], values: Mapping[str, Value]) -> list[Port]:
     return [by_name[name] for name in values]
 
 
+def _has_long_integers(job: CompileJob) -> bool:
+    """Whether the samples make integers that FP32 cannot hold, which is what the CPU plugin computes them in."""
+    integers = [
+        value
+        for node in job.graph.nodes
+        if node.op not in ("Concat", "Gather", "Reshape", "Slice", "Split", "Transpose")
+        for value in (*node.inputs, *node.outputs)
+        if value.dtype.kind == "i" and magnitude(value) > EXACT_IN_FLOAT
+    ]
+    if not integers:
+        return False
+    runner = Runner(Graph(job.graph.inputs, {str(index): value for index, value in enumerate(integers)}))
+    arrays = (array for feed in job.feeds for array in runner(feed).values())
+    return any(max(int(array.max()), -int(array.min())) > EXACT_IN_FLOAT for array in arrays)
+
+
 def _run_on_cpu(job: CompileJob) -> Trial:
+    if _has_long_integers(job):
+        return Trial(
+            CPU_LEVEL, "not run", detail="the CPU plugin rounds integers above 2^24, and the samples make some"
+        )
     names = list(job.graph.inputs), list(job.graph.outputs)
     try:
         outputs = local.run_on_cpu(job.folder / local.XML, job.feeds, *names, job.scratch, job.deadline)

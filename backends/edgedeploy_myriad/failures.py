@@ -55,7 +55,7 @@ def find_culprit(graph: Graph, attempt: Callable[[Graph, float], object], deadli
         except WorkerFailure as failure:
             bad, timed_out = middle, failure.kind == "timeout"
     # A deadline that not even one node meets says nothing about that node.
-    return None if timed_out and not good else graph.nodes[good]
+    return None if not bad or (timed_out and not good) else graph.nodes[good]
 
 
 def explain(failure: WorkerFailure, node: str | None) -> ModelError:

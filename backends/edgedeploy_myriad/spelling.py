@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from edgedeploy.graph import Builder, Graph, Node, Result, Value, rewrite
+import numpy as np
 
-_BROADCASTING = ("Add", "And", "Div", "Equal", "Greater", "Less", "Max", "Min", "Mul", "Pow", "Sub", "Sum", "Where")
+from edgedeploy.graph import BOOL, INT32, Builder, Graph, Node, Result, Value, rewrite
+from edgedeploy_myriad.blob import MAX_RANK
+
+_BROADCASTING = ("Add", "And", "Div", "Greater", "Less", "Mul", "Pow", "Sub", "Sum", "Where")
 
 
 def _lift(op: Builder, value: Value, rank: int) -> Value:
@@ -22,6 +25,44 @@ def _same_rank(op: Builder, node: Node) -> Result | None:
     return None if operands == list(node.inputs) else op.reshape(op.copy(node, operands)[0], node.output.shape)
 
 
+def _equal(op: Builder, node: Node) -> Result | None:
+    """The compiler retypes a comparison of booleans before it has retyped both of them."""
+    if node.inputs[0].dtype != BOOL:
+        return _same_rank(op, node)
+    a, b = (op.cast(_lift(op, value, max(node.output.rank, 1)), INT32) for value in node.inputs)
+    return op.reshape(op.Equal(a, b), node.output.shape)
+
+
+def _bound(node: Node) -> tuple[Value, float] | None:
+    """The tensor and the number of a Min or Max that has just these."""
+    numbers = [value for value in node.inputs if value.const is not None and value.size == 1]
+    others = [value for value in node.inputs if value not in numbers]
+    return (others[0], numbers[0].array.item()) if len(numbers) == len(others) == 1 else None
+
+
+def _extreme(op: Builder, node: Node) -> Result | None:
+    """Model Optimizer fuses a Min and a Max into a Clamp, which takes floats and finite bounds in order."""
+    if outer := _bound(node):
+        x, limit = outer
+        view = x.made_by("Reshape")
+        first = (view.inputs[0] if view else x).made_by("Min" if node.op == "Max" else "Max")
+        if first and (inner := _bound(first)):
+            low, high = (limit, inner[1]) if node.op == "Max" else (inner[1], limit)
+            if not x.is_float or not -math.inf < low <= high < math.inf:
+                apart = op.reshape(x, (1, -1) if first.output.rank == 1 else (-1,))
+                return op.reshape(op.node(node.op, [apart, limit])[0], node.output.shape)
+    return _same_rank(op, node)
+
+
+def _clip(op: Builder, node: Node) -> Result | None:
+    """An IR cannot hold an infinite bound."""
+    x, limits = (
+        node.inputs[0],
+        [v if v is None or v.const is None else np.nan_to_num(v.const) for v in node.operands[1:]],
+    )
+    return op.reshape(op.Clip(_lift(op, x, max(x.rank, 1)), *limits), x.shape)
+
+
 def _maximum(op: Builder, node: Node) -> Result | None:
     """Model Optimizer takes max(x, c * x) for a leaky ReLU, which it is only up to c = 1."""
     for x, scaled in itertools.permutations(node.inputs, 2) if len(node.inputs) == 2 else ():
@@ -33,18 +74,20 @@ def _maximum(op: Builder, node: Node) -> Result | None:
                 return -op.Min(-x, x * -factors[0])
             if factor > 1:
                 return op.LeakyRelu(scaled, alpha=1 / factor)
-    return _same_rank(op, node)
+    return _extreme(op, node)
 
 
-def _reduction(op: Builder, node: Node) -> Result | None:
+def _reduce(op: Builder, node: Node, kind: str, axes: Sequence[int]) -> Result | None:
     """Adjacent axes would become a pool: a sum as an FP16 mean times a count, even for integers.
 
-    A leading axis of 1 among those reduced keeps the true reduction. Its Reshape also stops the fusion into MVN,
-    whose stage is not told where epsilon goes.
+    A leading axis of 1 among those reduced keeps the true reduction. Its Reshape also stops the fusions into MVN
+    and Normalize, whose stages are not told where epsilon goes.
     """
-    x, axes = node.inputs[0], node.inputs[1].ints()
-    if node.op in ("ReduceMean", "ReduceMax") and x.is_float and x.rank == 4 and axes == [2, 3]:
-        pool = op.AveragePool if node.op == "ReduceMean" else op.MaxPool
+    x = node.inputs[0]
+    if all(x.shape[axis] == 1 for axis in axes):
+        return op.reshape(x, node.output.shape)
+    if kind in ("ReduceMean", "ReduceMax") and x.is_float and x.rank == 4 and list(axes) == [2, 3]:
+        pool = op.AveragePool if kind == "ReduceMean" else op.MaxPool
         return op.reshape(pool(x, kernel_shape=x.shape[2:]), node.output.shape)
     runs = itertools.groupby((axis for axis in range(x.rank) if x.shape[axis] != 1), axes.__contains__)
     merged = [(reduced, math.prod(x.shape[axis] for axis in run)) for reduced, run in runs]
@@ -52,11 +95,15 @@ def _reduction(op: Builder, node: Node) -> Result | None:
         merged = [(True, 1), (False, 1), *merged]
     elif sum(reduced for reduced, _ in merged) == 1:
         merged = [(True, 1), *merged]
-    if tuple(size for _, size in merged) == x.shape and node.op == "ReduceMean":
+    if tuple(size for _, size in merged) == x.shape and x.rank < MAX_RANK:
         merged.append((False, 1))
     view = op.reshape(x, [size for _, size in merged])
     reduced_axes = [axis for axis, (reduced, _) in enumerate(merged) if reduced]
-    return op.reshape(op.node(node.op, [view, reduced_axes], {"keepdims": 1})[0], node.output.shape)
+    return op.reshape(op.node(kind, [view, reduced_axes], {"keepdims": 1})[0], node.output.shape)
+
+
+def _reduction(op: Builder, node: Node) -> Result | None:
+    return _reduce(op, node, node.op, node.inputs[1].ints())
 
 
 def _arg_extreme(op: Builder, node: Node) -> Result | None:
@@ -92,7 +139,11 @@ _SPELLINGS: dict[str, Callable[[Builder, Node], Result | None]] = {
     **dict.fromkeys(("ArgMax", "ArgMin"), _arg_extreme),
     **dict.fromkeys(("Gather", "GatherND"), _gather),
     "MatMul": _matmul,
+    "Clip": _clip,
+    "Equal": _equal,
+    "GlobalAveragePool": lambda op, node: _reduce(op, node, "ReduceMean", range(2, node.output.rank)),
     "Max": _maximum,
+    "Min": _extreme,
     "PRelu": _prelu,
     "TopK": _top_k,
 }
