@@ -22,6 +22,7 @@ from edgedeploy.rules.registry import rule
 Combine = Callable[[Value, Value], Value]
 
 _PAIRWISE = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMax": "Max", "ReduceMin": "Min"}
+_RUNNING = {"CumSum": ("ReduceSum", 0), "CumProd": ("ReduceProd", 1), "LogCumSumExp": ("ReduceLogSumExp", -math.inf)}
 _BASIC = (*_PAIRWISE, "ReduceMean")
 
 
@@ -155,3 +156,16 @@ def running_log_sum_exp_by_doubling(op: Builder, node: Node) -> Value:
         return high + op.Log1p(op.Exp(op.Min(a, b) - or_zero_if_infinite(op, high)))
 
     return _running(op, node.inputs[0], node.attrs["axis"], log_add_exp)
+
+
+@rule("CumSum", "CumProd", "LogCumSumExp", cost=4)
+def running_total_as_masked_reduction(op: Builder, node: Node) -> Value:
+    """Reduces a square table whose row i holds the elements up to i. It suits an axis of any length."""
+    x = node.inputs[0]
+    axis = (node.attrs["axis"] if node.op == "LogCumSumExp" else node.inputs[1].ints()[0]) % x.rank
+    afford(math.prod(size for size in (*x.dims, x.dims[axis]) if isinstance(size, int)), "its table")
+    reduction, neutral = _RUNNING[node.op]
+    steps = positions(op, x, axis) * (-1 if node.attribute("reverse") else 1)
+    limits = op.Unsqueeze(steps, [1]) + (0 if node.attribute("exclusive") else 1)
+    table = op.Where(op.Less(steps, limits), op.Unsqueeze(x, [axis]), neutral)
+    return op.node(reduction, [table, [axis + 1]], {"keepdims": 0})[0]
