@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -9,13 +10,16 @@ import numpy as np
 
 from edgedeploy.graph import Builder, Decline, Node, Value, constant, schemas
 from edgedeploy.rules._formulas import (
+    afford,
     filled,
     floats,
     integers,
     largest_magnitude,
+    length,
     merged,
     mirrored,
     or_zero_if_infinite,
+    positions,
 )
 from edgedeploy.rules.registry import rule
 
@@ -83,7 +87,8 @@ def log_sum_exp_without_overflow(op: Builder, node: Node) -> Value:
 @rule("ReduceMean")
 def integer_mean_as_quotient(op: Builder, node: Node) -> Value:
     x = integers(node)[0]
-    return _again(op, node, "ReduceSum", x) / math.prod(x.dim(axis) for axis in _axes(node))
+    count = functools.reduce(op.Mul, [length(op, x, axis) for axis in _axes(node)], constant(1))
+    return _again(op, node, "ReduceSum", x) / op.cast(count, x.dtype)
 
 
 @rule(*_BASIC, cost=3)

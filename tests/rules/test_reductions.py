@@ -73,7 +73,14 @@ def test_norms_and_exponentials_do_not_overflow_fp16():
 )
 def test_running_totals_go_either_way(where, op, exclusive, reverse, integer):
     x = whole(*where[0], limit=10**8 if op == "CumSum" else 7) if integer else normal(*where[0])
-    check(rules.running_total_by_doubling, op, x, Const(where[1]), exclusive=exclusive, reverse=reverse)
+    for rule in (rules.running_total_by_doubling, rules.running_total_as_masked_reduction):
+        check(rule, op, x, Const(where[1]), exclusive=exclusive, reverse=reverse)
+
+
+def test_positions_are_counted_along_a_sequence_of_any_length():
+    axes = {0: {0: "n", 1: "t"}}
+    check_open_axes(rules.running_total_as_masked_reduction, "CumSum", whole(2, 7, limit=9999), Const(1), axes=axes)
+    check_open_axes(rules.running_total_as_masked_reduction, "LogCumSumExp", normal(2, 7), axis=1, axes=axes)
 
 
 def test_a_running_total_takes_any_batch():
