@@ -1,0 +1,237 @@
+"""Writes a cut of a TensorFlow model as ONNX."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import tensorflow as tf
+from onnx import numpy_helper
+from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
+from tf2onnx.shape_inference import infer_shape_for_graph
+
+from . import graphs, plain_ops, registry
+from .control import Control, Function
+from .emit import Array, Emitter, Tensor, Unsupported, info
+from .graphs import node_of
+from .models import Cut, Model
+from .ops import COMPLEX, FORMULAS, Node
+from .refusal import Refusal, cause
+
+_RANDOM = ("Random", "Multinomial", "TruncatedNormal", "ParameterizedTruncatedNormal", "SampleDistortedBoundingBox")
+_LEFT_WHOLE = ("CombinedNonMaxSuppression", "VarHandleOp")
+
+
+class _Converter:
+    def __init__(self, graph: Any, weights: Mapping[str, Array]) -> None:
+        self.op = Emitter()
+        self.foreign: dict[str, str] = {}  # an op that stays as it is -> a node of it
+        self._graph = graph
+        self._weights = weights
+        self._control = Control(self.op, self._function, self._call)
+        self._formulas = {name: partial(formula, self.op) for name, formula in FORMULAS.items()}
+        self._formulas |= self._control.formulas()  # type: ignore[arg-type]
+        self._converted: dict[Any, onnx.GraphProto] = {}
+        self._calls = 0
+
+    def tensor(self, name: str, source: Any) -> Tensor:
+        opaque = source.dtype in (tf.resource, tf.variant)
+        dtype = np.dtype("float32" if opaque else source.dtype.as_numpy_dtype)
+        shape = None if opaque or source.shape.rank is None else tuple(source.shape)
+        const = self.op.weights.get(name)
+        if const is None and source.op.type == "Const":  # a TensorFlow 1 loop holds its own copy
+            const = tf.get_static_value(source)
+        return Tensor(self.op, name, dtype, shape, None if const is None else np.asarray(const))
+
+    def _function(self, node: Node, attribute: Any, arguments: Sequence[Any]) -> Function:
+        definition = self._graph._functions[attribute.name].cached_definition
+        with self._graph.as_default():
+            stored = definition.attr["_input_shapes"].list.shape if "_input_shapes" in definition.attr else []
+            shapes = [
+                tf.TensorShape(stored[index]) if each.shape.rank is None and stored else each.shape
+                for index, each in enumerate(arguments)
+            ]
+            try:
+                return function_def_to_graph(definition, input_shapes=shapes)
+            except ValueError:  # the shapes that it was saved with disagree
+                return function_def_to_graph(definition)
+
+    def _call(self, function: Function, operands: Sequence[Tensor]) -> list[Tensor]:
+        self._calls += 1
+        return self.write(function, function.inputs, function.outputs, operands, f"{self._calls}|")
+
+    def write(
+        self, graph: Any, inputs: Sequence[Any], outputs: Sequence[Any], operands: Sequence[Tensor], prefix: str
+    ) -> list[Tensor]:
+        """Writes a graph's nodes, with `prefix` before the names of its tensors."""
+        op, names = self.op, list(dict.fromkeys(tensor.name for tensor in outputs))
+        if graph not in self._converted:
+            ports = [tensor.name for tensor in inputs]
+            kept = [*self._formulas, *_LEFT_WHOLE, *registry.library_ops]
+            kept += [node.type for node in graph.get_operations() if _is_refused(node)]
+            wanted = [name for name in names if name not in ports]
+            self._converted[graph] = plain_ops.convert(graph, ports, wanted, kept) if wanted else onnx.GraphProto()
+        bound = {port.name: operand.name for port, operand in zip(inputs, operands, strict=True)}
+
+        def rename(name: str) -> str:
+            return name and (bound.get(name) or prefix + name)
+
+        origin = op.origin
+        self._copy(self._converted[graph], graph, rename, origin)
+        op.origin = origin
+        return [self.tensor(rename(tensor.name), tensor) for tensor in outputs]
+
+    def _copy(self, proto: onnx.GraphProto, graph: Any, rename: Callable[[str], str], scope: str) -> None:
+        op = self.op
+        op.weights.update({rename(tensor.name): numpy_helper.to_array(tensor) for tensor in proto.initializer})
+        for node in proto.node:
+            op.origin = f"{scope.rpartition('/')[0]}/{node.name}".lstrip("/") if scope else node.name
+            inputs, outputs = [rename(name) for name in node.input], [rename(name) for name in node.output]
+            if node.domain == plain_ops.LEFT:
+                self._expand(graph.get_operation_by_name(node.name), inputs, outputs)
+                continue
+            copy = onnx.NodeProto(op_type=node.op_type, domain=node.domain, name=op.origin, input=inputs, output=outputs)
+            copy.attribute.extend(node.attribute)
+            for attribute in copy.attribute:
+                if attribute.HasField("g"):
+                    outer, op.nodes = op.nodes, []
+                    self._copy(attribute.g, graph, rename, scope)
+                    ports = ([onnx.ValueInfoProto(name=rename(port.name)) for port in side] for side in (attribute.g.input, attribute.g.output))
+                    attribute.g.CopyFrom(onnx.helper.make_graph(op.nodes, attribute.g.name, *ports))
+                    op.nodes = outer
+            if node.op_type == "Identity" and inputs[0] in self._control.dense:
+                self._control.dense.add(outputs[0])
+            op.nodes.append(copy)
+
+    def _expand(self, node: Node, inputs: list[str], outputs: list[str]) -> None:
+        op, origin = self.op, self.op.origin
+        if node.type == "VarHandleOp":
+            op.weights[outputs[0]] = self._weights[node.name]
+            return
+        if reason := _is_refused(node):
+            raise plain_ops.unconvertible(origin, node.type, reason)
+        operands = [self.tensor(name, source) for name, source in zip(inputs, node.inputs, strict=True)]
+        if node.type in self._formulas:
+            try:
+                made = self._formulas[node.type](node, *operands)
+            except Unsupported as reason:
+                raise plain_ops.unconvertible(origin, node.type, str(reason)) from None
+        else:
+            self.foreign.setdefault(node.type, origin)
+            made = op.node(f"{plain_ops.LEFT}::{node.type}", operands, len(outputs), **registry.attributes(node))
+            op.declared += [info(a.name, self.tensor("", b)) for a, b in zip(made, node.outputs, strict=True)]
+        op.origin = origin
+        for name, result in zip(outputs, [made] if isinstance(made, Tensor) else made, strict=False):
+            op.bind(name, result)
+            if result.name in self._control.dense:
+                self._control.dense.add(name)
+
+
+def _is_refused(node: Node) -> str | None:
+    if node.type.startswith(_RANDOM) and node.type not in registry.library_ops:
+        return "its results are random, so no build could be verified; export the model with training=False"
+    if node.type not in COMPLEX and any(tensor.dtype.is_complex for tensor in (*node.inputs, *node.outputs)):
+        return "of complex numbers, only the parts, angle and magnitude of a real FFT are converted"
+    return None
+
+
+def _fix_inputs(cut: Cut, frozen: Mapping[str, Any], ranks: Mapping[str, int]) -> dict[str, str]:
+    """Freezes inputs, and gives a rank to those with none. Returns the inputs that remain."""
+    for name in frozen.keys() - cut.inputs.keys():
+        raise Refusal("unknown-input", f"the model has no input '{name}'", usage=True, near=(name, cut.inputs))
+    names = {node_of(tensor): name for name, tensor in cut.inputs.items()}
+    for node in cut.graph.node:
+        name = names.get(node.name)
+        if name is None:
+            if node.op == "PlaceholderWithDefault":
+                dtype = node.attr["dtype"].type
+                graphs.become(node, "Identity", node.input)
+                node.attr["T"].type = dtype
+            continue
+        dtype = tf.as_dtype(node.attr["dtype" if "dtype" in node.attr else "T"].type)
+        stated = node.attr["shape"].shape if "shape" in node.attr else None
+        if stated is None and "_output_shapes" in node.attr:
+            stated = node.attr["_output_shapes"].list.shape[0]
+        shape = tf.TensorShape(stated)
+        if cut.graph.versions.producer <= 21 and shape.rank == 0:  # these versions wrote [] for "any shape"
+            shape = tf.TensorShape(None)
+        if name in frozen:
+            graphs.become_constant(node, frozen_value(name, frozen[name], dtype, shape))
+        elif dtype == tf.string:
+            raise Refusal(
+                "unsupported-structure",
+                f"input '{name}' is a string, and devices take only numbers",
+                "export a signature that takes the decoded image or the parsed features",
+            )
+        else:
+            graphs.become_placeholder(node, dtype, [None] * ranks[name] if shape.rank is None and name in ranks else shape)
+    return {name: tensor for name, tensor in cut.inputs.items() if name not in frozen}
+
+
+def frozen_value(name: str, value: Any, dtype: Any, shape: Any) -> Array:
+    try:
+        array = np.asarray(value, dtype.as_numpy_dtype)
+        if dtype.is_integer and not np.array_equal(array, value):
+            raise ValueError
+        return array if shape.is_compatible_with(array.shape) else np.broadcast_to(array, [size or 1 for size in shape])
+    except (ValueError, TypeError, OverflowError):
+        fault = f"input '{name}' is {dtype.name} {shape}, which cannot hold the value {value!r}"
+        raise Refusal("bad-value", fault, f"correct inputs.{name}.value", usage=True) from None
+
+
+def convert(
+    model: Model, cut: Cut, frozen: Mapping[str, Any], ranks: Mapping[str, int], folder: Path
+) -> dict[str, Any]:
+    inputs = _fix_inputs(cut, frozen, ranks)
+    ports = [*inputs.values(), *cut.outputs.values()]
+    try:
+        definition = graphs.pruned(graphs.inlined(cut.graph, ports), ports)
+        graphs.refuse_state(definition, cut.outputs.values())
+        weights = graphs.lift_weights(definition, model.variables)
+        definition = graphs.pruned(graphs.folded(definition, ports), ports)
+        with tf.Graph().as_default() as graph:
+            tf.import_graph_def(definition, name="")
+        if any(node.op == "Merge" for node in definition.node):
+            graph = infer_shape_for_graph(graph)
+        results = [graph.get_tensor_by_name(tensor) for tensor in cut.outputs.values()]
+    except (ValueError, KeyError, tf.errors.OpError) as error:
+        hint = "check `outputs:` and the shapes and values of the inputs, or export the model again"
+        raise Refusal("invalid-graph", f"TensorFlow rejects the graph: {cause(error)}", hint) from error
+
+    converter = _Converter(graph, weights)
+    op = converter.op
+    sources = [graph.get_tensor_by_name(tensor) for tensor in inputs.values()]
+    given = {name: converter.tensor(name, source) for name, source in zip(inputs, sources, strict=True)}
+    operands = list(given.values())
+    needed = graphs.ancestors(definition, cut.outputs.values(), control=False)
+    for node in graph.get_operations():
+        if node.type == "Placeholder" and node.outputs[0].name not in inputs.values():
+            if node.name in weights:
+                sources.append(node.outputs[0])
+                operands.append(op.constant(weights[node.name], name=f"|{node.name}"))
+            elif node.name in needed:
+                fault = f"the outputs need '{node.name}', which is neither an input of the signature nor a variable"
+                raise Refusal("unsupported-structure", fault, "export the model without lookup tables or hidden inputs")
+    for name, tensor in zip(cut.outputs, results, strict=True):
+        if name in given or tensor.dtype.is_complex or tensor.dtype in (tf.string, tf.variant, tf.resource):
+            fault = "has the name of an input" if name in given else f"is of type {tensor.dtype.name}, which no device has"
+            raise Refusal("unsupported-structure", f"output '{name}' {fault}", "choose other tensors with `outputs:`")
+    # The prefix keeps TensorFlow's names apart from the user's, which may be the same.
+    outputs = dict(zip(cut.outputs, converter.write(graph, sources, results, operands, "|"), strict=True))
+    for name, value in outputs.items():
+        op.origin = name
+        op.bind(name, value)
+    op.save(folder, given, outputs, plain_ops.OPSET)
+    return {
+        "outputs": list(outputs),
+        "notes": list(model.notes),
+        "quantised": any(node.op.startswith(("FakeQuant", "QuantizeAndDequantize")) for node in graphs.all_nodes(definition)),
+        "foreign": [
+            {"op": name, "node": node, "from_library": name in registry.library_ops}
+            for name, node in converter.foreign.items()
+        ],
+    }

@@ -1,0 +1,170 @@
+"""Loads .h5 and .keras files, each in the Keras generation that wrote it.
+
+Keras 3 rejects many Keras 2 models, and computes others differently: its hard_sigmoid has another slope.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from . import graphs, registry
+from .models import Compute, Cut, Model, Tensors
+from .refusal import Refusal, cause
+
+_EXPORT = 'export it where its code is, with model.export("saved_model"), and give that folder'
+
+
+def _stored(path: Path) -> tuple[str, Any, str]:
+    """The version of Keras that wrote a file, the model's configuration, and the extension that the format needs."""
+    try:
+        if path.is_dir() or zipfile.is_zipfile(path):
+            root: Any = path if path.is_dir() else zipfile.Path(path)
+            version = json.loads((root / "metadata.json").read_text())["keras_version"]
+            return version, json.loads((root / "config.json").read_text()), "" if path.is_dir() else ".keras"
+        import h5py
+
+        with h5py.File(path, "r") as file:
+            version = file.attrs.get("keras_version", "2")
+            return version.decode() if isinstance(version, bytes) else version, json.loads(file.attrs["model_config"]), ".h5"
+    except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        fault = f"{path.name} is truncated or damaged: {cause(error)}"
+        raise Refusal("damaged-model", fault, "download, copy or save the model again", usage=True) from None
+
+
+def _mappings(config: Any) -> Iterator[dict[str, Any]]:
+    pending = [config]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            yield item
+            pending += item.values()
+        elif isinstance(item, list):
+            pending += item
+
+
+def _refuse_code(config: Any, name: str) -> None:
+    """Keras's own safe mode does not cover every format."""
+    for item in _mappings(config):
+        kind, settings = item.get("class_name"), item.get("config")
+        label = settings.get("name", kind) if isinstance(settings, dict) else kind
+        module = item.get("module") or "keras"
+        foreign = str(module).split(".")[0] not in ("keras", "tf_keras", "builtins") and not item.get("registered_name")
+        if kind in ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper") or (foreign and kind == "function"):
+            raise Refusal(
+                "code-in-model",
+                f"{name} holds the {kind.strip('_').replace('lambda', 'Lambda')} layer '{label}', which would run "
+                "Python code from the file",
+                "if you trust the file, pass --set source.allow_code=true, or set source.allow_code in the recipe",
+                usage=True,
+            )
+
+
+class KerasModel(Model):
+    def __init__(self, path: Path, *, allow_code: bool) -> None:
+        version, config, suffix = _stored(path)
+        if not allow_code:
+            _refuse_code(config, path.name)
+        self._keras = importlib.import_module("keras" if version.startswith("3") else "tf_keras")
+        self.runtime = f"Keras {self._keras.__version__} on {Model.runtime}"
+        with tempfile.TemporaryDirectory() as scratch:
+            named = path
+            if suffix and path.suffix != suffix:  # Keras goes by the extension
+                named = Path(shutil.copyfile(path, Path(scratch, f"model{suffix}")))
+            try:
+                self._model = self._keras.models.load_model(named, compile=False, safe_mode=not allow_code)
+            except Exception as error:  # layers raise what they like
+                reason = next(reversed(str(error).split("Exception encountered: "))).strip().split(". ")[0][:300]
+                fault = f"Keras {self._keras.__version__} cannot load {path.name}: {reason}"
+                raise Refusal("keras-load", fault, _EXPORT) from error
+        try:
+            ports = list(self._model.inputs)
+        except (AttributeError, TypeError, ValueError):
+            raise Refusal("no-signature", f"{path.name} does not record the shapes of its inputs", _EXPORT) from None
+        self._ports = {_layer_name(port): port for port in ports}
+        self._functions: dict[tuple[str, ...] | None, Any] = {}
+        self._values: Tensors = {}
+
+    def _results(self, outputs: Sequence[str] | None) -> dict[str, Any]:
+        model = self._model
+        keyed = getattr(model, "_outputs_struct", getattr(model, "_nested_outputs", None))
+        ends: dict[str, Any] = {}
+        if isinstance(keyed, dict) and not any(map(tf.nest.is_nested, keyed.values())):
+            ends = dict(keyed)
+        else:
+            for port in model.outputs:
+                name = _layer_name(port)
+                ends[next(each for i in range(len(ends) + 1) if (each := f"{name}_{i}" if i else name) not in ends)] = port
+        if outputs is None:
+            return ends
+        layers = {layer.name: layer for layer in model.layers}
+        for name in outputs:
+            if name not in ends and name not in layers:
+                near = name, [*ends, *layers]
+                raise Refusal("unknown-output", f"the model has no output or layer '{name}'", usage=True, near=near)
+        return {name: ends[name] if name in ends else _last_output(layers[name]) for name in outputs}
+
+    def _function(self, outputs: Sequence[str] | None) -> tuple[Any, list[str]]:
+        key = outputs and tuple(outputs)
+        if key not in self._functions:
+            results = self._results(outputs)
+            ports = list(self._ports.values())
+            specs = [tf.TensorSpec(port.shape, port.dtype) for port in ports]
+            try:
+                part = self._keras.Model(ports, list(results.values()))
+                call = tf.function(lambda *x: tf.nest.flatten(part(list(x), training=False)), autograph=False)
+                self._functions[key] = call.get_concrete_function(*specs), list(results)
+            except Exception as error:
+                raise Refusal("keras-load", f"the Keras model cannot be traced: {cause(error)}", _EXPORT) from error
+        return self._functions[key]
+
+    def cut(self, outputs: Sequence[str] | None, named: Collection[str]) -> Cut:
+        function, names = self._function(outputs)
+        graph = function.graph.as_graph_def(add_shapes=True)
+        nodes = {node.name: node for node in graph.node}
+        variables = {id(variable.handle): variable for variable in function.variables}
+        for outer, inner in function.graph.captures:
+            node = nodes[inner.op.name]
+            if id(outer) in variables:
+                value = self._values[node.name] = np.asarray(variables[id(outer)].numpy())
+                graphs.become_placeholder(node, value.dtype, value.shape)
+                node.op = "VarHandleOp"
+            elif outer.dtype != tf.resource:
+                graphs.become_constant(node, outer.numpy())
+        inputs = {name: port.name for name, port in zip(self._ports, function.inputs, strict=False)}
+        results = {name: port.name for name, port in zip(names, function.outputs, strict=True)}
+        graph = graphs.pruned(graph, [*inputs.values(), *results.values()])
+        registry.check_ops(graph)
+        return Cut(graph, inputs, results)
+
+    def variables(self, names: list[str]) -> Tensors:
+        values, self._values = self._values, {}
+        return {name: values[name] for name in names}
+
+    def runner(self, outputs: Sequence[str] | None, named: Collection[str], compute: Compute) -> Callable[[Tensors], Tensors]:
+        function, names = self._function(outputs)
+        registry.check_ops(function.graph.as_graph_def())
+
+        def run(feed: Tensors) -> Tensors:
+            results = function(*(tf.constant(feed[name], port.dtype) for name, port in self._ports.items()))
+            return {name: result.numpy() for name, result in zip(names, results, strict=True)}
+
+        return run
+
+
+def _layer_name(port: Any) -> str:
+    return port._keras_history[0].name
+
+
+def _last_output(layer: Any) -> Any:
+    """A layer of a Sequential model may have been called more than once while the model was rebuilt."""
+    return tf.nest.flatten(layer._inbound_nodes[-1].outputs)[0]
