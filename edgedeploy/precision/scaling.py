@@ -94,6 +94,9 @@ class _Rescaler:
             self.exponent(value) if value.const is None else bands[i].nearest(0) for i, value in enumerate(operands)
         ]
 
+        if node.op == "Div":  # the device may multiply by the reciprocal, which has to fit as well
+            held[1] = bands[1].nearest(held[1])
+
         def total() -> int:
             return held[0] + signs[1] * held[1]
 

@@ -1,0 +1,85 @@
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from edgedeploy.cli.common import Inputs, Json, NoCache, Sets, say, say_json, say_table, shown_path
+from edgedeploy.errors import UsageError
+
+if TYPE_CHECKING:
+    from edgedeploy.compare import Comparison
+
+
+def command(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SOURCE...", help="A recipe or a model, and any existing build folders.")
+    ],
+    targets: Annotated[
+        list[str] | None, typer.Option("--target", "-t", metavar="NAME", help="Repeat for more. Default: each backend.")
+    ] = None,
+    precisions: Annotated[
+        list[str] | None, typer.Option("--precision", metavar="NAME", help="fp32, fp16 or int8; repeat for more.")
+    ] = None,
+    devices: Annotated[
+        list[str] | None,
+        typer.Option("--device", metavar="[TARGET=]ADDRESS", help="Run and time the builds on it; repeat for more."),
+    ] = None,
+    runs: Annotated[int, typer.Option("--runs", min=1, metavar="N", help="Timed runs on each device.")] = 100,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="DIR", help="Builds go to DIR/TARGET. Default: build/NAME.")
+    ] = None,
+    html: Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a self-contained page.")] = None,
+    inputs: Inputs = None,
+    sets: Sets = None,
+    no_cache: NoCache = False,
+    as_json: Json = False,
+) -> None:
+    """Build for several targets, and compare the results."""
+    from edgedeploy.compare import compare
+
+    folders = [source for source in sources if Path(source, "manifest.json").is_file()]
+    recipes = [source for source in dict.fromkeys(sources) if source not in folders]
+    if len(recipes) > 1:
+        message = f"neither {recipes[0]} nor {recipes[1]} is a build folder, and compare builds one source"
+        raise UsageError("many-sources", message, "build each with `edgedeploy build`, and compare the folders")
+    comparison = compare(
+        recipes[0] if recipes else None,
+        targets or (),
+        precisions=precisions or (),
+        builds=folders,
+        devices=devices or (),
+        runs=runs,
+        out=out,
+        html=html,
+        inputs=inputs or (),
+        settings=sets or (),
+        cache=not no_cache,
+    )
+    for entry in comparison.entries:
+        if entry.error:
+            say(f"{entry.name}: {entry.error}", file=sys.stderr)
+    if as_json:
+        say_json(comparison.as_json())
+    else:
+        _say_comparison(comparison)
+    raise typer.Exit(0 if comparison.ok else 1)
+
+
+def _say_comparison(comparison: Comparison) -> None:
+    from edgedeploy.compare.table import rows
+
+    built = {entry.name: entry.build.manifest for entry in comparison.entries if entry.build}
+    for name, manifest in built.items():
+        for text in manifest.warnings:
+            say(f"warning: {name}: {text}")
+    for reference, samples in dict.fromkeys((manifest.reference, manifest.samples) for manifest in built.values()):
+        say(f"Errors are against {reference}, on {samples}.")
+    say()
+    head = [comparison.name, *(entry.name for entry in comparison.entries)]
+    folders = ["folder", *(shown_path(entry.build.folder) if entry.build else "-" for entry in comparison.entries)]
+    say_table([head, *([title, *cells] for title, cells in rows(comparison.entries)), folders])
+    if comparison.page:
+        say(f"\nPage: {shown_path(comparison.page)}")

@@ -1,0 +1,196 @@
+"""Makes or opens the builds to compare, and measures them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import statistics
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgedeploy import registry
+from edgedeploy.compare.cases import Case, Finished, cases_of
+from edgedeploy.compare.results import Comparison, Entry, Figure, agreement, output_errors
+from edgedeploy.errors import EdgeDeployError, ModelError, UsageError
+from edgedeploy.folder.build import Build
+from edgedeploy.paths import save_log
+from edgedeploy.pipeline.session import Session, disk_errors
+from edgedeploy.progress import progress
+from edgedeploy.recipe.load import Recipe, load_recipe
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A recipe to build for a target, or a folder that is built already."""
+
+    name: str
+    target: str
+    precision: str
+    backend: str
+    subject: Recipe | Build
+
+
+def _recipe_jobs(load: Callable[[str | None], Recipe], targets: Sequence[str], precisions: Sequence[str]) -> list[_Job]:
+    jobs = []
+    recipes = [(precision, load(precision)) for precision in dict.fromkeys(precisions) or [None]]
+    for target in dict.fromkeys(targets or registry.backend_names()):
+        for precision, recipe in recipes:
+            resolved = recipe.resolve(target)
+            name = f"{target}-{precision}" if precision else target
+            jobs.append(_Job(name, target, resolved.settings.precision, resolved.backend.name, recipe))
+    return jobs
+
+
+def _folder_jobs(folders: Sequence[PathLike], taken: set[str]) -> list[_Job]:
+    """Each goes by its folder's name, or by the path given where that is not enough."""
+    given = list(dict.fromkeys(map(Path, folders)))
+    names = [path.absolute().name for path in given]
+    jobs = []
+    for path, name in zip(given, names, strict=True):
+        manifest = (build := Build.open(path)).manifest
+        unique = name if names.count(name) == 1 and name not in taken else os.path.join(path, "")
+        jobs.append(_Job(unique, manifest.target, manifest.precision, manifest.backend, build))
+    return jobs
+
+
+def _assign(devices: Sequence[str], jobs: Sequence[_Job]) -> dict[str, str]:
+    """Each job's device. A bare address serves every job of its backend, and NAME=ADDRESS those of that name."""
+    from edgedeploy.devices.api import driver_for
+
+    assigned: dict[str, str] = {}
+    for text in sorted(devices, key=lambda text: "=" in text):
+        name, _, address = text.partition("=") if "=" in text else ("", "", text)
+        backend = driver_for(address).backend
+        served = [job.name for job in jobs if job.backend == backend and name in ("", job.name, job.target)]
+        if not served:
+            names = ", ".join(job.name for job in jobs)
+            message = f"--device {text} runs {backend} builds, and serves none of these: {names}"
+            raise UsageError("unused-device", message, "add a --target for it, or correct the name before '='")
+        assigned |= dict.fromkeys(served, address)
+    return assigned
+
+
+def _as_error(raised: Exception) -> EdgeDeployError:
+    if isinstance(raised, EdgeDeployError):
+        return raised
+    log = save_log("edgedeploy", "".join(traceback.format_exception(raised)))
+    hint = "this is a fault in edgedeploy; please report it with the log"
+    return EdgeDeployError("internal", f"{type(raised).__name__}: {raised}", hint, log=log)
+
+
+def _from_manifest(entry: Entry, build: Build) -> Entry:
+    """The figures of the level nearest to the hardware."""
+    checks = [check for check in build.manifest.checks if check.label == "device"]
+    checks = checks or [check for check in build.manifest.checks if check.level.startswith("model.onnx")]
+    task = agreement(checks, "task" in build.manifest.settings)
+    return dataclasses.replace(entry, build=build, errors=output_errors(checks), agreement=task)
+
+
+def _on_device(done: Finished, build: Build, address: str, runs: int) -> Finished:
+    from edgedeploy.devices import api
+    from edgedeploy.verify.judge import Judge, describe, failures
+
+    progress(f"running {done.entry.name} on {address}")
+    cases = done.cases()
+    given, build = build, api.for_device(build, address)
+    prepared = [build.prepare(case.feed) for case in cases]
+    got = [build.finish(*pair) for pair in zip(api.run_on_device(build, address, prepared), prepared, strict=True)]
+    checks = Judge.of(build.manifest).at_precision("the artifact", "device", [case.expected for case in cases], got)
+    timing = api.bench(given, address, runs)
+    how = f"{len(timing.latencies_ms)} runs on {timing.device}: {timing.method}"
+    error = None
+    if (failed := failures(checks)) and build.manifest.real_samples:
+        message = f"on {timing.device}, {describe(failed[0])}"
+        error = ModelError("device-mismatch", message, "the emulation passed, so please report this with the build")
+    entry = dataclasses.replace(
+        done.entry,
+        error=error,
+        errors=output_errors(checks),
+        agreement=agreement(checks, "task" in build.manifest.settings),
+        latency_ms=Figure("median latency", "device", statistics.median(timing.latencies_ms), detail=how),
+        throughput=Figure("inferences a second", "device", timing.throughput, detail=how),
+    )
+    return Finished(entry, done.cases, got)
+
+
+def _finish(job: _Job, session: Session, root: Path, address: str | None, runs: int) -> Finished:
+    done, subject = Finished(Entry(job.name, job.target, job.precision), list), job.subject
+    try:
+        build = subject if isinstance(subject, Build) else session.build(subject, job.target, root / job.name)
+
+        @functools.cache
+        def cases() -> Sequence[Case]:
+            return cases_of(build, None if isinstance(subject, Build) else session.conversion(subject, job.target))
+
+        done = Finished(_from_manifest(done.entry, build), cases)
+        return _on_device(done, build, address, runs) if address else done
+    except Exception as raised:  # whatever goes wrong with one target, the others are still wanted
+        return dataclasses.replace(done, entry=dataclasses.replace(done.entry, error=_as_error(raised)))
+
+
+def _page_path(html: PathLike) -> Path:
+    page = Path(html).expanduser().absolute()
+    if page.is_dir() or (page.exists() and page.suffix.lower() not in (".html", ".htm")):
+        message = f"{page} is {'a folder' if page.is_dir() else 'not a page, and would be overwritten'}"
+        raise UsageError("bad-output", message, "give --html a file name that ends in .html")
+    return page
+
+
+def compare(
+    source: PathLike | None = None,
+    targets: Sequence[str] = (),
+    *,
+    precisions: Sequence[str] = (),
+    builds: Sequence[PathLike] = (),
+    devices: Sequence[str] = (),
+    runs: int = 100,
+    out: PathLike | None = None,
+    html: PathLike | None = None,
+    inputs: Sequence[str] = (),
+    settings: Mapping[str, Any] | Sequence[str] = (),
+    cache: bool = True,
+) -> Comparison:
+    """Builds `source` for each target (by default, each backend) and precision, and adds the folders in `builds`.
+
+    A target that fails becomes an entry with an error. Only a mistake that concerns them all is raised.
+    `devices` are addresses, each optionally after `TARGET=`. The builds go to `out`/TARGET, by default under
+    build/NAME, and the page to `html`.
+    """
+
+    def load(precision: str | None) -> Recipe:
+        sets = settings
+        if precision and isinstance(settings, Mapping):
+            sets = {**settings, "precision": precision}
+        elif precision:
+            sets = [*settings, f"precision={precision}"]
+        return load_recipe(os.fspath(source or ""), inputs=inputs, sets=sets)
+
+    if source is None and (targets or precisions or inputs or settings or not builds):
+        raise UsageError("no-source", "there is no recipe or model to build", "name one, or give only build folders")
+    page = None if html is None else _page_path(html)
+    jobs = _recipe_jobs(load, targets, precisions) if source else []
+    jobs += _folder_jobs(builds, {job.name for job in jobs})
+    addresses = _assign(devices, jobs) if devices else {}
+    first = jobs[0].subject
+    name = first.manifest.name if isinstance(first, Build) else first.name
+    root = Path("build", name) if out is None else Path(out)
+
+    with Session(cache=cache) as session:
+        finished = [_finish(job, session, root, addresses.get(job.name), runs) for job in jobs]
+        entries = [each.entry for each in finished]
+        mistakes = [entry.error for entry in entries if entry.build is None and isinstance(entry.error, UsageError)]
+        if len(mistakes) == len(entries):
+            raise mistakes[0]
+        comparison = Comparison(name, entries, page)
+        if page:
+            from edgedeploy.compare.page import write_page
+
+            with disk_errors():
+                write_page(comparison, finished, page)
+    return comparison

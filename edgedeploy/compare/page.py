@@ -1,0 +1,134 @@
+"""The comparison as one HTML page that loads nothing and runs no script."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+
+from edgedeploy import registry
+from edgedeploy._version import __version__
+from edgedeploy.compare import plots
+from edgedeploy.compare.cases import Finished
+from edgedeploy.compare.pictures import Findings, Picture, findings, picture_of
+from edgedeploy.compare.results import Comparison
+from edgedeploy.compare.table import rows
+from edgedeploy.custom import load_custom_ops
+from edgedeploy.errors import EdgeDeployError
+from edgedeploy.folder.build import Build
+from edgedeploy.folder.manifest import Label
+from edgedeploy.graph.kernels import CannotRun
+from edgedeploy.graph.load import load
+from edgedeploy.journal import Rewrite
+from edgedeploy.precision.layers import Layer, layer_errors
+from edgedeploy.progress import progress
+from edgedeploy.recipe.task import Task
+
+MOST_SAMPLES = 8
+MOST_NODES = 200  # listed for each rule
+
+
+@dataclass(frozen=True)
+class Tile:
+    """What the source, or one build, finds in one sample."""
+
+    name: str
+    color: int | None  # the entry's number; None for the source
+    label: Label | None
+    found: Findings
+
+
+@dataclass
+class Strip:
+    name: str
+    picture: Picture | None
+    tiles: list[Tile] = field(default_factory=list)
+
+
+def _layers(build: Build, done: Finished) -> list[Layer]:
+    manifest = build.manifest
+    graph = load(
+        build.folder / "model.onnx",
+        {**load_custom_ops(()), **registry.backend(manifest.backend).custom_ops()},
+        verbatim=True,
+    )
+    fp32_nodes = {node for node in graph.nodes if node.origin in manifest.fp32_nodes}
+    feeds = [build.prepare(case.feed) for case in done.cases()[:MOST_SAMPLES]]
+    return layer_errors(graph, feeds, manifest.precision, typed=manifest.typed, fp32_nodes=fp32_nodes)
+
+
+def _draw(build: Build, done: Finished, number: int, strips: dict[object, Strip]) -> None:
+    """Adds the build's tiles. Builds that saw the same picture share a strip."""
+    settings = build.manifest.settings
+    if "task" not in settings or not build.manifest.real_samples:
+        return
+    task = Task.model_validate(settings["task"])
+    for index, case in enumerate(done.cases()[:MOST_SAMPLES]):
+        picture = picture_of(case.feed, build.manifest.inputs)
+        key = (build.manifest.name, picture or case.name)
+        if key not in strips:
+            strips[key] = Strip(
+                case.name, picture, [Tile("source", None, None, findings(task, case.expected, picture))]
+            )
+        got = done.device_outputs[index] if done.device_outputs else build.run(case.feed)
+        label: Label = "device" if done.device_outputs else "emulated"
+        strips[key].tiles.append(Tile(done.entry.name, number, label, findings(task, got, picture)))
+
+
+def _by_rule(rewrites: Sequence[Rewrite]) -> dict[tuple[str, str], list[Rewrite]]:
+    groups: dict[tuple[str, str], list[Rewrite]] = {}
+    for rewrite in rewrites:
+        groups.setdefault((rewrite.step, rewrite.rule), []).append(rewrite)
+    return groups
+
+
+def render(comparison: Comparison, finished: Sequence[Finished]) -> str:
+    layers: dict[int, list[Layer]] = {}
+    gaps: dict[int, str] = {}
+    strips: dict[object, Strip] = {}
+    built = {number: done.entry.build for number, done in enumerate(finished) if done.entry.build}
+    for number, build in built.items():
+        progress(f"following {finished[number].entry.name} along its layers")
+        try:
+            layers[number] = _layers(build, finished[number])
+            _draw(build, finished[number], number, strips)
+        except (EdgeDeployError, CannotRun) as error:
+            gaps[number] = error.message if isinstance(error, EdgeDeployError) else str(error)
+    ceiling = plots.error_ceiling([layer for each in layers.values() for layer in each])
+    drawn = {
+        number: (plots.error_plot(each, ceiling, built[number].manifest.tolerance), plots.range_plot(each), len(each))
+        for number, each in layers.items()
+        if each
+    }
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    files = resources.files(__package__)
+    return environment.from_string(files.joinpath("page.html.j2").read_text("utf-8")).render(
+        style=files.joinpath("page.css").read_text("utf-8"),
+        version=__version__,
+        comparison=comparison,
+        rows=rows(comparison.entries),
+        bases=dict.fromkeys((build.manifest.reference, build.manifest.samples) for build in built.values()),
+        frame=plots,
+        plots=drawn,
+        gaps=gaps,
+        strips=list(strips.values()),
+        rewrites={number: _by_rule(build.manifest.rewrites) for number, build in built.items()},
+        most_nodes=MOST_NODES,
+    )
+
+
+def write_page(comparison: Comparison, finished: Sequence[Finished], path: Path) -> None:
+    text = render(comparison, finished)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_text(text, "utf-8", "backslashreplace")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

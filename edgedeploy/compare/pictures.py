@@ -1,0 +1,110 @@
+"""The samples as pictures, and what each build finds in them."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from edgedeploy.folder.manifest import Port
+from edgedeploy.graph.core import Array, Tensors
+from edgedeploy.images.frames import as_pictures
+from edgedeploy.recipe.task import Task
+from edgedeploy.verify import decoding
+
+LONGEST_SIDE = 480  # pixels, as stored in the page
+MOST_BOXES = 30
+_SHOWN_CLASSES = 3
+_MASK_COLORS = np.array(
+    [(0, 200, 150), (255, 140, 0), (70, 130, 255), (240, 70, 160), (250, 220, 40), (160, 100, 255), (255, 70, 60)]
+)
+
+
+@dataclass(frozen=True)
+class Picture:
+    uri: str
+    width: int  # as the model sees it
+    height: int
+
+
+@dataclass(frozen=True)
+class Box:
+    """In percent of the picture."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Findings:
+    summary: str
+    boxes: Sequence[Box] = ()
+    mask: str | None = None  # a data URI
+
+
+def _uri(pixels: Array, form: str, resample: Image.Resampling) -> str:
+    image, file = Image.fromarray(np.ascontiguousarray(pixels, "uint8")), io.BytesIO()
+    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE), resample)
+    image.save(file, form, quality=82)
+    return f"data:image/{form};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _guessed_pixels(array: Array) -> Array | None:
+    """A preprocessed tensor, stretched to the range of a byte. Its channel order is anyone's guess."""
+    if array.ndim != 4 or not array.size or not np.isfinite(array).all():
+        return None
+    planes = np.moveaxis(array[0], 0, -1) if array.shape[1] in (1, 3) else array[0]
+    if planes.shape[-1] not in (1, 3):
+        return None
+    shifted = planes.astype("float64") - planes.min()
+    return np.broadcast_to(shifted * 255 / (shifted.max() or 1), (*planes.shape[:2], 3))
+
+
+def picture_of(feed: Tensors, inputs: Sequence[Port]) -> Picture | None:
+    """The first row of the first input that is an image, or looks like one."""
+    for port in sorted(inputs, key=lambda port: port.image is None):
+        array, image = feed[port.name], port.image
+        pixels = as_pictures(array[:1], image.color, image.layout)[0] if image else _guessed_pixels(array)
+        if pixels is not None:
+            return Picture(_uri(pixels, "jpeg", Image.Resampling.BILINEAR), pixels.shape[1], pixels.shape[0])
+    return None
+
+
+def _class_name(task: Task, index: int) -> str:
+    return task.labels[index] if 0 <= index < len(task.labels) else f"#{index}"
+
+
+def _detected(task: Task, outputs: Tensors, size: decoding.Size) -> Findings:
+    found = decoding.detections(task, outputs, size, task.min_score)[0]
+    corners = np.nan_to_num(found.corners[:MOST_BOXES], posinf=0, neginf=0)
+    in_pixels = np.abs(corners).max(initial=0) > 4  # shares of the picture only stray a little past 1
+    percent = np.clip(corners / (np.tile(size, 2) if in_pixels else 1) * 100, 0, 100).round(2).tolist()
+    boxes = [
+        Box(left, top, max(right - left, 0), max(bottom - top, 0), f"{_class_name(task, kind)} {score:.2f}")
+        for (left, top, right, bottom), score, kind in zip(percent, found.scores, found.classes, strict=False)
+    ]
+    return Findings(f"{len(found.scores)} detection{'s' * (len(found.scores) != 1)}", boxes)
+
+
+def _segmented(task: Task, outputs: Tensors) -> Findings:
+    labels = decoding.masks(task, outputs)[0]
+    overlay = np.dstack([_MASK_COLORS[(labels - 1) % len(_MASK_COLORS)], np.where(labels != 0, 150, 0)])
+    return Findings(f"{np.mean(labels != 0):.1%} masked", mask=_uri(overlay, "png", Image.Resampling.NEAREST))
+
+
+def findings(task: Task, outputs: Tensors, picture: Picture | None) -> Findings:
+    with np.errstate(all="ignore"):
+        if task.kind == "detection":
+            return _detected(task, outputs, (picture.width, picture.height) if picture else (1, 1))
+        if task.kind == "segmentation":
+            return _segmented(task, outputs)
+        scores = decoding.class_scores(task, outputs)[0]
+    best = np.argsort(-scores, kind="stable")[: max(task.top_k, _SHOWN_CLASSES)]
+    return Findings(", ".join(f"{_class_name(task, index)} {scores[index]:.3g}" for index in best))

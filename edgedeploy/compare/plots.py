@@ -1,0 +1,88 @@
+"""The geometry of the page's two plots. The template turns it into SVG."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from edgedeploy.precision.layers import Layer
+from edgedeploy.precision.ranges import HALF_MAX, HALF_NORMAL
+
+WIDTH, HEIGHT = 520, 220
+LEFT, RIGHT, TOP, BOTTOM = 46, 8, 10, 26
+MOST_MARKS = 240  # a longer graph shows the worst layer of each stretch
+_ERROR_FLOOR, _ERROR_CEILING = 1e-6, 10.0
+_SIZE_FLOOR, _SIZE_CEILING = 1e-6, 1e7
+
+
+@dataclass(frozen=True)
+class Mark:
+    x: float
+    y: float
+    title: str
+    kind: str = ""  # a CSS class
+
+
+@dataclass(frozen=True)
+class Plot:
+    marks: Sequence[Mark]
+    step: float  # the distance between marks
+    ticks: Sequence[Mark]
+    limits: Sequence[Mark]
+    caption: str
+
+
+def _axis(low: float, high: float) -> tuple[Callable[[float], float], list[Mark]]:
+    """A logarithmic axis over whole decades, and its ticks."""
+    first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+
+    def place(number: float) -> float:
+        share = (math.log10(min(max(number, 10.0**first), 10.0**last)) - first) / (last - first)
+        return round(HEIGHT - BOTTOM - share * (HEIGHT - TOP - BOTTOM), 1)
+
+    powers = range(first, last + 1, 1 if last - first < 9 else 2)
+    names = [f"{10.0**power:g}" if -2 <= power <= 3 else f"1e{power}" for power in powers]
+    return place, [Mark(LEFT, place(10.0**power), name) for power, name in zip(powers, names, strict=True)]
+
+
+def _thinned(layers: Sequence[Layer], key: Callable[[Layer], float]) -> tuple[list[tuple[float, Layer]], float]:
+    size = math.ceil(len(layers) / MOST_MARKS)
+    worst = [max(layers[start : start + size], key=key) for start in range(0, len(layers), size)]
+    step = (WIDTH - LEFT - RIGHT) / len(worst)
+    return [(round(LEFT + (index + 0.5) * step, 1), layer) for index, layer in enumerate(worst)], step
+
+
+def error_ceiling(layers: Sequence[Layer]) -> float:
+    return min(max([0.05, *(layer.error for layer in layers)]), _ERROR_CEILING)
+
+
+def error_plot(layers: Sequence[Layer], ceiling: float, tolerance: float) -> Plot:
+    place, ticks = _axis(_ERROR_FLOOR, max(ceiling, tolerance))
+    placed, step = _thinned(layers, lambda layer: layer.error)
+    marks = [Mark(x, place(layer.error), f"{layer.node.origin}: {layer.error:.2g}") for x, layer in placed]
+    worst = max(layers, key=lambda layer: layer.error)
+    limit = Mark(LEFT, place(tolerance), f"tolerance {tolerance:g}")
+    return Plot(marks, step, ticks, [limit], f"Largest: {worst.error:.2g}, at {worst.node.origin}")
+
+
+def _danger(layer: Layer) -> float:
+    """How near its peak is to either end of FP16's range, in octaves from the middle."""
+    peak = layer.span.extreme
+    return abs(math.log2(peak / math.sqrt(HALF_MAX * HALF_NORMAL))) if peak else 0.0
+
+
+def range_plot(layers: Sequence[Layer]) -> Plot:
+    place, ticks = _axis(_SIZE_FLOOR, _SIZE_CEILING)
+    placed, step = _thinned(layers, _danger)
+    marks = []
+    for x, layer in placed:
+        peak = layer.span.extreme
+        kind = "outside" if peak > HALF_MAX or 0 < peak < HALF_NORMAL else ""
+        marks.append(Mark(x, place(peak), f"{layer.node.origin}: {layer.span}", kind))
+    top = max(layers, key=lambda layer: layer.span.extreme)
+    limits = [
+        Mark(LEFT, place(HALF_MAX), "FP16 overflows: 65504"),
+        Mark(LEFT, place(HALF_NORMAL), "FP16 loses digits: 6.1e-5"),
+    ]
+    return Plot(marks, step, ticks, limits, f"Widest: {top.span}, at {top.node.origin}")

@@ -1,0 +1,109 @@
+"""What a comparison finds."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from edgedeploy.errors import EdgeDeployError
+from edgedeploy.folder.build import Build
+from edgedeploy.folder.manifest import Check, Label
+
+_AGREEMENT = "1 - "  # how a check's metric starts when it holds the task's disagreement
+
+
+@dataclass(frozen=True)
+class Figure:
+    metric: str
+    label: Label
+    value: float | None = None  # None if it was not run, or is not finite
+    limit: float | None = None
+    passed: bool | None = None
+    detail: str = ""
+
+
+def not_run(metric: str, why: str) -> Figure:
+    return Figure(metric, "not run", detail=why)
+
+
+def output_errors(checks: Sequence[Check]) -> dict[str, Figure]:
+    return {
+        check.output: Figure(check.metric, check.label, check.error, check.tolerance, check.passed, check.detail)
+        for check in checks
+        if check.output is not None and not check.metric.startswith(_AGREEMENT)
+    }
+
+
+def agreement(checks: Sequence[Check], has_task: bool) -> Figure:
+    for check in checks:
+        if check.metric.startswith(_AGREEMENT) and check.error is not None:
+            least = None if check.tolerance is None else round(1 - check.tolerance, 12)
+            return Figure(check.metric.removeprefix(_AGREEMENT), check.label, 1 - check.error, least, check.passed)
+    return not_run("task agreement", "the samples hold nothing to compare" if has_task else "the recipe names no task")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One build, or why there is none. An entry with both was built, and then failed on its device."""
+
+    name: str
+    target: str
+    precision: str
+    build: Build | None = None
+    error: EdgeDeployError | None = None
+    errors: dict[str, Figure] = field(default_factory=dict)  # by output, against the source
+    agreement: Figure = not_run("task agreement", "there is no build")
+    latency_ms: Figure = not_run("median latency", "no device was given")
+    throughput: Figure = not_run("inferences a second", "no device was given")
+
+    @property
+    def status(self) -> str:
+        if self.build is None or self.error:
+            return "failed"
+        if any(figure.passed is False for figure in self.errors.values()):
+            return "unproven"  # it drifts on random data, which is no reason to refuse it
+        return "split" if self.build.manifest.host_ops else "ok"
+
+    @property
+    def size(self) -> int | None:
+        """Of the blob or engine, in bytes. A bundle has none yet."""
+        return self.build.artifact.stat().st_size if self.build and self.build.artifact else None
+
+    @property
+    def repairs(self) -> dict[str, int]:
+        """How often each rule was applied, the commonest first."""
+        return dict(Counter(each.rule for each in (self.build.manifest.rewrites if self.build else ())).most_common())
+
+    def as_json(self) -> dict[str, Any]:
+        record: dict[str, Any] = {"name": self.name, "target": self.target, "precision": self.precision}
+        record |= {"status": self.status, "error": self.error and self.error.as_json()}
+        if self.build:
+            manifest = self.build.manifest
+            record |= {"folder": str(self.build.folder), "artifact": manifest.artifact, "size": self.size}
+            record |= {"build_seconds": manifest.seconds, "repairs": self.repairs}
+            record |= manifest.model_dump(
+                mode="json", include={"host_ops", "reference", "samples", "notes", "warnings"}
+            )
+        record["errors"] = {name: dataclasses.asdict(figure) for name, figure in self.errors.items()}
+        for key in ("agreement", "latency_ms", "throughput"):
+            record[key] = dataclasses.asdict(getattr(self, key))
+        return record
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    entries: Sequence[Entry]
+    page: Path | None = None
+
+    @property
+    def ok(self) -> bool:
+        return all(entry.error is None for entry in self.entries)
+
+    def as_json(self) -> dict[str, Any]:
+        targets = [entry.as_json() for entry in self.entries]
+        return {"name": self.name, "ok": self.ok, "targets": targets, "html": self.page and str(self.page)}

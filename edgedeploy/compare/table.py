@@ -1,0 +1,72 @@
+"""The comparison as rows of text, for the terminal and for the page."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from edgedeploy.compare.results import Entry, Figure
+from edgedeploy.folder.manifest import Label
+from edgedeploy.units import shown_size
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    label: Label | None = None
+    detail: str = ""
+    bad: bool = False
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.text, "OVER" * self.bad, self.label and f"({self.label})"]))
+
+
+Row = tuple[str, list[Cell]]
+_ABSENT = Cell("-")
+
+
+def _figure(figure: Figure | None, form: str) -> Cell:
+    if figure is None:
+        return _ABSENT
+    if figure.label == "not run":
+        return Cell("", figure.label, figure.detail)
+    text = "not finite" if figure.value is None else form.format(figure.value)
+    limit = "" if figure.limit is None else f", limit {form.format(figure.limit)}"
+    return Cell(text, figure.label, f"{figure.metric}{limit}. {figure.detail}".rstrip(". "), figure.passed is False)
+
+
+def _counted(counts: Mapping[str, int]) -> Cell:
+    listed = ", ".join(f"{name} x{count}" for name, count in counts.items())
+    return Cell(str(sum(counts.values())) if counts else "none", detail=listed)
+
+
+def _artifact(entry: Entry) -> Cell:
+    assert entry.build
+    kind = entry.build.manifest.artifact
+    ran = any(figure.label == "device" for figure in entry.errors.values())
+    text = "bundle, no engine yet" if entry.size is None else f"{kind}, {shown_size(entry.size)}"
+    return Cell(text, "device" if ran else "not run", entry.build.manifest.runtime)
+
+
+def rows(entries: Sequence[Entry]) -> list[Row]:
+    """A row for each subject, with a cell for each entry."""
+
+    def row(title: str, cell: Callable[[Entry], Cell]) -> Row:
+        return title, [cell(entry) if entry.build else _ABSENT for entry in entries]
+
+    def errors(output: str) -> Row:
+        return row(f"error of {output}", lambda entry: _figure(entry.errors.get(output), "{:.2g}"))
+
+    metrics = [entry.agreement.metric for entry in entries if entry.agreement.label != "not run"]
+    return [
+        ("status", [Cell(entry.status) for entry in entries]),
+        ("precision", [Cell(entry.precision) for entry in entries]),
+        row("artifact", _artifact),
+        row("build time", lambda entry: Cell(f"{entry.build and entry.build.manifest.seconds:.1f} s")),
+        row("repairs", lambda entry: _counted(entry.repairs)),
+        row("host operators", lambda entry: _counted(entry.build.manifest.host_ops if entry.build else {})),
+        *map(errors, dict.fromkeys(output for entry in entries for output in entry.errors)),
+        row(metrics[0] if len(set(metrics)) == 1 else "task agreement", lambda e: _figure(e.agreement, "{:.1%}")),
+        row("latency", lambda entry: _figure(entry.latency_ms, "{:.2f} ms")),
+        row("throughput", lambda entry: _figure(entry.throughput, "{:.1f}/s")),
+    ]

@@ -1,0 +1,9 @@
+"""Quantities as people read them."""
+
+
+def shown_size(size: float) -> str:
+    for unit in ("bytes", "kB", "MB"):
+        if size < 1000:
+            return f"{size:.3g} {unit}" if size < 999.5 else f"{size:.0f} {unit}"
+        size /= 1000
+    return f"{size:.3g} GB"
