@@ -36,7 +36,7 @@ def examine() -> list[Finding]:
         Finding("edgedeploy", True, system),
         _cache(),
         _packages("ONNX sources", "", "onnx", "onnxruntime"),
-        _packages("TensorFlow sources", "tensorflow", "tensorflow", "tf2onnx", "ai-edge-litert"),
+        _packages("TensorFlow sources", "tensorflow", "tensorflow", "tf-keras", "tf2onnx", "ai-edge-litert"),
     ]
     for name in registry.backend_names():
         findings += registry.backend(name).doctor()

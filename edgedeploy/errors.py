@@ -59,3 +59,21 @@ def did_you_mean(word: str, choices: list[str]) -> str:
         return f"did you mean '{close[0]}'?"
     shown = ", ".join(choices[:16])
     return f"choose from {shown}{', ...' if len(choices) > 16 else ''}"
+
+
+def as_error(raised: Exception) -> EdgeDeployError:
+    """Any exception as one of ours. An unexpected one gets its traceback saved."""
+    import traceback
+
+    from edgedeploy.paths import save_log
+
+    if isinstance(raised, EdgeDeployError):
+        return raised
+    if isinstance(raised, MemoryError):
+        return ModelError("out-of-memory", "the machine ran out of memory", "use smaller shapes or fewer samples")
+    try:
+        log = save_log("edgedeploy", "".join(traceback.format_exception(raised)))
+    except OSError:
+        log = None
+    hint = "this is a fault in edgedeploy; please report it with the log"
+    return EdgeDeployError("internal", f"{type(raised).__name__}: {raised}", hint, log=log)

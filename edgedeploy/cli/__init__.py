@@ -15,7 +15,7 @@ from typing import Annotated
 import typer
 
 from edgedeploy._version import __version__
-from edgedeploy.errors import EdgeDeployError
+from edgedeploy.errors import as_error
 from edgedeploy.progress import logger
 
 COMMANDS = (
@@ -58,19 +58,6 @@ def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     return app
 
 
-def _unexpected(error: Exception) -> EdgeDeployError:
-    from edgedeploy.paths import save_log
-
-    if isinstance(error, MemoryError):
-        return EdgeDeployError("out-of-memory", "the machine ran out of memory", "use smaller shapes or fewer samples")
-    try:
-        log = save_log("edgedeploy", "".join(traceback.format_exception(error)))
-    except OSError:
-        log = None
-    hint = "this is a fault in edgedeploy; please report it with the log"
-    return EdgeDeployError("internal", f"{type(error).__name__}: {error}", hint, log=log)
-
-
 def _dispatch(arguments: list[str]) -> None:
     try:
         make_app(arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS)(arguments, "edgedeploy")
@@ -102,7 +89,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             print("interrupted; earlier builds are unchanged", file=sys.stderr)
         raise
     except Exception as raised:
-        error = raised if isinstance(raised, EdgeDeployError) else _unexpected(raised)
+        error = as_error(raised)
         if verbose:
             traceback.print_exc()
         if "--json" in arguments:

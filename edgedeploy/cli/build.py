@@ -45,8 +45,6 @@ def command(
             if not as_json:
                 say_build(result)
                 say("" if not alone else f"Next: edgedeploy run {_quoted(result.folder)} --inputs IN.npz --out OUT.npz")
-        elif alone:
-            raise result
         else:
             records.append({"name": name, "target": target, "error": result.as_json()})
             say(f"{name} for {target}: {result}\n", file=sys.stderr)

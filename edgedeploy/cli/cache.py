@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from edgedeploy.cli.common import Json, say, say_json, say_table, shown_size
+from edgedeploy.cli.common import Json, say, say_json, say_table
+from edgedeploy.units import shown_size
 
 app = typer.Typer(help="Show or empty the cache.", no_args_is_help=True, rich_markup_mode=None)
 

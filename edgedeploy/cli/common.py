@@ -46,11 +46,3 @@ def say_table(rows: Iterable[Sequence[object]], indent: int = 0) -> None:
 
 def shown_path(path: Path) -> str:
     return os.fspath(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-
-
-def shown_size(size: float) -> str:
-    for unit in ("bytes", "kB", "MB"):
-        if size < 1000:
-            return f"{size:.3g} {unit}" if size < 999.5 else f"{size:.0f} {unit}"
-        size /= 1000
-    return f"{size:.3g} GB"

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from edgedeploy.cli.common import say, say_table, shown_path, shown_size
+from edgedeploy.cli.common import say, say_table, shown_path
+from edgedeploy.units import shown_size
 
 if TYPE_CHECKING:
     from edgedeploy.folder.build import Build

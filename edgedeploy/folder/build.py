@@ -57,13 +57,15 @@ class Build:
         An image input takes a frame or the path of an image file. `allow_code` lets the emulation load the
         custom operators' Python files that are stored in the folder.
         """
-        prepared = self.prepare(inputs)
         if device is not None:
-            from edgedeploy.devices.api import run_on_device
+            from edgedeploy.devices.api import for_device, run_on_device
 
-            return self.finish(run_on_device(self, device, [prepared])[0], prepared)
+            build = for_device(self, device, allow_code=allow_code)  # a board may need the graph lowered again
+            prepared = build.prepare(inputs)
+            return build.finish(run_on_device(build, device, [prepared])[0], prepared)
         from edgedeploy.folder import emulation
 
+        prepared = self.prepare(inputs)
         if "model" not in self._runners:
             self._runners["model"] = emulation.device_runner(self.folder, self.manifest, allow_code)
         return self.finish(emulation.call(self._runners["model"], prepared), prepared)

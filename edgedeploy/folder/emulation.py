@@ -10,14 +10,15 @@ from edgedeploy import registry
 from edgedeploy.custom import load_custom_ops
 from edgedeploy.errors import ModelError, UsageError
 from edgedeploy.folder.manifest import Manifest
-from edgedeploy.graph import Tensors
+from edgedeploy.graph import Graph, Node, Tensors
 from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.graph.load import load
 from edgedeploy.graph.runner import Runner
 from edgedeploy.precision.emulate import emulate
 
 
-def device_runner(folder: Path, manifest: Manifest, allow_code: bool) -> Runner:
+def device_graph(folder: Path, manifest: Manifest, allow_code: bool) -> tuple[Graph, set[Node]]:
+    """model.onnx, and its nodes that stay in FP32."""
     stored = [folder / name for name in manifest.custom_ops if name in manifest.files]
     if manifest.needs_code and not allow_code:
         raise UsageError(
@@ -31,7 +32,11 @@ def device_runner(folder: Path, manifest: Manifest, allow_code: bool) -> Runner:
     }
     graph = load(folder / "model.onnx", custom, verbatim=True)
     kept = set(manifest.fp32_nodes)
-    fp32_nodes = {node for node in graph.nodes if node.origin in kept}
+    return graph, {node for node in graph.nodes if node.origin in kept}
+
+
+def device_runner(folder: Path, manifest: Manifest, allow_code: bool) -> Runner:
+    graph, fp32_nodes = device_graph(folder, manifest, allow_code)
     return Runner(emulate(graph, manifest.precision, typed=manifest.typed, fp32_nodes=fp32_nodes))
 
 

@@ -92,6 +92,8 @@ def _scatter(node: Node, opset: int, operands: Operands, attrs: Attrs) -> str | 
 
 
 def _gemm(node: Node, opset: int, operands: Operands, attrs: Attrs) -> None:
+    if opset < 29 and node.inputs[0].rank != 2:
+        raise Decline("before opset 29, Gemm takes only matrices")
     if opset < 11 and len(operands) == 2:
         operands.append(constant(np.zeros(node.output.dim(1), node.output.dtype)))
 

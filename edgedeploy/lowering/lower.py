@@ -16,6 +16,7 @@ from edgedeploy.lowering.legalise import Obstacle, legalise
 from edgedeploy.lowering.obstacles import Blocker, blockers
 from edgedeploy.lowering.ports import adapt_inputs, adapt_outputs, used_inputs
 from edgedeploy.lowering.quantised import dequantise
+from edgedeploy.lowering.ranks import lower_ranks
 from edgedeploy.lowering.split import split, tail_of, why_not
 from edgedeploy.optimise import optimise
 from edgedeploy.recipe.schema import Settings
@@ -60,6 +61,7 @@ def lower(
 
     graph = stage("dequantising", dequantise(graph, journal))
     graph = stage("widening small integers", widen_small_integers(graph, journal))
+    graph = stage("lowering ranks", lower_ranks(graph, journal))
     detections = lower_detections(
         graph, capabilities, opset, settings.nms, journal, may_split=settings.split, feeds=feeds
     )

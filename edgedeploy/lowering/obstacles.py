@@ -42,7 +42,9 @@ def blockers(obstacles: Sequence[Obstacle]) -> list[Blocker]:
         groups.setdefault(obstacle.cause or obstacle.node.label, []).append(obstacle)
     found = []
     for first, *rest in groups.values():
-        tried = f" (tried {'; '.join(first.attempts[:3])})" if first.attempts and not first.cause else ""
+        # A rule that got as far as making nodes tells more than one that is for another form of the operator.
+        near = [attempt for attempt in first.attempts if ": it needs" in attempt or ": it would" in attempt]
+        tried = f" (tried {'; '.join(near[:2])})" if near and not first.cause else ""
         followers = len({each.node.origin for each in rest} - {first.node.origin})
         op = first.node.op.rpartition("::")[2]
         found.append(Blocker(first.node.origin, op, first.reason + tried, _action(first), followers))

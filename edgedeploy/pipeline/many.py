@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from edgedeploy.errors import EdgeDeployError, UsageError
+from edgedeploy.errors import EdgeDeployError, UsageError, as_error
 from edgedeploy.folder.build import Build
 from edgedeploy.pipeline.session import Session
 from edgedeploy.recipe.load import Recipe
@@ -32,8 +32,10 @@ def build_many(
             folder = out if out is None or len(work) == 1 else out / recipe.name / target
             try:
                 return recipe.name, target, session.build(recipe, target, folder)
-            except EdgeDeployError as error:
-                return recipe.name, target, error
+            except Exception as raised:
+                if len(work) == 1:
+                    raise
+                return recipe.name, target, as_error(raised)
 
         if jobs == 1 or len(work) == 1:
             yield from map(one, work)

@@ -1,0 +1,5 @@
+from tests.support.cases import check_cases, operator_cases
+
+
+def test_the_standards_operator_cases_are_right_or_refused(shared, tmp_path):
+    check_cases(shared, operator_cases(shared, tmp_path), "trt", "--on-device", 760, "--right", 780)
