@@ -108,7 +108,9 @@ def reference_outputs(located: Located, request: Request, feeds: Sequence[Tensor
 
     runtime = worker(located)
     with tempfile.TemporaryDirectory(prefix="edgedeploy-") as folder:
-        files = [{name: Path(folder, f"feed{row}-{i}.npy") for i, name in enumerate(feed)} for row, feed in enumerate(feeds)]
+        files = [
+            {name: Path(folder, f"feed{row}-{i}.npy") for i, name in enumerate(feed)} for row, feed in enumerate(feeds)
+        ]
         for paths, feed in zip(files, feeds, strict=True):
             for name, path in paths.items():
                 np.save(path, feed[name], allow_pickle=False)

@@ -90,7 +90,9 @@ class Control:
         def from_branch(number: int) -> Sequence[Tensor]:
             if number == len(steps) - 1:
                 return steps[number]([])
-            return formulas.branch(self.op, self.op.Equal(index, number), steps[number], lambda _: from_branch(number + 1))
+            return formulas.branch(
+                self.op, self.op.Equal(index, number), steps[number], lambda _: from_branch(number + 1)
+            )
 
         return from_branch(0)
 
@@ -143,7 +145,9 @@ class Control:
             "TensorListPushBack": lambda node, items, item: op.SequenceInsert(self.sequence(items), item),
             "TensorListReserve": self._reserve,
             "TensorListSetItem": self._set,
-            "TensorListStack": lambda node, items, shape: op.Identity(Tensor(op, self.stacked(items).name, items.dtype)),
+            "TensorListStack": lambda node, items, shape: op.Identity(
+                Tensor(op, self.stacked(items).name, items.dtype)
+            ),
         }
 
 
@@ -185,9 +189,16 @@ def _runs_over_list(loop: Node, condition: Function, counter: Any, body: Functio
         if test.type == "LogicalAnd":
             pending += [_source(each).op for each in test.inputs]
             continue
-        if test.type != "Less" or _position(condition.inputs, test.inputs[0]) not in (0, _position(body.inputs, counter)):
+        if test.type != "Less" or _position(condition.inputs, test.inputs[0]) not in (
+            0,
+            _position(body.inputs, counter),
+        ):
             return False
         bound = _position(condition.inputs, test.inputs[1])
-        if bound is None or _source(loop.inputs[bound]) is not size or _source(body.outputs[bound]) is not body.inputs[bound]:
+        if (
+            bound is None
+            or _source(loop.inputs[bound]) is not size
+            or _source(body.outputs[bound]) is not body.inputs[bound]
+        ):
             return False
     return True

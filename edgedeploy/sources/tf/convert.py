@@ -16,7 +16,7 @@ from tf2onnx.shape_inference import infer_shape_for_graph
 
 from . import graphs, plain_ops, registry
 from .control import Control, Function
-from .emit import Array, Emitter, Tensor, Unsupported, info
+from .emit import Array, Emitter, Tensor, Unsupported, fitted, info
 from .graphs import node_of
 from .models import Cut, Model
 from .ops import COMPLEX, FORMULAS, Node
@@ -94,13 +94,18 @@ class _Converter:
             if node.domain == plain_ops.LEFT:
                 self._expand(graph.get_operation_by_name(node.name), inputs, outputs)
                 continue
-            copy = onnx.NodeProto(op_type=node.op_type, domain=node.domain, name=op.origin, input=inputs, output=outputs)
+            copy = onnx.NodeProto(
+                op_type=node.op_type, domain=node.domain, name=op.origin, input=inputs, output=outputs
+            )
             copy.attribute.extend(node.attribute)
             for attribute in copy.attribute:
                 if attribute.HasField("g"):
                     outer, op.nodes = op.nodes, []
                     self._copy(attribute.g, graph, rename, scope)
-                    ports = ([onnx.ValueInfoProto(name=rename(port.name)) for port in side] for side in (attribute.g.input, attribute.g.output))
+                    ports = (
+                        [onnx.ValueInfoProto(name=rename(port.name)) for port in side]
+                        for side in (attribute.g.input, attribute.g.output)
+                    )
                     attribute.g.CopyFrom(onnx.helper.make_graph(op.nodes, attribute.g.name, *ports))
                     op.nodes = outer
             if node.op_type == "Identity" and inputs[0] in self._control.dense:
@@ -160,7 +165,13 @@ def _fix_inputs(cut: Cut, frozen: Mapping[str, Any], ranks: Mapping[str, int]) -
         if cut.graph.versions.producer <= 21 and shape.rank == 0:  # these versions wrote [] for "any shape"
             shape = tf.TensorShape(None)
         if name in frozen:
-            graphs.become_constant(node, frozen_value(name, frozen[name], dtype, shape))
+            try:
+                dims = None if shape.rank is None else tuple(shape)
+                graphs.become_constant(node, fitted(frozen[name], np.dtype(dtype.as_numpy_dtype), dims))
+            except Unsupported as reason:
+                raise Refusal(
+                    "bad-value", f"input '{name}' {reason}", f"correct inputs.{name}.value", usage=True
+                ) from None
         elif dtype == tf.string:
             raise Refusal(
                 "unsupported-structure",
@@ -168,19 +179,10 @@ def _fix_inputs(cut: Cut, frozen: Mapping[str, Any], ranks: Mapping[str, int]) -
                 "export a signature that takes the decoded image or the parsed features",
             )
         else:
-            graphs.become_placeholder(node, dtype, [None] * ranks[name] if shape.rank is None and name in ranks else shape)
+            graphs.become_placeholder(
+                node, dtype, [None] * ranks[name] if shape.rank is None and name in ranks else shape
+            )
     return {name: tensor for name, tensor in cut.inputs.items() if name not in frozen}
-
-
-def frozen_value(name: str, value: Any, dtype: Any, shape: Any) -> Array:
-    try:
-        array = np.asarray(value, dtype.as_numpy_dtype)
-        if dtype.is_integer and not np.array_equal(array, value):
-            raise ValueError
-        return array if shape.is_compatible_with(array.shape) else np.broadcast_to(array, [size or 1 for size in shape])
-    except (ValueError, TypeError, OverflowError):
-        fault = f"input '{name}' is {dtype.name} {shape}, which cannot hold the value {value!r}"
-        raise Refusal("bad-value", fault, f"correct inputs.{name}.value", usage=True) from None
 
 
 def convert(
@@ -218,7 +220,9 @@ def convert(
                 raise Refusal("unsupported-structure", fault, "export the model without lookup tables or hidden inputs")
     for name, tensor in zip(cut.outputs, results, strict=True):
         if name in given or tensor.dtype.is_complex or tensor.dtype in (tf.string, tf.variant, tf.resource):
-            fault = "has the name of an input" if name in given else f"is of type {tensor.dtype.name}, which no device has"
+            fault = (
+                "has the name of an input" if name in given else f"is of type {tensor.dtype.name}, which no device has"
+            )
             raise Refusal("unsupported-structure", f"output '{name}' {fault}", "choose other tensors with `outputs:`")
     # The prefix keeps TensorFlow's names apart from the user's, which may be the same.
     outputs = dict(zip(cut.outputs, converter.write(graph, sources, results, operands, "|"), strict=True))
@@ -229,7 +233,9 @@ def convert(
     return {
         "outputs": list(outputs),
         "notes": list(model.notes),
-        "quantised": any(node.op.startswith(("FakeQuant", "QuantizeAndDequantize")) for node in graphs.all_nodes(definition)),
+        "quantised": any(
+            node.op.startswith(("FakeQuant", "QuantizeAndDequantize")) for node in graphs.all_nodes(definition)
+        ),
         "foreign": [
             {"op": name, "node": node, "from_library": name in registry.library_ops}
             for name, node in converter.foreign.items()

@@ -180,6 +180,21 @@ class Emitter:
         (folder / MODEL).write_bytes(model.SerializeToString())
 
 
+def fitted(value: Any, dtype: np.dtype[Any], shape: Shape | None) -> Array:
+    """A recipe's value for an input of this type and shape. One number fills the whole input."""
+    try:
+        array = np.asarray(value, dtype)
+        if dtype.kind in "biu" and not np.array_equal(array, value):
+            raise ValueError
+        if shape is None:
+            return array
+        given = (1,) * (len(shape) - array.ndim) + array.shape
+        return np.broadcast_to(array, [size or other for size, other in zip(shape, given, strict=True)])
+    except (ValueError, TypeError, OverflowError):
+        stated = "" if shape is None else f" {list(shape)}".replace("None", "?")
+        raise Unsupported(f"is {dtype.name}{stated}, which cannot hold the value {value!r}") from None
+
+
 def info(name: str, value: Tensor) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
 

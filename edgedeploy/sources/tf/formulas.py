@@ -144,6 +144,20 @@ def atan2(op: Emitter, y: Tensor, x: Tensor) -> Tensor:
     return op.Where(op.Less(y, 0), op.Neg(angle), angle)
 
 
+def broadcast_shape(op: Emitter, a: Tensor, b: Tensor) -> Tensor:
+    return op.cast(op.Shape(op.Expand(op.Expand(np.False_, op.vector(a)), op.vector(b))), a.dtype)
+
+
+def bucketize(op: Emitter, x: Tensor, boundaries: Sequence[float]) -> Tensor:
+    above = op.GreaterOrEqual(op.Unsqueeze(op.cast(x, "float32"), [-1]), np.asarray(boundaries, "float32"))
+    return op.ReduceSum(op.cast(above, "int32"), [-1], keepdims=0)
+
+
+def lrn(op: Emitter, x: Tensor, radius: int, alpha: float, beta: float, bias: float) -> Tensor:
+    size = 2 * radius + 1
+    return channels_last(op, op.LRN(channels_first(op, x), size=size, alpha=alpha * size, beta=beta, bias=bias))
+
+
 def add_all(terms: Sequence[Tensor]) -> Tensor:
     """ONNX's Sum takes only floats."""
     return sum(terms[1:], terms[0])
@@ -167,7 +181,9 @@ def resize(op: Emitter, x: Tensor, size: Tensor, mode: str, *, align_corners: bo
     options = {"nearest_mode": "floor" if grid == "asymmetric" else "round_prefer_ceil"} if mode == "nearest" else {}
     planes = channels_first(op, x)
     sizes = op.vector(op.Shape(planes, end=2), size)
-    return channels_last(op, op.Resize(planes, None, None, sizes, mode=mode, coordinate_transformation_mode=grid, **options))
+    return channels_last(
+        op, op.Resize(planes, None, None, sizes, mode=mode, coordinate_transformation_mode=grid, **options)
+    )
 
 
 def conv_transpose(

@@ -35,7 +35,11 @@ def _stored(path: Path) -> tuple[str, Any, str]:
 
         with h5py.File(path, "r") as file:
             version = file.attrs.get("keras_version", "2")
-            return version.decode() if isinstance(version, bytes) else version, json.loads(file.attrs["model_config"]), ".h5"
+            return (
+                version.decode() if isinstance(version, bytes) else version,
+                json.loads(file.attrs["model_config"]),
+                ".h5",
+            )
     except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
         fault = f"{path.name} is truncated or damaged: {cause(error)}"
         raise Refusal("damaged-model", fault, "download, copy or save the model again", usage=True) from None
@@ -103,7 +107,9 @@ class KerasModel(Model):
         else:
             for port in model.outputs:
                 name = _layer_name(port)
-                ends[next(each for i in range(len(ends) + 1) if (each := f"{name}_{i}" if i else name) not in ends)] = port
+                ends[next(each for i in range(len(ends) + 1) if (each := f"{name}_{i}" if i else name) not in ends)] = (
+                    port
+                )
         if outputs is None:
             return ends
         layers = {layer.name: layer for layer in model.layers}
@@ -150,7 +156,9 @@ class KerasModel(Model):
         values, self._values = self._values, {}
         return {name: values[name] for name in names}
 
-    def runner(self, outputs: Sequence[str] | None, named: Collection[str], compute: Compute) -> Callable[[Tensors], Tensors]:
+    def runner(
+        self, outputs: Sequence[str] | None, named: Collection[str], compute: Compute
+    ) -> Callable[[Tensors], Tensors]:
         function, names = self._function(outputs)
         registry.check_ops(function.graph.as_graph_def())
 

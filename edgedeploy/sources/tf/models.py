@@ -47,7 +47,9 @@ class Model(ABC):
         """The values of these variable nodes."""
 
     @abstractmethod
-    def runner(self, outputs: Sequence[str] | None, named: Collection[str], compute: Compute) -> Callable[[Tensors], Tensors]:
+    def runner(
+        self, outputs: Sequence[str] | None, named: Collection[str], compute: Compute
+    ) -> Callable[[Tensors], Tensors]:
         """`compute` stands in for the ops that have no kernel on this machine."""
 
 
@@ -164,7 +166,9 @@ class GraphModel(Model):
                 usage=True,
             ) from None
 
-    def runner(self, outputs: Sequence[str] | None, named: Collection[str], compute: Compute) -> Callable[[Tensors], Tensors]:
+    def runner(
+        self, outputs: Sequence[str] | None, named: Collection[str], compute: Compute
+    ) -> Callable[[Tensors], Tensors]:
         cut = self.cut(outputs, named)
         graph, ports = cut.graph, [*cut.inputs.values(), *cut.outputs.values()]
         absent = registry.without_kernels(graph)

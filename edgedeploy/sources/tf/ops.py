@@ -94,11 +94,6 @@ def _search_sorted(op: Emitter, node: Node, edges: Tensor, values: Tensor) -> Te
     return op.ReduceSum(op.cast(below, result_type(node)), [2], keepdims=0)
 
 
-def _bucketize(op: Emitter, node: Node, x: Tensor) -> Tensor:
-    above = op.GreaterOrEqual(op.Unsqueeze(op.cast(x, "float32"), [-1]), np.float32(node.get_attr("boundaries")))
-    return op.ReduceSum(op.cast(above, "int32"), [-1], keepdims=0)
-
-
 def _cross(op: Emitter, node: Node, a: Tensor, b: Tensor) -> Tensor:
     def turned(x: Tensor, by: int) -> Tensor:
         return op.Gather(x, [(axis + by) % 3 for axis in range(3)], axis=-1)
@@ -107,14 +102,7 @@ def _cross(op: Emitter, node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _lrn(op: Emitter, node: Node, x: Tensor) -> Tensor:
-    size = 2 * node.get_attr("depth_radius") + 1
-    options = {"alpha": node.get_attr("alpha") * size, "beta": node.get_attr("beta"), "bias": node.get_attr("bias")}
-    return formulas.channels_last(op, op.LRN(formulas.channels_first(op, x), size=size, **options))
-
-
-def _broadcast_args(op: Emitter, node: Node, a: Tensor, b: Tensor) -> Tensor:
-    a, b = (op.Expand(op.constant(False), op.vector(shape)) for shape in (a, b))
-    return op.cast(op.Shape(op.And(a, b)), result_type(node))
+    return formulas.lrn(op, x, *map(node.get_attr, ("depth_radius", "alpha", "beta", "bias")))
 
 
 def _segments(reduction: str) -> Formula:
@@ -147,8 +135,8 @@ FORMULAS: dict[str, Formula] = {
     "ApproximateEqual": lambda op, node, a, b: op.Less(op.Abs(a - b), node.get_attr("tolerance")),
     "Atan2": lambda op, node, y, x: formulas.atan2(op, y, x),
     "BatchToSpaceND": lambda op, node, x, block, crops: formulas.batch_to_space(op, x, block.ints(), crops),
-    "BroadcastArgs": _broadcast_args,
-    "Bucketize": _bucketize,
+    "BroadcastArgs": lambda op, node, a, b: formulas.broadcast_shape(op, a, b),
+    "Bucketize": lambda op, node, x: formulas.bucketize(op, x, node.get_attr("boundaries")),
     "Cross": _cross,
     "DivNoNan": _unless_zero(lambda op, x, y: x / y, 1),
     "Erfc": lambda op, node, x: 1 - op.Erf(x),

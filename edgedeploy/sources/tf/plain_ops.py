@@ -48,7 +48,9 @@ def convert(tf_graph: Any, inputs: list[str], outputs: list[str], keep: Collecti
     """Every node carries the name of the TensorFlow node that it came from."""
     # tf2onnx fails on attributes of these types, and none of its handlers reads one.
     definitions = {node.type: node.op_def for node in tf_graph.get_operations()}.values()
-    unread = {attr.name for op in definitions for attr in op.attr if attr.type in ("shape", "list(shape)", "list(func)")}
+    unread = {
+        attr.name for op in definitions for attr in op.attr if attr.type in ("shape", "list(shape)", "list(func)")
+    }
     tf_utils.TF_IGNORED_NODE_ATTRS.update(unread - {"shape"})
     known, _ = tf_utils.compute_const_folding_using_tf(tf_graph, None, outputs)
     nodes, _, _, shapes, dtypes, _ = tf_utils.tflist_to_onnx(tf_graph, {})

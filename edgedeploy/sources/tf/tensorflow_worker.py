@@ -90,7 +90,9 @@ def reference(
         if not results[0].exists():
             inputs = [save(f"operand{index}.npy", array) for index, array in enumerate(arrays)]
             attrs = registry.attributes(node)
-            raise _NeedsReference({"op": node.type, "attrs": attrs, "inputs": inputs, "outputs": list(map(str, results))})
+            raise _NeedsReference(
+                {"op": node.type, "attrs": attrs, "inputs": inputs, "outputs": list(map(str, results))}
+            )
         return [np.load(path) for path in results]
 
     try:

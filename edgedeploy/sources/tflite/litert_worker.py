@@ -1,0 +1,67 @@
+"""Runs a TFLite model in LiteRT."""
+
+from __future__ import annotations
+
+import struct
+from pathlib import Path
+from typing import Any
+
+import ai_edge_litert
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+
+def _with_outputs(model: bytes, slot: int, tensors: list[int]) -> bytes:
+    """Offsets in a flatbuffer point forwards, so a new list of outputs can go at the end."""
+    data = bytearray(model) + bytes(-len(model) % 4)
+    struct.pack_into("<I", data, slot, len(data) - slot)
+    return bytes(data + struct.pack(f"<I{len(tensors)}i", len(tensors), *tensors))
+
+
+def _run(interpreter: Any, subgraph: int, feed: dict[int, Any], outputs: dict[str, int]) -> dict[str, Any]:
+    # The public methods reach only the first subgraph, or only a signature's own outputs.
+    native = interpreter._interpreter
+    details = {index: interpreter._get_tensor_details(index, subgraph) for index in feed}
+    for index, array in feed.items():
+        if tuple(details[index]["shape"]) != array.shape:
+            native.ResizeInputTensor(index, np.array(array.shape, "int32"), False, subgraph)
+    native.AllocateTensors(subgraph)
+    interpreter.reset_all_variables()
+    for index, array in feed.items():
+        native.SetTensor(index, array.astype(details[index]["dtype"]), subgraph)
+    native.Invoke(subgraph)
+    return {name: np.array(native.GetTensor(index, subgraph)) for name, index in outputs.items()}
+
+
+def reference(
+    path: str,
+    subgraph: int,
+    inputs: dict[str, int],
+    outputs: dict[str, int],
+    output_slot: int | None,
+    feeds: list[dict[str, str]],
+    folder: str,
+) -> dict[str, Any]:
+    model = Path(path).read_bytes()
+    if output_slot is not None:
+        model = _with_outputs(model, output_slot, sorted(set(outputs.values())))
+    arrays = [{index: np.load(feed[name]) for name, index in inputs.items() if name in feed} for feed in feeds]
+    failures = []
+    # Only the default delegate has MediaPipe's operators, and only the plain kernels take every shape.
+    for resolver in (OpResolverType.AUTO, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES):
+        try:
+            interpreter = Interpreter(model_content=model, experimental_op_resolver_type=resolver)
+            results = [_run(interpreter, subgraph, feed, outputs) for feed in arrays]
+            break
+        except (RuntimeError, ValueError) as error:
+            failures.append(" ".join(str(error).split())[:400])
+    else:
+        message = f"LiteRT cannot run the source, so there is nothing to verify against: {failures[0]}"
+        hint = "check that the input shapes suit the model, or convert from the TensorFlow model"
+        return {"refusal": {"code": "no-reference", "message": message, "hint": hint}}
+    files: list[dict[str, str]] = [{} for _ in results]
+    for row, result in enumerate(results):
+        for index, (name, array) in enumerate(result.items()):
+            files[row][name] = str(Path(folder, f"result{row}-{index}.npy"))
+            np.save(files[row][name], array, allow_pickle=False)
+    return {"runtime": f"LiteRT {ai_edge_litert.__version__}", "outputs": files}
