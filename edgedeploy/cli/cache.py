@@ -44,7 +44,7 @@ def clean(
     from edgedeploy.paths import cache_root
 
     freed = Cache(cache_root()).clean()
-    for folder in (cache_root() / name for name in ("logs", "envs", "unpacked") if everything):
+    for folder in (cache_root() / name for name in ("logs", "envs", "unpacked", "relowered", "tensorrt") if everything):
         freed += folder_size(folder)
         shutil.rmtree(folder, ignore_errors=True)
     say(f"Freed {shown_size(freed)}.")

@@ -18,7 +18,20 @@ from edgedeploy.graph.core import BOOL, FLOAT, Axis, Dim, Dims, DType, Node, Ten
 Sketch = tuple[DType, tuple[Dim | None, ...] | None]  # None where a size, or the rank, is still open
 
 SMALL = 64  # elements of a constant that inference may read
-DATA_DEPENDENT = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique", "If", "Loop", "Scan"})
+DATA_DEPENDENT = frozenset(
+    {
+        "Compress",
+        "If",
+        "ImageDecoder",
+        "Loop",
+        "NonMaxSuppression",
+        "NonZero",
+        "Scan",
+        "StringNormalizer",
+        "StringSplit",
+        "Unique",
+    }
+)
 # The inputs whose values decide the outputs' shapes.
 SHAPE_OPERANDS: dict[str, tuple[int, ...]] = {
     "AffineGrid": (1,),

@@ -14,7 +14,7 @@ from edgedeploy.lowering.capabilities import Capabilities
 from edgedeploy.lowering.integers import widen_small_integers
 from edgedeploy.lowering.legalise import Obstacle, legalise
 from edgedeploy.lowering.obstacles import Blocker, blockers
-from edgedeploy.lowering.ports import adapt_inputs, adapt_outputs, used_inputs
+from edgedeploy.lowering.ports import adapt_inputs, adapt_outputs, distinct_names, used_inputs
 from edgedeploy.lowering.quantised import dequantise
 from edgedeploy.lowering.ranks import lower_ranks
 from edgedeploy.lowering.split import split, tail_of, why_not
@@ -68,7 +68,7 @@ def lower(
     graph = stage("lowering NMS and data-dependent shapes", detections.graph)
     graph = stage("optimising", optimise(graph, capabilities, journal))
     lengths = graph.lengths
-    whole, aliases = adapt_outputs(adapt_inputs(graph, capabilities), capabilities)
+    whole, aliases = distinct_names(adapt_outputs(adapt_inputs(graph, capabilities), capabilities))
 
     legal = legalise(whole, capabilities, opset, rules)
     chosen = {(node.origin, node.op) for node in detections.host}
@@ -92,6 +92,11 @@ def lower(
         _announce(parts.host, blockers(obstacles), journal)
         lowered = dataclasses.replace(lowered, host=parts.host)
     journal.rewrites += legal.rewrites
+    # A rule may show an output to be a constant, an input or another output.
+    if (again := adapt_outputs(legal.graph, capabilities)) is not legal.graph:
+        legal = legalise(again, capabilities, opset, rules)
+        if legal.obstacles:
+            return dataclasses.replace(lowered, blockers=blockers(legal.obstacles), no_split="it is an output")
     return dataclasses.replace(lowered, device=used_inputs(capabilities.polish(legal.graph, journal)))
 
 

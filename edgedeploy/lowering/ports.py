@@ -33,14 +33,16 @@ def adapt_inputs(graph: Graph, capabilities: Capabilities) -> Graph:
 
 
 def _as_port(op: Builder, value: Value, dtype: DType) -> Value:
+    if dtype == value.dtype and value.known_dims != ():
+        return value
     cast = value.made_by("Cast")
     if cast and dtype != value.dtype and value.dtype.kind in "iu" and value.dtype.itemsize < 4:
         value = cast.inputs[0]  # the host's conversion back does this Cast's work
-    return op.reshape(op.cast(value, dtype), value.known_dims or (1,)) if value.known_dims is not None else value
+    return op.cast(op.reshape(value, [1]) if value.known_dims == () else value, dtype)
 
 
 def _computed(op: Builder, value: Value, graph: Graph) -> Value:
-    """Compilers drop or rename an output that no layer computes, so give it a layer that changes nothing."""
+    """Compilers drop or rename an output that has no layer of its own, so give it a layer that changes nothing."""
     if value.const is None:
         work = value if value.dtype.itemsize >= 4 else op.cast(value, FLOAT)
         return op.cast(op.Max(work, work), value.dtype)
@@ -51,23 +53,24 @@ def _computed(op: Builder, value: Value, graph: Graph) -> Value:
     return op.cast(op.cast(zero, work_type) + np.asarray(value.const, work_type), value.dtype)
 
 
-def adapt_outputs(graph: Graph, capabilities: Capabilities) -> tuple[Graph, dict[str, str]]:
-    """Also returns the outputs that now have another name: a repeated one has that of its twin."""
+def adapt_outputs(graph: Graph, capabilities: Capabilities) -> Graph:
+    """Each output becomes a tensor of its own, of its port's type. A graph that needs nothing is returned itself."""
     op = Builder()
     outputs: dict[str, Value] = {}
-    aliases: dict[str, str] = {}
     for name, value in graph.outputs.items():
         with op.at(value.node.origin if value.node else name):
             port = _as_port(op, value, capabilities.port_type(value.dtype, is_input=False))
-            if port.node is None:
+            while port.node is None or port in outputs.values():
                 port = _computed(op, port, graph)
-        key = next((other for other, twin in outputs.items() if twin is port), None)
-        if key is None:
-            key = unique(name, {*graph.inputs, *graph.outputs}) if name in graph.inputs else name
-            outputs[key] = port
-        if key != name:
-            aliases[name] = key
-    return dataclasses.replace(graph, outputs=outputs, lengths={}), aliases
+        outputs[name] = port
+    return graph if outputs == graph.outputs else dataclasses.replace(graph, outputs=outputs)
+
+
+def distinct_names(graph: Graph) -> tuple[Graph, dict[str, str]]:
+    """An output that is named like an input gets another name, which is returned too."""
+    taken = {*graph.inputs, *graph.outputs}
+    aliases = {name: unique(name, taken) for name in graph.outputs if name in graph.inputs}
+    return Graph(graph.inputs, {aliases.get(name, name): value for name, value in graph.outputs.items()}), aliases
 
 
 def unique(name: str, taken: set[str]) -> str:

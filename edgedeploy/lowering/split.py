@@ -59,13 +59,13 @@ def split(graph: Graph, tail: set[Node], capabilities: Capabilities) -> Split:
             stem = re.sub(r"\W+", "_", value.name or value.node.origin, flags=re.ASCII)[-40:]
             names[value] = unique(f"host_{stem}", {*graph.inputs, *graph.outputs, *outputs})
             outputs[names[value]] = value
-    device, aliases = adapt_outputs(Graph(graph.inputs, outputs), capabilities)
+    device = adapt_outputs(Graph(graph.inputs, outputs), capabilities)
 
     op = Builder()
     inputs = dict(graph.inputs)
     swaps: dict[Value, Value] = {}
     for value in crossing:
-        name = aliases.get(names[value], names[value])
+        name = names[value]
         port = inputs.setdefault(name, placeholder(name, device.outputs[name].dtype, device.outputs[name].known_dims))
         with op.at(name):
             swaps[value] = op.cast(op.reshape(port, value.dims), value.dtype)

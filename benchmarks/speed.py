@@ -1,0 +1,49 @@
+"""Myriad X builds beside the stock route: tf2onnx where needed, `mo`, then the compiler."""
+
+import json
+import sys
+from pathlib import Path
+from statistics import median
+
+import yaml
+
+from benchmarks.measure import EDGEDEPLOY, measure, table
+from tests.support import stock
+
+MODELS = ("ultraface", "yunet", "fastestdet", "face_landmark", "face_mask_ssd")
+
+
+def stock_route(case: Path, compiler: Path, scratch: Path) -> tuple[float, int]:
+    """Its seconds, and the stages of its blob."""
+    recipe = yaml.safe_load((case / "recipe.yaml").read_text())
+    ((name, entry),) = recipe["inputs"].items()
+    model, seconds = case / recipe["source"], 0.0
+    if model.suffix != ".onnx":
+        flags = ["--tflite", model]
+        if model.suffix == ".pb":
+            outputs = ",".join(f"{output}:0" for output in recipe["outputs"])
+            flags = ["--graphdef", model, "--inputs", f"{name}:0", "--outputs", outputs]
+        model = scratch / "converted.onnx"
+        seconds += measure([sys.executable, "-m", "tf2onnx.convert", *flags, "--output", model]).seconds
+    python, env = stock.STOCK.ensure(), stock.variables()
+    flags = ["--input_model", model, "--input_shape", entry["shape"], "--data_type", "FP16"]
+    seconds += measure([python.with_name("mo"), *flags, "--output_dir", scratch, "--model_name", "stock"], env).seconds
+    compiled = measure([python, compiler, scratch / "stock.xml", scratch / "stock.blob"], env)
+    return seconds + compiled.seconds, int(compiled.output.split()[-2])
+
+
+def report(shared: Path, scratch: Path, runs: int) -> None:
+    times, stages = [], []
+    for name in MODELS:
+        case, out = shared / "cases" / "models" / name, scratch / name
+        build = [EDGEDEPLOY, "build", case / "recipe.yaml", "--target", "myriad", "--out", out]
+        rounds = []
+        for _ in range(runs + 1):  # the routes take turns, and the first round only warms the file cache
+            seconds, stock_stages = stock_route(case, shared / "tools" / "stock_myriad.py", scratch)
+            rounds.append((seconds, measure([*build, "--no-cache"]).seconds, measure(build).seconds))
+        base, uncached, unchanged = map(median, zip(*rounds[1:], strict=True))
+        times.append([name, f"{base:.2f} s", *(f"{each:.2f} s ({each / base:.2f}x)" for each in (uncached, unchanged))])
+        stages.append([name, stock_stages, json.loads((out / "manifest.json").read_text())["details"]["stages"]])
+    table(["Model", "Stock route", "Uncached, verified", "Unchanged rebuild"], *times)
+    theirs, ours = (sum(row[column] for row in stages) for column in (1, 2))
+    table(["Model", "Stock stages", "Our stages"], *stages, ["Sum", theirs, f"{ours} ({1 - ours / theirs:.0%} fewer)"])
