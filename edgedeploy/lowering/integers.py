@@ -5,12 +5,15 @@ Each node is computed wide, wrapped, and cast back. A reader takes the wide valu
 
 from __future__ import annotations
 
+import contextlib
+
 import ml_dtypes
 import numpy as np
 
-from edgedeploy.graph import FLOAT, INT32, INT64, Builder, Graph, Node, Result, Value, constant, rewrite
+from edgedeploy.graph import FLOAT, INT32, INT64, Builder, Decline, Graph, Node, Result, Value, constant, rewrite
 from edgedeploy.graph.bounds import bounds
 from edgedeploy.graph.core import DType
+from edgedeploy.graph.trace import function_body
 from edgedeploy.journal import Journal, Rewrite
 
 # Up to 8 bits, a value and the sum of two are exact in FP16.
@@ -25,11 +28,18 @@ _STAY_IN_RANGE = frozenset(
     ReverseSequence ScatterElements ScatterND Shape Sign Size Slice SpaceToDepth Split Squeeze TensorScatter Tile TopK
     Transpose Trilu Unique Unsqueeze Where""".split()  # noqa: SIM905
 )
+_BIT_PACKING = ("Pack", "Unpack")
 _ONE_BIT_MORE = frozenset({"Abs", "Add", "Neg", "Sub"})
 _NEED_INTEGERS = frozenset(
     """BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CumProd CumSum Div Einsum Gemm MatMul Mod Mul Pow ReduceL1 ReduceMean
     ReduceProd ReduceSum ReduceSumSquare""".split()  # noqa: SIM905
 )
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    """NumPy does not know the types of 2 and 4 bits."""
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    return int(limits.min), int(limits.max)
 
 
 def _is_narrow(value: Value) -> bool:
@@ -47,7 +57,7 @@ def _is_whole(x: Value, depth: int = 4) -> bool:
 
 def _wrapped(op: Builder, x: Value, dtype: DType) -> Value:
     """Whole numbers, brought into the range of `dtype` as its overflow does, in its carrier."""
-    low, high = int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
+    low, high = integer_range(dtype)
     span, carrier = high - low + 1, _CARRIERS[dtype.name]
     least, most = bounds(x)
     if x.dtype.kind == "b" or (low <= least and most <= high):
@@ -78,12 +88,22 @@ class _Widener:
             return None
         dtype = narrow[0].dtype
         rounds = node.op == "Resize" and node.attrs["mode"] != "nearest"
-        bound = 2.0 ** -ml_dtypes.iinfo(dtype).bits if rounds else 0.0  # runtimes differ on ties, and on rounding
+        bound = 2.0 ** (-8 * dtype.itemsize) if rounds else 0.0  # runtimes differ on ties, and on rounding
         reason = f"{dtype} is carried as {_CARRIERS[dtype.name]}"
         self._journal.rewrites.append(Rewrite("widen", node.origin, node.op, "widen_small_integers", reason, bound))
         outputs = [op.cast(new, old.dtype) for new, old in zip(results, node.outputs, strict=True)]
         self._wide.update((output, new) for output, new in zip(outputs, results, strict=True) if _is_narrow(output))
         return outputs
+
+    def unpack(self, op: Builder, node: Node) -> Result | None:
+        """The standard's decomposition of these is narrow arithmetic, so it cannot wait for the legaliser."""
+        if node.op in _BIT_PACKING:
+            with contextlib.suppress(Decline):
+                results = function_body(op, node)
+                reason = "no target packs bits"
+                self._journal.rewrites.append(Rewrite("widen", node.origin, node.op, "standard_decomposition", reason))
+                return results
+        return None
 
     def _compute(self, op: Builder, node: Node, operands: list[Value | None]) -> list[Value] | None:
         x, dtype = operands[0], node.output.dtype
@@ -95,8 +115,7 @@ class _Widener:
             return [op.Expand(constant(node.attrs["value"].reshape(()), _CARRIERS[dtype.name]), x)]
         if node.op == "Resize" and node.attrs["mode"] != "nearest":
             (smooth,) = op.copy(node, [op.cast(x, FLOAT), *operands[1:]])
-            limits = ml_dtypes.iinfo(dtype)
-            return [op.cast(op.Clip(op.Round(smooth), float(limits.min), float(limits.max)), x.dtype)]
+            return [op.cast(op.Clip(op.Round(smooth), *map(float, integer_range(dtype))), x.dtype)]
         if node.op in _STAY_IN_RANGE and node.attribute("reduction", "none") in ("none", "max", "min"):
             return list(op.copy(node, operands))
         if node.op in _ONE_BIT_MORE:
@@ -125,7 +144,7 @@ class _Widener:
 
 
 def _shifted(op: Builder, node: Node, x: Value, amount: Value) -> Value:
-    bits = ml_dtypes.iinfo(node.output.dtype).bits
+    bits = 8 * node.output.dtype.itemsize
     power = op.Gather(constant(2 ** np.arange(bits + 1), x.dtype), op.Min(amount, bits))
     return x * power if node.attrs["direction"] == "LEFT" else (x - op.Mod(x, power)) / power
 
@@ -134,4 +153,7 @@ def widen_small_integers(graph: Graph, journal: Journal) -> Graph:
     dtypes = {value.dtype for node in graph.nodes for value in (*node.inputs, *node.outputs)}
     if not any(dtype.name in _CARRIERS for dtype in dtypes):
         return graph
-    return rewrite(graph, _Widener(journal).visit)
+    widener = _Widener(journal)
+    if any(node.op in _BIT_PACKING for node in graph.nodes):
+        graph = rewrite(graph, widener.unpack)
+    return rewrite(graph, widener.visit)

@@ -17,6 +17,7 @@ from edgedeploy.graph.bounds import bounds
 from edgedeploy.graph.core import DType
 from edgedeploy.journal import Journal, Rewrite
 from edgedeploy.lowering import quantised_operators
+from edgedeploy.lowering.integers import integer_range
 from edgedeploy.lowering.quantised_operators import Grid, make_grid
 
 UINT8: DType = np.dtype("uint8")
@@ -71,11 +72,11 @@ class _Dequantiser:
         """saturate(round(x / scale) + zero)"""
         x = op.cast(x, FLOAT)
         if "float" in dtype.name:
-            kind = ml_dtypes.finfo(dtype)
+            kind = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
             low, high, bound = -float(kind.max), float(kind.max), float(kind.eps) / 2
             codes = op.cast(op.Clip(x / grid.scale, low, high), dtype)
         else:
-            low, high = float(ml_dtypes.iinfo(dtype).min), float(ml_dtypes.iinfo(dtype).max)
+            low, high = map(float, integer_range(dtype))
             bound = 0.5 / (high - low)
             codes = op.cast(op.Clip(op.Round(x / grid.scale) + grid.zero, low, high), dtype)
             if high - low < FEWEST_LEVELS:

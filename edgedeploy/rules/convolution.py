@@ -120,7 +120,7 @@ def _phases(op: Builder, w: Value, axis: int, stride: int, dilation: int) -> Val
     taps = math.ceil(((kernel - 1) * dilation + 1) / stride)
     places = np.arange(stride)[:, None] + np.arange(taps)[::-1] * stride
     sources = np.where((places % dilation == 0) & (places < kernel * dilation), places // dilation, kernel)
-    zero = constant(np.zeros(replaced(w.shape, axis, 1), w.dtype))  # type: ignore[arg-type]
+    zero = constant(np.zeros(replaced(w.shape, axis, 1), w.dtype))
     return op.Gather(op.Concat(w, zero, axis=axis) if (sources == kernel).any() else w, sources, axis=axis)
 
 

@@ -32,7 +32,7 @@ def _restored(op: Builder, node: Node, results: Sequence[Value]) -> list[Value]:
     return [op.reshape(new, old.dims) for new, old in zip(results, node.outputs, strict=True)]
 
 
-@rule(*schemas.ELEMENTWISE, cost=-1)
+@rule(*schemas.ELEMENTWISE, cost=4)
 def scalars_as_vectors(op: Builder, node: Node) -> list[Value]:
     """The same, on vectors of one element."""
     if node.output.rank:
@@ -41,7 +41,7 @@ def scalars_as_vectors(op: Builder, node: Node) -> list[Value]:
     return _restored(op, node, op.copy(node, [*lifted, *node.operands[len(lifted) :]]))
 
 
-@rule(*schemas.REDUCTIONS, "ArgMax", "ArgMin", cost=-1)
+@rule(*schemas.REDUCTIONS, "ArgMax", "ArgMin", cost=4)
 def scalar_reduction_keeping_axes(op: Builder, node: Node) -> list[Value]:
     """The axes stay, at size 1, and a Reshape drops them."""
     if node.output.rank or node.attrs["keepdims"]:
@@ -65,7 +65,7 @@ def _high_rank(value: Value) -> int:
     return value.rank
 
 
-@rule(*schemas.ELEMENTWISE, cost=-1)
+@rule(*schemas.ELEMENTWISE, cost=4)
 def elementwise_at_a_lower_rank(op: Builder, node: Node) -> list[Value]:
     """Neighbouring axes that broadcast alike become one."""
     rank, y = _high_rank(node.output), node.output
@@ -77,7 +77,7 @@ def elementwise_at_a_lower_rank(op: Builder, node: Node) -> list[Value]:
     return _restored(op, node, op.copy(node, operands))
 
 
-@rule(*schemas.REDUCTIONS, cost=-1)
+@rule(*schemas.REDUCTIONS, cost=4)
 def reduction_at_a_lower_rank(op: Builder, node: Node) -> list[Value]:
     """The axes that stay become one, and so do the axes that go."""
     x, rank = node.inputs[0], _high_rank(node.inputs[0])
@@ -97,7 +97,7 @@ def _around(op: Builder, x: Value, axis: int) -> Value:
     return op.reshape(x, [merged(x.dims[:axis]), x.dims[axis], merged(x.dims[axis + 1 :])])
 
 
-@rule(*_ALONG_AN_AXIS, "Slice", cost=-1)
+@rule(*_ALONG_AN_AXIS, "Slice", cost=4)
 def one_axis_at_rank_3(op: Builder, node: Node) -> list[Value]:
     """As [all the axes before, the axis, all the axes after]."""
     x, *rest = node.inputs
@@ -105,8 +105,7 @@ def one_axis_at_rank_3(op: Builder, node: Node) -> list[Value]:
     if node.op == "Slice":
         if len(rest) < 4 or rest[2].size != 1:
             raise Decline("it cuts several axes")
-        operands = [_around(op, x, rest[2].ints()[0]), rest[0], rest[1], [1], rest[3]]
-        return _restored(op, node, op.copy(node, operands))
+        return _restored(op, node, op.copy(node, [_around(op, x, rest[2].ints()[0]), *rest[:2], [1], rest[3]]))
     data = [_around(op, value, node.attrs["axis"]) for value in (node.inputs if node.op == "Concat" else [x])]
     return _restored(op, node, op.copy(node, [*data, *node.inputs[len(data) :]], axis=1))
 
@@ -164,3 +163,12 @@ def movement_in_int32(op: Builder, node: Node) -> list[Value]:
     if node.output.dtype != INT64 or magnitude(node.output) >= 2**31:
         raise Decline("its data is not int64 within the range of int32")
     return _moved_as(op, node, INT32)
+
+
+@rule("Cast")
+def bytes_through_float(op: Builder, node: Node) -> Value:
+    """A byte is exact in FP16. The Floor keeps the two casts from being merged again."""
+    (x,) = node.inputs
+    if x.dtype.name != "uint8" or node.output.is_float:
+        raise Decline("it does not cast bytes to integers or booleans")
+    return op.cast(op.Floor(op.cast(x, FLOAT)), node.output.dtype)

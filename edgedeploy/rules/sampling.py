@@ -63,7 +63,7 @@ def _sample(op: Builder, x: Value, taps: Sequence[Sequence[Tap]]) -> Value:
     images = positions(op, x, 0, 2, INT32) * math.prod(sizes)
     terms = []
     for corner in itertools.product(*offsets):
-        weight = math.prod((each for _, each in corner[1:]), start=corner[0][1])  # type: ignore[call-overload]
+        weight = math.prod((each for _, each in corner[1:]), start=corner[0][1])
         values = op.Gather(rows, not_negative(op, total([images, *(offset for offset, _ in corner)])))
         terms.append(values * op.Unsqueeze(weight, [-1]))
     return op.Transpose(total(terms), perm=[0, 2, 1])

@@ -61,3 +61,9 @@ def test_an_image_of_bytes_is_resized_in_float(mode):
 
 def test_a_bit_cast_between_narrow_integers_wraps():
     check("BitCast", spread("int8", 0), to=type_code(np.dtype("uint8")))
+
+
+@pytest.mark.parametrize("bits", [1, 3, 5])
+def test_codes_are_packed_and_unpacked_in_wide_types(bits):
+    check("Pack", spread("uint8", 0) % 2**bits, bits=bits)
+    check("Unpack", spread("uint8", 0, size=3 * bits), Const(24), bits=bits)

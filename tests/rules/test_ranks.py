@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -72,3 +73,9 @@ def test_integers_travel_only_in_a_type_that_holds_them():
     with pytest.raises(Decline, match="range of int32"):
         check_rule(ranks.movement_in_int32, "Transpose", integers(0, 5, 2, 3))
     check_rule(ranks.movement_in_int32, "Gather", Const([5, 70000, 9]), np.array([1, 1, 0]))
+
+
+@pytest.mark.parametrize("to", [onnx.TensorProto.INT32, onnx.TensorProto.BOOL])
+def test_bytes_reach_other_types_through_float(to):
+    graph = check_rule(ranks.bytes_through_float, "Cast", np.arange(256, dtype="uint8"), to=to)
+    assert graph.nodes[0].output.is_float
