@@ -12,7 +12,7 @@ from edgedeploy.workers import WorkerFailure
 
 SEARCH_SECONDS = 120  # for finding a node that the compiler does not name
 TRIAL_SECONDS = 15  # a part of the graph that takes longer counts as hung
-_NOISE = re.compile(r"\[ ?[A-Z_]+ ?\]|(?:at )?\S+\.[ch]pp:\d+:?")
+_NOISE = re.compile(r"\x1b\[[\d;]*m|\[ ?[A-Z_]+ ?\]|(?:at )?\S+\.[ch]pp:\d+:?")
 _MEMORY = re.compile(r"allocat|memory", re.IGNORECASE)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from edgedeploy.backend import Finding
 from edgedeploy.errors import EdgeDeployError
-from edgedeploy.workers import Worker
+from edgedeploy.workers import Worker, WorkerFailure
 from edgedeploy.workers.pythons import find_python, setting
 from edgedeploy_myriad import toolchain
 from edgedeploy_myriad.stages import Stage
@@ -53,16 +53,23 @@ def convert(onnx: Path, folder: Path, deadline: float) -> list[str]:
 def compile_ir(
     xml: Path, blob: Path, inputs: Sequence[Port], outputs: Sequence[Port], shaves: int, deadline: float
 ) -> list[Stage]:
-    """The ports are as the blob is to have them, in the model's order."""
-    stages = _compiler().call(
-        "compile_ir",
-        deadline=deadline,
-        xml=xml,
-        blob=blob,
-        inputs=[(port.graph_name, port.dtype) for port in inputs],
-        outputs=[(port.graph_name, port.dtype) for port in outputs],
-        config=settings(shaves),
-    )
+    """The ports are as the blob is to have them, in the model's order. The list of stages may be empty."""
+    written: list[str] = []
+    try:
+        stages = _compiler().call(
+            "compile_ir",
+            deadline=deadline,
+            on_progress=written.append,
+            xml=xml,
+            blob=blob,
+            inputs=[(port.graph_name, port.dtype) for port in inputs],
+            outputs=[(port.graph_name, port.dtype) for port in outputs],
+            config=settings(shaves),
+        )
+    except WorkerFailure:
+        if not written:
+            raise
+        return []  # the plugin's report crashes on some sound blobs
     return [Stage(**stage) for stage in stages]
 
 

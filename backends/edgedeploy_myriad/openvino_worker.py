@@ -4,7 +4,7 @@ The native module is imported directly, since `openvino.runtime` spends most of 
 """
 
 import math
-from typing import Any, Dict, List
+from typing import Any, Callable, Dict, List
 
 from openvino.pyopenvino import Core, Type, get_version, offline_transformations, preprocess
 
@@ -29,7 +29,12 @@ def convert(onnx: str, xml: str, weights: str) -> List[str]:
 
 
 def compile_ir(
-    xml: str, blob: str, inputs: List[List[str]], outputs: List[List[str]], config: Dict[str, str]
+    xml: str,
+    blob: str,
+    inputs: List[List[str]],
+    outputs: List[List[str]],
+    config: Dict[str, str],
+    progress: Callable[[str], None],
 ) -> List[Dict[str, Any]]:
     """Ports are [name, type], in the model's order. Returns the stages."""
     model = core.read_model(xml)
@@ -47,6 +52,7 @@ def compile_ir(
     compiled = core.compile_model(model, "MYRIAD", config)
     with open(blob, "wb") as file:
         file.write(compiled.export_model())
+    progress("written")
     return [_stage(layer) for layer in compiled.get_runtime_model().get_ordered_ops()]
 
 

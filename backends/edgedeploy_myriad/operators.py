@@ -6,6 +6,7 @@ A form that compiles is still left out where the plugin's source shows a fault, 
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -23,7 +24,7 @@ class Support:
     kinds: str  # of the data
     terms: str = ""  # for the docs
     faults: Callable[[Node], Faults] | None = None
-    settings: int = 9  # operands from this index on must be constants
+    settings: int = sys.maxsize  # operands from this index on must be constants
     data: int = 0  # the operand whose type `kinds` speaks of
 
 
@@ -128,8 +129,10 @@ def _matmul(node: Node) -> Faults:
     a, b = node.inputs
     if max(a.rank, b.rank) > 4:
         yield "Myriad X multiplies matrices to rank 4"
-    if b.const is not None and b.rank <= 2:
+    if b.const is not None and math.prod(b.shape[:-2]) == 1:
         return
+    if b.const is not None and 1 in b.shape[-2:]:
+        yield "the Myriad compiler takes a batch of constant vectors for one matrix"
     if len({tuple(size for size in value.shape[:-2] if size != 1) for value in (a, b, node.output)}) > 1:
         yield "Myriad X is not known to broadcast the batch axes of a MatMul"
 
@@ -142,8 +145,8 @@ def _pad(node: Node) -> Faults:
         yield "Myriad X takes no negative pads"
     if node.optional(2) or node.attrs["mode"] == "wrap":
         yield "Myriad X pads only with zeros, the edge or a reflection"
-    if node.attrs["mode"] == "reflect" and (pads >= x.shape).any():
-        yield "Myriad X reflects only once"
+    if node.attrs["mode"] == "reflect" and ((pads >= x.shape).any() or 1 in x.shape[2:]):
+        yield "Myriad X reflects only once, and needs a height and a width of 2 or more for it"
 
 
 def _resize(node: Node) -> Faults:

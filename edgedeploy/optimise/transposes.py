@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from edgedeploy.graph import Builder, Dim, Graph, Node, Result, Value, rewrite, schemas
+from edgedeploy.graph import BOOL, FLOAT, INT32, INT64, Builder, Dim, Graph, Node, Result, Value, rewrite, schemas
 from edgedeploy.optimise.kinds import CONVOLUTIONS, ELEMENTWISE, Record
 
 Perm = tuple[int, ...]
 
 CANDIDATES = 4  # orders tried for one region
 OPEN_SIZE = 16  # what a dynamic axis counts as
+ROUNDS = 3
+_TYPES = (FLOAT, INT32, INT64, BOOL)  # that every device can transpose
 _CHANNELS_FIRST = (0, 3, 1, 2)
 _ALONG_AN_AXIS = frozenset({"ArgMax", "ArgMin", "Concat", "Gather", "LogSoftmax", "Softmax", "Split"})
 MOVABLE = ELEMENTWISE | _ALONG_AN_AXIS | {"Pad", "Slice", "Tile", *schemas.REDUCTIONS}
@@ -39,6 +41,8 @@ def _rank(node: Node) -> int:
 
 def _is_movable(node: Node, movable: Collection[str]) -> bool:
     if node.op not in movable or any(value.known_dims is None for value in (*node.inputs, *node.outputs)):
+        return False
+    if any(value.dtype not in _TYPES for value in (*_data(node), *node.outputs)):
         return False
     if _rank(node) < 2 or any(value.const is None for value in node.inputs[len(_data(node)) :]):
         return False
@@ -150,22 +154,24 @@ class _Boundary:
             total += sum(_cost(dims, tuple(back[axis] for axis in perm)) for perm in wanted)
         for node in self.squeezing:
             reduced = _reduced_axes(node)
-            total += _cost([1 if axis in reduced else node.inputs[0].dims[axis] for axis in order], back) - 1
+            total += _cost(node.output.dims, _inverse(_inverse(tuple(axis for axis in order if axis not in reduced))))
         return total
+
+    def transposes(self) -> set[Node]:
+        around = [*(value.node for value in self.entries), *(node for _, readers in self.exits for node in readers)]
+        return {node for node in around if node and _perm_of(node)}
+
+    def best_order(self) -> Perm | None:
+        # At equal cost a convolution's order wins, since only there can the region's nodes be fused into it.
+        best, choice = (self.cost(tuple(range(self.rank))), not self.borders_a_convolution()), None
+        for order, native in self.candidates():
+            if (score := (self.cost(order), not native)) < best:
+                best, choice = score, order
+        return choice
 
 
 def _reduced_axes(node: Node) -> list[int]:
     return [node.attrs["axis"]] if "axis" in node.attrs else node.inputs[1].ints()
-
-
-def _best_order(graph: Graph, region: Sequence[Node]) -> Perm | None:
-    boundary = _Boundary(graph, region)
-    # At equal cost a convolution's order wins, since only there can the region's nodes be fused into it.
-    best, choice = (boundary.cost(tuple(range(boundary.rank))), not boundary.borders_a_convolution()), None
-    for order, native in boundary.candidates():
-        if (score := (boundary.cost(order), not native)) < best:
-            best, choice = score, order
-    return choice
 
 
 def _in_order(op: Builder, node: Node, order: Perm) -> Result:
@@ -187,24 +193,46 @@ def _in_order(op: Builder, node: Node, order: Perm) -> Result:
     elif node.op not in ELEMENTWISE:
         index = 3 if node.op == "Slice" else 1
         operands[index] = np.array([back[axis] for axis in node.inputs[index].ints()], np.int64)
-    if "keepdims" in attrs:
-        attrs["keepdims"] = 1
-    results = [op.Transpose(value, perm=back) for value in op.node(node.op, operands, attrs, len(node.outputs))]
-    return results if _keeps_rank(node) else op.Squeeze(results[0], _reduced_axes(node))
+    if not _keeps_rank(node):
+        kept = [axis for axis in order if axis not in _reduced_axes(node)]
+        back = _inverse(tuple(kept))
+    results = op.node(node.op, operands, attrs, len(node.outputs))
+    return [op.Transpose(value, perm=back) if back else value for value in results]
+
+
+def _choose(graph: Graph, movable: Collection[str]) -> tuple[dict[Node | None, Perm], list[Node]]:
+    """The new order for each node that gets one, and a node of each such region."""
+    orders: dict[Node | None, Perm] = {}
+    firsts: list[Node] = []
+    claimed: set[Node] = set()  # two regions that both cancelled the transpose between them would bring it back
+    for region in _regions(graph, movable):
+        boundary = _Boundary(graph, region)
+        if claimed.isdisjoint(transposes := boundary.transposes()) and (order := boundary.best_order()):
+            orders |= dict.fromkeys(region, order)
+            firsts.append(region[0])
+            claimed |= transposes
+    return orders, firsts
+
+
+def _moved_elements(graph: Graph) -> int:
+    return sum(_cost(node.inputs[0].dims, perm) for node in graph.nodes if (perm := _perm_of(node)))
 
 
 def move_transposes(graph: Graph, record: Record, movable: Collection[str] = MOVABLE) -> Graph:
     """`movable` names the operators that may be given other axes."""
-    if not any(_perm_of(node) for node in graph.nodes):
-        return graph
-    orders: dict[Node | None, Perm] = {}
-    for region in _regions(graph, movable):
-        if order := _best_order(graph, region):
-            orders |= dict.fromkeys(region, order)
-            record(region[0], "move_transposes", "in another order of axes, less data is transposed around it")
-    if not orders:
-        return graph
+    for _ in range(ROUNDS):
+        before = _moved_elements(graph)
+        orders, firsts = _choose(graph, movable) if before else ({}, [])
+        moved = _reordered(graph, orders) if orders else None
+        if moved is None or _moved_elements(moved) > before:
+            break
+        graph = moved
+        for node in firsts:
+            record(node, "move_transposes", "in another order of axes, less data is transposed around it")
+    return graph
 
+
+def _reordered(graph: Graph, orders: Mapping[Node | None, Perm]) -> Graph:
     def visit(op: Builder, node: Node) -> Result | None:
         order = orders.get(node.output.node)
         return _in_order(op, node, order) if order else None
