@@ -51,6 +51,8 @@ def _convolution(node: Node, version: Version) -> str | None:
         return None
     if "output_shape" in node.attrs or node.attrs["auto_pad"] != "NOTSET":
         return "pads a transposed convolution as ONNX does only where the pads are spelled out"
+    if max(node.attrs["strides"]) > 1 and max(node.attrs["dilations"]) > 1:
+        return "cannot build a transposed convolution that has both strides and dilations"
     before, after = _halves(node)
     extra = node.attribute("output_padding", ())
     if any(more > less for more, less in zip(extra, after, strict=False)):
@@ -119,6 +121,8 @@ def _local_response(node: Node, version: Version) -> str | None:
 
 @_checks("Gemm")
 def _gemm(node: Node, version: Version) -> str | None:
+    if any(value.rank != 2 for value in node.inputs[:2]):
+        return "takes only matrices in Gemm"
     if version < (8, 0) and node.inputs[0].dims[1] == 1:
         return "reads a matrix of one column as a vector"
     return None

@@ -133,7 +133,7 @@ class Agent:
             except Refusal as refusal:
                 self.send({"error": str(refusal), "exit_code": refusal.exit_code, "log": refusal.log})
             except OSError as error:
-                full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+                full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
                 self.send({"error": "its disk is full" if full else readable(str(error)), "exit_code": 3, "log": ""})
 
     def child(self, source: str, function: str, arguments: Dict[str, Any], deadline: float, cwd: str = "/") -> Any:

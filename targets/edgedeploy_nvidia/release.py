@@ -29,7 +29,7 @@ _BUILT = (ENGINE, PLUGIN_LIBRARY)
 
 
 def bundle_files(build: Build) -> dict[str, Path]:
-    """What builds the engine. The scripts are edgedeploy's own, so a folder from elsewhere cannot supply code as them."""
+    """What builds the engine. The scripts are edgedeploy's own: a folder from elsewhere could hold any code."""
     manifest = build.manifest
     names = [name for name in manifest.files if name not in _BUILT and not name.startswith("portable.onnx")]
     return {

@@ -15,13 +15,16 @@ from typing import TYPE_CHECKING, Any, Dict, List, Optional
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 if TYPE_CHECKING:
+    import tensorrt
+if TYPE_CHECKING or __package__:
     from edgedeploy_trt.scripts import nvidia_stack as stack
 else:
+    sys.dont_write_bytecode = True
     sys.path.insert(0, HERE)
     import nvidia_stack as stack
 
 OLD_WORKSPACE_MB = 1024  # before memory pools the default is none at all, which rules out most fast kernels
-_builders: Dict[str, Any] = {}
+_builders: Dict[str, "tensorrt.Builder"] = {}
 
 
 def find_nvcc() -> Optional[str]:
@@ -63,7 +66,8 @@ def compile_plugins(folder: str, sources: List[str], major: int, sm: int, includ
     stack.say(f"compiling {len(sources)} plugin source(s) for SM {sm}")
     # nvcc hands its arguments to a shell, so it sees only relative names of our own choosing.
     links = {".tensorrt-include": os.path.abspath(headers)}
-    links.update({".libnvinfer.so": path for path in _loaded_libnvinfer()})
+    for path in _loaded_libnvinfer():
+        links[".libnvinfer.so"] = path
     command = [nvcc, "-shared", "-O3", "-std=c++17" if major >= 10 else "-std=c++14", "-Xcompiler", "-fPIC"]
     command += ["-gencode", f"arch=compute_{sm},code=sm_{sm}", "-Iplugins", "-isystem", ".tensorrt-include", *sources]
     command += ["-o", stack.PLUGIN_LIBRARY] + (["-Xlinker", ".libnvinfer.so"] if ".libnvinfer.so" in links else [])
@@ -84,13 +88,13 @@ def compile_plugins(folder: str, sources: List[str], major: int, sm: int, includ
         raise stack.Failure(f"nvcc could not compile the plugins: {(causes or [output])[0].strip()}")
 
 
-def _parse(trt: Any, builder: Any, folder: str, typed: bool) -> Any:
+def _parse(trt: Any, builder: "tensorrt.Builder", folder: str, typed: bool) -> Any:
     # The flags' bits move between versions, so they are looked up by name.
     kinds = trt.NetworkDefinitionCreationFlag
     old = trt.__name__ == stack.CLASSIC and stack.version_of(trt.__version__) < (10, 0)
     flags = [kinds.EXPLICIT_BATCH] if old else [kinds.STRONGLY_TYPED] if typed else []
     network = builder.create_network(sum(1 << int(flag) for flag in flags))
-    parser = trt.OnnxParser(network, stack.logger(trt))
+    parser: tensorrt.OnnxParser = trt.OnnxParser(network, stack.logger(trt))
     path = os.path.join(folder, "model.onnx")
     if hasattr(parser, "parse_from_file"):
         parsed = parser.parse_from_file(path)
@@ -103,7 +107,7 @@ def _parse(trt: Any, builder: Any, folder: str, typed: bool) -> Any:
     return network, parser  # the parser owns the weights, and must outlive the build
 
 
-def _pin_to_fp32(trt: Any, network: Any, nodes: Dict[str, Dict[str, List[str]]]) -> None:
+def _pin_to_fp32(trt: Any, network: "tensorrt.INetworkDefinition", nodes: Dict[str, Dict[str, List[str]]]) -> None:
     """A node becomes several layers, mostly unnamed: those between its input and output tensors."""
     layers = [network.get_layer(index) for index in range(network.num_layers)]
     makers = {layer.get_output(index).name: layer for layer in layers for index in range(layer.num_outputs)}
@@ -128,7 +132,13 @@ def _pin_to_fp32(trt: Any, network: Any, nodes: Dict[str, Dict[str, List[str]]])
                     pending.append(makers[tensor.name])
 
 
-def _set_precision(trt: Any, network: Any, config: Any, spec: Dict[str, Any], warnings: List[str]) -> None:
+def _set_precision(
+    trt: Any,
+    network: "tensorrt.INetworkDefinition",
+    config: "tensorrt.IBuilderConfig",
+    spec: Dict[str, Any],
+    warnings: List[str],
+) -> None:
     flags = trt.BuilderFlag
     if hasattr(flags, "TF32"):  # on by default, and no more exact than FP16
         config.clear_flag(flags.TF32)
@@ -149,10 +159,13 @@ def _set_precision(trt: Any, network: Any, config: Any, spec: Dict[str, Any], wa
         config.set_flag(flags.OBEY_PRECISION_CONSTRAINTS if obey else flags.STRICT_TYPES)
 
 
-def _set_hardware(trt: Any, builder: Any, config: Any, spec: Dict[str, Any]) -> None:
+def _set_hardware(
+    trt: Any, builder: "tensorrt.Builder", config: "tensorrt.IBuilderConfig", spec: Dict[str, Any]
+) -> None:
     megabytes = spec["workspace_mb"]
+    other: Any = config  # for what only old versions, or TensorRT-RTX, have
     if not hasattr(config, "set_memory_pool_limit"):
-        config.max_workspace_size = (megabytes or OLD_WORKSPACE_MB) << 20
+        other.max_workspace_size = (megabytes or OLD_WORKSPACE_MB) << 20
     elif megabytes:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, megabytes << 20)
     if spec["dla_core"] is not None:
@@ -163,11 +176,11 @@ def _set_hardware(trt: Any, builder: Any, config: Any, spec: Dict[str, Any]) -> 
         config.DLA_core = spec["dla_core"]
         config.set_flag(trt.BuilderFlag.GPU_FALLBACK)
     if trt.__name__ == stack.RTX and spec["tensorrt"] == "rtx" and spec["sm"]:
-        config.num_compute_capabilities = 1
-        config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{spec['sm']}"), 0)
+        other.num_compute_capabilities = 1
+        other.set_compute_capability(getattr(trt.ComputeCapability, f"SM{spec['sm']}"), 0)
 
 
-def _add_profile(builder: Any, config: Any, inputs: List[Dict[str, Any]]) -> None:
+def _add_profile(builder: "tensorrt.Builder", config: "tensorrt.IBuilderConfig", inputs: List[Dict[str, Any]]) -> None:
     ranged = [port for port in inputs if port["min"] != port["max"]]
     if ranged:
         profile = builder.create_optimization_profile()
@@ -177,9 +190,15 @@ def _add_profile(builder: Any, config: Any, inputs: List[Dict[str, Any]]) -> Non
             raise stack.failure("TensorRT refused the input ranges")
 
 
-def _serialize(builder: Any, network: Any, config: Any, timing_cache: Optional[str]) -> Any:
+def _serialize(
+    builder: "tensorrt.Builder",
+    network: "tensorrt.INetworkDefinition",
+    config: "tensorrt.IBuilderConfig",
+    timing_cache: Optional[str],
+) -> Any:
     if not hasattr(builder, "build_serialized_network"):
-        engine = builder.build_engine(network, config)
+        old: Any = builder
+        engine = old.build_engine(network, config)
         return None if engine is None else engine.serialize()
     if timing_cache is None:
         return builder.build_serialized_network(network, config)

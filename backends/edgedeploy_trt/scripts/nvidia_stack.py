@@ -57,7 +57,10 @@ def import_tensorrt(modules: Sequence[str]) -> Any:
     reasons = []
     for name in modules:
         try:
-            return importlib.import_module(name)
+            module = importlib.import_module(name)
+            if hasattr(module, "Builder"):  # a folder of that name, or of type stubs, imports too
+                return module
+            reasons.append(f"{module} is not TensorRT")
         except (ImportError, OSError) as error:
             reasons.append(str(error))
     raise Missing(f"{sys.executable} cannot import TensorRT: {'; '.join(reasons)}")

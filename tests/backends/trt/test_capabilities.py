@@ -1,0 +1,110 @@
+import json
+
+import numpy as np
+import pytest
+
+from edgedeploy import EdgeDeployError
+from edgedeploy.graph.load import load
+from edgedeploy_trt import backend
+from edgedeploy_trt.operators import parsed_ops
+from edgedeploy_trt.options import Options, parse_version
+from tests.support.models import Const, assert_same, normal, reference, single_node
+from tests.support.nvidia import build_model
+
+IMAGE, MATRIX = normal(1, 2, 6, 6), normal(3, 4)
+INTEGERS = np.arange(-6, 6, dtype="int32").reshape(3, 4)
+FLAGS = INTEGERS > 0
+DOUBLE = Const([1.0, 1.0, 2.0, 2.0])
+
+
+def obstacle(version, model):
+    (node,) = load(model).nodes
+    return backend.capabilities(Options(tensorrt=version)).obstacle(node)
+
+
+def form(op, *operands, **attrs):
+    return single_node(op, *operands, opset=attrs.pop("opset", 22), **attrs)
+
+
+def test_the_operator_names_are_those_of_each_parser(shared):
+    for version, names in json.loads((shared / "facts" / "tensorrt-ops.json").read_text()).items():
+        assert parsed_ops(parse_version(version)) == set(names), version
+
+
+def test_the_opset_ceilings_are_the_parsers():
+    documented = {"7.1": 11, "8.0": 13, "8.2": 13, "8.5": 17, "8.6": 17, "10.3": 20, "10.13": 21, "10.16": 24, "11": 24}
+    assert {version: backend.capabilities(Options(tensorrt=version)).opset for version in documented} == documented
+
+
+@pytest.mark.parametrize(
+    ("last_without", "first_with", "model"),
+    [
+        ("7.1", "8.2", form("Pad", IMAGE, Const([0, 0, 1, 1, 0, 0, 1, 1]), mode="reflect")),
+        ("7.1", "8.2", form("Pad", IMAGE, Const([0, 1, 0, 0, 0, 1, 0, 0]))),
+        ("7.1", "8.2", form("Resize", IMAGE, None, DOUBLE, mode="linear", coordinate_transformation_mode="asymmetric")),
+        ("7.1", "8.2", form("Concat", FLAGS, ~FLAGS, axis=0)),
+        ("7.1", "8.2", form("Clip", INTEGERS, Const(0, "int32"), Const(3, "int32"))),
+        ("8.2", "8.5", form("Resize", IMAGE, None, DOUBLE, mode="cubic")),
+        ("8.2", "8.5", form("TopK", MATRIX, Const([2]), largest=0, outputs=2)),  # earlier parsers ignore `largest`
+        ("8.2", "8.5", form("Cast", np.uint8([1, 2]), to=1)),
+        ("8.5", "8.6", form("TopK", INTEGERS, Const([2]), outputs=2)),
+        ("8.5", "8.6", form("LayerNormalization", MATRIX, Const(normal(4)))),
+        ("8.6", "10.3", form("Add", INTEGERS.astype("int64"), Const(2**40))),
+    ],
+)
+def test_a_form_is_legal_from_the_version_that_computes_it(last_without, first_with, model):
+    assert obstacle(last_without, model[0]).startswith(f"TensorRT {last_without} ")
+    assert obstacle(first_with, model[0]) is None
+
+
+# What TensorRT-RTX itself refuses: the table must know, and a rule must get round it.
+REFUSED = {
+    "dilated pool": form("MaxPool", IMAGE, kernel_shape=[2, 2], dilations=[2, 2]),
+    "pool indices": form("MaxPool", IMAGE, kernel_shape=[2, 2], outputs=2),
+    "antialias": form("Resize", IMAGE, None, Const([1.0, 1.0, 0.5, 0.5]), mode="linear", antialias=1),
+    "large K": form("TopK", normal(1, 5000), Const([4000]), outputs=2),
+    "integer MatMul": form("MatMul", INTEGERS, INTEGERS.T.copy()),
+    "integer Pow": form("Pow", MATRIX, np.abs(INTEGERS)),
+    "strided and dilated": form(
+        "ConvTranspose", IMAGE, Const(normal(2, 2, 2, 2)), strides=[2, 2], dilations=[2, 2], pads=[1, 1, 0, 0]
+    ),
+    "statistics": form("LayerNormalization", MATRIX, Const(normal(4)), outputs=3),
+    "batch-first LSTM": form(
+        "LSTM", normal(2, 3, 4), Const(normal(1, 8, 4)), Const(normal(1, 8, 2)), hidden_size=2, layout=1
+    ),
+}
+# The edges of what the table allows.
+ACCEPTED = {
+    "largest K": form("TopK", normal(1, 5000), Const([3840]), outputs=2),
+    "integer TopK": form("TopK", INTEGERS, Const([2]), outputs=2),
+    "integer sum": form("ReduceSum", INTEGERS, Const([1])),
+    "integer Mod": form("Mod", INTEGERS, Const(5, "int32")),
+    "bool Where": form("Where", FLAGS, ~FLAGS, FLAGS[::-1].copy()),
+    "bool Gather": form("Gather", FLAGS, Const([2, 0])),
+    "rank 8": form("Transpose", normal(*[2] * 8)),
+    "volume pool": form("AveragePool", normal(1, 2, 4, 4, 4), kernel_shape=[2, 2, 2], pads=[0, 0, 0, 1, 1, 1]),
+    "run-time weights": form("Conv", IMAGE, normal(3, 2, 3, 3), normal(3)),
+    "cubic": form("Resize", IMAGE, None, DOUBLE, mode="cubic"),
+    "reflect": form("Pad", IMAGE, Const([0, 1, 2, 2, 0, 1, 2, 2]), mode="reflect"),
+    "einsum": form("Einsum", MATRIX, normal(4, 2), equation="ij,jk->ki"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_the_real_builder_refuses_is_an_obstacle_and_is_repaired(name, tmp_path, monkeypatch):
+    model, feeds = REFUSED[name]
+    assert obstacle("rtx", model)
+    with monkeypatch.context() as patch, pytest.raises(EdgeDeployError, match="compile-failed"):
+        patch.setattr("edgedeploy_trt.capabilities.TensorRtCapabilities.obstacle", lambda self, node: None)
+        build_model(tmp_path, model, "rtx", precision="fp32")
+    built = build_model(tmp_path, model, "rtx", precision="fp32")
+    assert_same(built.run(feeds), reference(model, feeds), 1e-4)
+
+
+@pytest.mark.parametrize("name", ACCEPTED)
+def test_what_the_table_allows_the_real_builder_builds(name, tmp_path):
+    model, _ = ACCEPTED[name]
+    assert obstacle("rtx", model) is None
+    built = build_model(tmp_path, model, "rtx", precision="fp32")
+    assert built.artifact.read_bytes()[1:4] == b"trt"
+    assert not [each for each in built.manifest.rewrites if each.step == "legalise"]

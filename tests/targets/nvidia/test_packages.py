@@ -1,0 +1,112 @@
+import configparser
+
+import numpy as np
+import onnx
+import pytest
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from onnx import helper
+
+from edgedeploy import EdgeDeployError
+from edgedeploy.devices.api import package
+from tests.support.models import make_model, normal, reference
+from tests.support.nvidia import build_model, dense_model
+
+NAME = 'x "é"\\ }\n$(y)'
+# The fields of Triton's model_config.proto that a package uses.
+SCHEMA = """
+name: "config.proto" syntax: "proto3"
+enum_type { name: "DataType" value { name: "TYPE_INVALID" number: 0 } value { name: "TYPE_FP32" number: 11 } }
+message_type { name: "Empty" }
+message_type { name: "Reshape" field { name: "shape" number: 1 type: TYPE_INT64 label: LABEL_REPEATED } }
+message_type { name: "Tensor"
+  field { name: "name" number: 1 type: TYPE_STRING } field { name: "data_type" number: 2 type_name: "DataType" }
+  field { name: "dims" number: 3 type: TYPE_INT64 label: LABEL_REPEATED }
+  field { name: "reshape" number: 4 type_name: "Reshape" } }
+message_type { name: "Config"
+  field { name: "name" number: 1 type: TYPE_STRING } field { name: "platform" number: 2 type: TYPE_STRING }
+  field { name: "max_batch_size" number: 3 type: TYPE_INT32 }
+  field { name: "input" number: 4 type_name: "Tensor" label: LABEL_REPEATED }
+  field { name: "output" number: 5 type_name: "Tensor" label: LABEL_REPEATED }
+  field { name: "default_model_filename" number: 6 type: TYPE_STRING }
+  field { name: "dynamic_batching" number: 7 type_name: "Empty" } }
+"""
+
+
+def triton_config(folder):
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(text_format.Parse(SCHEMA, descriptor_pb2.FileDescriptorProto()))
+    message = message_factory.GetMessageClass(pool.FindMessageTypeByName("Config"))()
+    return text_format.Parse((folder / "config.pbtxt").read_text(), message)
+
+
+def test_triton_gets_the_batch_and_the_names_as_they_are(tmp_path):
+    nodes = [helper.make_node("ReduceSum", [NAME, "axes"], ["total"], keepdims=0)]
+    model = make_model(nodes, {NAME: normal(1, 4)}, ["total"], {"axes": np.int64([1])}, opset=17)
+    built = build_model(tmp_path, model, "jetson-orin", name="my model", batch={"min": 1, "opt": 4, "max": 16})
+    package(built, "triton", tmp_path / "repository")
+    folder = tmp_path / "repository" / "my_model"
+    config = triton_config(folder)
+    assert (config.name, config.platform, config.max_batch_size) == ("my_model", "tensorrt_plan", 16)
+    assert [(each.name, list(each.dims)) for each in config.input] == [(NAME, [4])]
+    assert (list(config.output[0].dims), config.output[0].HasField("reshape")) == ([1], True)
+    assert config.default_model_filename == "model.engine"
+    assert (folder / "1" / "build_engine.py").is_file()
+    assert "No engine exists yet" in (folder / "EDGEDEPLOY.txt").read_text()
+
+
+def test_triton_gets_a_classic_engine_as_model_plan(tmp_path, this_machine):
+    this_machine("10.3.0", 89)
+    built = build_model(tmp_path, dense_model(), "desktop")
+    package(built, "triton", tmp_path / "repository")
+    folder = tmp_path / "repository" / "model"
+    config = triton_config(folder)
+    assert (config.max_batch_size, list(config.input[0].dims), config.default_model_filename) == (0, [1, 4], "")
+    assert (folder / "1" / "model.plan").read_bytes() == built.artifact.read_bytes()
+
+
+def test_packaging_again_keeps_the_users_files_and_drops_a_stale_engine(tmp_path):
+    built, folder = build_model(tmp_path, dense_model(), "jetson-orin"), tmp_path / "repository" / "model"
+    package(built, "triton", folder.parent)
+    (folder / "labels.txt").write_text("cat")
+    (folder / "1" / "model.engine").write_text("built from the earlier bundle")
+    package(built, "triton", folder.parent)
+    assert (folder / "labels.txt").read_text() == "cat"
+    assert not (folder / "1" / "model.engine").exists()
+
+    (folder / "EDGEDEPLOY.txt").unlink()
+    with pytest.raises(EdgeDeployError, match="is not an earlier package"):
+        package(built, "triton", folder.parent)
+
+
+def test_deepstream_gets_an_engine_that_takes_its_float_frames(tmp_path):
+    model = make_model([helper.make_node("Relu", ["x"], ["y"])], {"x": normal(1, 3, 8, 16)}, ["y"], opset=17)
+    image = {"color": "rgb", "mean": [1, 2, 3], "scale": [4, 5, 6], "resize": "letterbox"}
+    built = build_model(tmp_path, model, "jetson-orin", dla_core=1, **{"inputs.x.image": image})
+    assert built.manifest.device_inputs[0].dtype == "uint8"
+    package(built, "deepstream", tmp_path / "package")
+    config = configparser.ConfigParser()
+    config.read(tmp_path / "package" / "config_infer.txt")
+    expected = {"net-scale-factor": "1", "model-color-format": "1", "network-input-order": "0", "infer-dims": "3;8;16"}
+    expected |= {"network-mode": "2", "maintain-aspect-ratio": "1", "batch-size": "1", "use-dla-core": "1"}
+    assert expected.items() <= dict(config["property"]).items()
+
+    graph = onnx.load(tmp_path / "package" / "model.onnx")
+    pixel = np.broadcast_to(np.float32([33, 22, 11]).reshape(1, 3, 1, 1), (1, 3, 8, 16))  # BGR
+    assert graph.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+    np.testing.assert_allclose(reference(graph, {"x": pixel})["y"][0, :, 0, 0], [10 / 4, 20 / 5, 30 / 6], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("target", "format_name", "text"),
+    [
+        ("rtx", "triton", "cannot load this build's TensorRT-RTX engine"),
+        ("jetson-orin", "deepstream", "give the input an `image`"),
+        ("jetson-orin", "superblob", "choose from triton, deepstream"),
+        ("jetson-orin", "tritn", "did you mean 'triton'"),
+    ],
+)
+def test_a_package_that_could_not_work_is_refused(tmp_path, target, format_name, text):
+    with pytest.raises(EdgeDeployError, match=text) as raised:
+        package(build_model(tmp_path, dense_model(), target), format_name, tmp_path / "out")
+    assert raised.value.exit_code == 2
+    assert not (tmp_path / "out").exists()
