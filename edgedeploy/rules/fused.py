@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 from edgedeploy.graph import FLOAT, INT32, Builder, Decline, Node, Value
+from edgedeploy.graph.builder import as_results
 from edgedeploy.rules._formulas import length, positions, unstack
 from edgedeploy.rules.normalisation import mean_and_deviation
-from edgedeploy.rules.registry import rule
+from edgedeploy.rules.registry import built_in, rule
 
 _PARAMETERS = {"LeakyRelu": ("alpha",), "HardSigmoid": ("alpha", "beta")}
 
@@ -132,3 +134,13 @@ def multi_head_attention(op: Builder, node: Node) -> Value:
         parts = op.node("Split", [bias, [x.dim(2) for x in qkv]], {"axis": 0}, 3)
         qkv = [x + part for x, part in zip(qkv, parts, strict=True)]
     return _attend(op, node, qkv, node.optional(4), node.optional(5))
+
+
+def unfuse(op: Builder, node: Node) -> Sequence[Value]:
+    """For the tracer: nothing infers the open shapes of a fused operator, so its plain form stands in at once."""
+    for each in built_in().get(node.op, ()) if not node.output.is_static else ():
+        with contextlib.suppress(Decline):
+            results = [result for result in as_results(node, each(op, node)) if result]
+            if len(results) == len(node.outputs):
+                return results
+    return node.outputs

@@ -57,12 +57,12 @@ def nan_as_unequal_to_itself(op: Builder, node: Node) -> Value:
 
 @rule("IsInf")
 def infinity_as_its_own_half(op: Builder, node: Node) -> Value:
-    """|x| > 1 and not |x| / 2 < |x|, which needs no infinite constant"""
+    """|x| > 1 and |x| / 2 == |x|, which needs no infinite constant"""
     (x,), positive, negative = node.inputs, node.attribute("detect_positive"), node.attribute("detect_negative")
     if not (positive or negative):
         return op.Expand(constant(False), op.Shape(x))
     size = op.Abs(x) if positive and negative else x if positive else -x
-    return op.And(op.Greater(size, 1.0), op.Not(op.Less(size * 0.5, size)))
+    return op.And(op.Greater(size, 1.0), op.Equal(size * 0.5, size))
 
 
 @rule("Sign")

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from edgedeploy.graph import Axis, Builder, placeholder
 from edgedeploy.rules import fused as rules
 from edgedeploy.rules.normalisation import rms_norm_as_mean
 from tests.support.maths import by_runtime, check, check_open_axes, few, seeds, shapes
@@ -89,3 +90,12 @@ def test_fused_attention_takes_each_kind_of_mask(rank, causal, biased):
         rules.packed_attention, "Attention", x, Const(normal(4, 12, seed=1)), vector(12, 2), mask, None, bias, **attrs
     )
     check_fused(rules.multi_head_attention, "MultiHeadAttention", x, x * 2, -x, vector(12, 2), mask, bias, **attrs)
+
+
+def test_an_unfused_operator_has_its_open_shape():
+    op, batch = Builder(), Axis("n")
+    with op.at("node"):
+        (y,) = op.node(
+            "com.microsoft::FusedMatMul", [placeholder("x", "float32", (batch, 3)), normal(5, 3)], {"transB": 1}
+        )
+        assert rules.unfuse(op, y.node)[0].dims == (batch, 5)
