@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import logging
 import os
@@ -81,6 +82,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     logger.propagate = False
     if argv is None:
         signal.signal(signal.SIGTERM, _interrupt)
+        gc.set_threshold(100_000)  # imports and graphs make many objects, and little garbage
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin against the compiler's
     try:
         _dispatch([argument for argument in arguments if argument != "--verbose"])

@@ -50,11 +50,12 @@ def check_destination(out: Path, needed: Iterable[Path] = ()) -> None:
         raise UsageError("bad-out", f"this build reads {inside}, and would replace it", "choose another --out")
 
 
-def publish(built: Path, out: Path) -> None:
+def publish(built: Path, out: Path, *, cached: bool) -> None:
     """Copies `built` beside `out`, then swaps the two in one step. Files that the user added to `out` are kept."""
     with scratch(out.parent) as staging:
         new = staging / "new"
-        shutil.copytree(built, new, copy_function=shutil.copyfile)
+        # A cached file is copied, so that editing one build folder cannot change another.
+        shutil.copytree(built, new, copy_function=shutil.copyfile if cached else link_or_copy)
         try:
             new.rename(out)  # if there is no earlier build
         except OSError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
@@ -15,6 +16,7 @@ from edgedeploy.graph.kernels import CannotRun, run_node
 
 # ONNX Runtime's time to load a graph grows faster than the graph, so a long one runs in pieces.
 NODES_PER_SESSION = 1000
+LOADED_NODES = 25_000  # pieces past this many nodes are loaded for each run, to bound the memory
 
 Known = dict[Value, Array]
 Step = Callable[[Known], None]
@@ -51,11 +53,13 @@ class Runner:
     def _in_session(self, nodes: Sequence[Node]) -> Step:
         end = self._position[nodes[-1]]
         results = [value for node in nodes for value in node.outputs if self._last_reader.get(value, -1) > end]
-        session, inputs, weights = _session(nodes, results)
+        model, inputs, weights = _model(nodes, results)
+        load = functools.partial(ort.Session, model)
+        kept = load() if end < LOADED_NODES else None
 
         def step(known: Known) -> None:
             try:
-                arrays = session.run({**weights, **{name: known[value] for name, value in inputs.items()}})
+                arrays = (kept or load()).run({**weights, **{name: known[value] for name, value in inputs.items()}})
             except ort.OrtError:  # some limits of its kernels only show on a run
                 for node in nodes:
                     _by_reference(node)(known)
@@ -81,7 +85,7 @@ class Runner:
         return {name: known[value] for name, value in self._graph.outputs.items()}
 
 
-def _session(nodes: Sequence[Node], results: Sequence[Value]) -> tuple[ort.Session, dict[str, Value], Tensors]:
+def _model(nodes: Sequence[Node], results: Sequence[Value]) -> tuple[bytes, dict[str, Value], Tensors]:
     inside = set(nodes)
     read = dict.fromkeys(value for node in nodes for value in node.inputs)
     outside = [value for value in read if value.const is None and value.node not in inside]
@@ -95,7 +99,7 @@ def _session(nodes: Sequence[Node], results: Sequence[Value]) -> tuple[ort.Sessi
             dim.ClearField("dim_param")
     for name, array in exported.weights.items():  # fed like inputs, so that they are never copied
         model.graph.input.add(name=name, type=schemas.type_proto(array.dtype, array.shape))
-    return ort.Session(model.SerializeToString()), inputs, dict(exported.weights)
+    return model.SerializeToString(), inputs, dict(exported.weights)
 
 
 def _by_reference(node: Node) -> Step:
@@ -126,7 +130,7 @@ def _loads_alone(node: Node) -> bool:
     key = (node.op, repr(node.attrs), *(value and (value.dtype, value.known_dims) for value in node.operands))
     if key not in _loadable:
         try:
-            _session([node], node.outputs)
+            ort.Session(_model([node], node.outputs)[0])
             _loadable[key] = True
         except ort.OrtError:
             _loadable[key] = False

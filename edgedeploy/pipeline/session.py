@@ -115,7 +115,7 @@ class Session:
                 manifest = assemble(Conversion(self, resolved, located, plan), built, like)
                 if self._reuse and like is None:
                     self.cache.put(plan.key(), built)
-            publish(built, out)
+            publish(built, out, cached=self._reuse)
             return Build(out, manifest)
 
 

@@ -87,7 +87,7 @@ def test_a_full_disk_says_so(earlier, monkeypatch, victim):
 
     recipe, out, before = earlier
     monkeypatch.setattr(victim, full)
-    result = cli("build", recipe, "-t", "myriad", "-o", out, "--set", "shaves=3", "--no-cache")
+    result = cli("build", recipe, "-t", "myriad", "-o", out, "--set", "shaves=3" if "shutil" in victim else "shaves=2")
     assert (result.code, "error[disk-full]" in result.err) == (3, True), result.err
     assert (tree_hashes(out), os.listdir(out.parent)) == (before, ["out"])
 
