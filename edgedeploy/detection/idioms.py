@@ -30,21 +30,23 @@ def _before(value: Value, *ops: str) -> Value:
     return value
 
 
-def _width(value: Value) -> int | None:
+def width(value: Value) -> int | None:
     last = value.known_dims[-1] if value.known_dims else None
     return last if isinstance(last, int) else None
 
 
-def _column(node: Node) -> int | None:
+def column_taken(node: Node) -> int | None:
     """The one column of a table that a node takes."""
+    if node.op not in ("Gather", "Slice") or any(each.const is None for each in node.inputs[1:]):
+        return None
     table = node.inputs[0]
-    if node.op not in ("Gather", "Slice") or not _width(table) or any(each.const is None for each in node.inputs[1:]):
+    if not width(table):
         return None
     if node.op == "Gather":
         takes_one = node.attrs["axis"] == table.rank - 1 and node.inputs[1].size == 1
         return node.inputs[1].ints()[0] if takes_one else None
     starts = dict(zip(node.inputs[3].ints(), node.inputs[1].ints(), strict=True))
-    return starts.get(table.rank - 1) if _width(node.output) == 1 else None
+    return starts.get(table.rank - 1) if width(node.output) == 1 else None
 
 
 def _integers(value: Value) -> Value | None:
@@ -55,16 +57,16 @@ def _integers(value: Value) -> Value | None:
         if node is None or node.op not in (*_ROW_MOVES, "Cast", "Concat"):
             return None
         if node.op != "Concat":
-            column = _column(node) if column is None else column
+            column = column_taken(node) if column is None else column
             value = node.inputs[0]
             continue
         if column is None or value.known_dims is None or node.attrs["axis"] != value.rank - 1:
             return None
         for value in node.inputs:
-            if column < (_width(value) or 0):
+            if column < (width(value) or 0):
                 break
-            column -= _width(value) or 0
-        column = None if _width(value) == 1 else column
+            column -= width(value) or 0
+        column = None if width(value) == 1 else column
     return value
 
 
@@ -84,7 +86,7 @@ def class_shift(node: Node) -> ClassShift | None:
         return None
     for boxes, shift in (total.inputs, total.inputs[::-1]):
         labels, nodes = _labels(shift)
-        if _width(boxes) != 4 or labels.known_dims is None or not (source := _integers(labels)):
+        if width(boxes) != 4 or labels.known_dims is None or not (source := _integers(labels)):
             continue
         rows, own = (
             [size if isinstance(size, int) else None for size in dims if size != 1]
@@ -105,7 +107,9 @@ def rows_read(graph: Graph, node: Node) -> int | None:
         if user.op == "Slice" and len(user.inputs) == 5 and user.inputs[3].ints() == [0]:
             start, end, _, stride = (each.ints()[0] for each in user.inputs[1:])
             return end if start == 0 and stride == 1 and end > 0 else None
-        keeps_rows = user.op in ("Cast", *_RESHAPES) or (user.op in ("Gather", "Slice") and _column(user) is not None)
+        keeps_rows = user.op in ("Cast", *_RESHAPES) or (
+            user.op in ("Gather", "Slice") and column_taken(user) is not None
+        )
         dims = user.output.known_dims
         if (
             not keeps_rows

@@ -228,3 +228,12 @@ def set_error(group: SetOutputs, expected: Tensors, got: Tensors, tolerance: flo
         else:
             errors.append(plain[name])
     return max(errors) if group.score else min(max(errors), max(plain.values()))
+
+
+def has_rows(group: SetOutputs, outputs: Tensors) -> bool:
+    """Whether anything was detected. Two empty lists agree, and that shows nothing."""
+    tables = _tables(group, outputs)
+    if tables is None:
+        return True
+    columns = _Columns(group, tables, tables, outputs)
+    return any(len(columns.rows(tables, outputs, index)) for index in range(len(next(iter(tables.values())))))

@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
+from edgedeploy.detection.idioms import column_taken, width
 from edgedeploy.detection.ops import COMBINED, FUSED_OPS, NMS_OPS
 from edgedeploy.graph.core import Axis, Graph, Node, Value, ancestors
-from edgedeploy.verify.matching import set_error
+from edgedeploy.verify.matching import has_rows, set_error
 from edgedeploy.verify.set_outputs import SetOutputs
 
-__all__ = ["SetOutputs", "find_sets", "set_error"]
+__all__ = ["SetOutputs", "find_sets", "has_rows", "set_error"]
 
 # An output behind several takes the first of these kinds.
 _KINDS = {"nms": NMS_OPS, "top": {"TopK"}, "filter": {"NonZero", "Compress"}, "peak": {"ArgMax", "ArgMin"}}
@@ -43,7 +44,9 @@ def _sources(values: Iterable[Value], stop: Collection[Value] = ()) -> set[Value
         value = stack.pop()
         if value not in found and value not in stop:
             found.add(value)
-            stack += _carried(value)
+            column = column_taken(value.node) if value.node else None
+            parts = dict(_columns(value.node.inputs[0])) if value.node and column is not None else {}
+            stack += [parts[column]] if column in parts and width(parts[column]) == 1 else _carried(value)
     return found
 
 
@@ -79,22 +82,17 @@ def _number(value: Value | None) -> float | None:
     return float(value.const.item())
 
 
-def _width(value: Value) -> int | None:
-    last = value.known_dims[-1] if value.known_dims else None
-    return last if isinstance(last, int) else None
-
-
 def _columns(value: Value) -> list[tuple[int, Value]]:
     """The parts that were joined along the last axis to make a table, each with its first column."""
     table = value
     while (node := table.node) and node.op != "Concat":
-        same = [each for each in _carried(table) if _width(each) == _width(value)]
-        if not same or _width(value) in (None, 1):
+        same = [each for each in _carried(table) if width(each) == width(value)]
+        if not same or width(value) in (None, 1):
             return [(0, value)]
         table = same[-1]
     if node is None or table.known_dims is None or node.attrs["axis"] != table.rank - 1:
         return [(0, value)]
-    widths = [_width(part) or 0 for part in node.inputs]
+    widths = [width(part) or 0 for part in node.inputs]
     return [(sum(widths[:index]), part) for index, part in enumerate(node.inputs) if widths[index] == 1]
 
 
@@ -154,7 +152,7 @@ def _describe(graph: Graph, names: Sequence[str], kind: str, upstream: Sequence[
     group = SetOutputs(tuple(names), axes, kind, iou=_limits(pickers[-1])[1])
     scores = _scores(pickers)
     if found := _find_score(graph, group, scores.__contains__):
-        filters = [node for node in upstream if (test := _comparison(node)) and test.inputs[0] in scores]
+        filters = [node for node in upstream if (test := _comparison(node)) and _sources(test.inputs[:1]) & scores]
         cuts = [cut for node in (*pickers, *filters) if (cut := _limits(node)[0]) is not None]
         group = replace(group, threshold=max(cuts, default=None), largest=bool(pickers[-1].attribute("largest", 1)))
     found = found or _find_score(graph, group, lambda value: value.made_by(*_PROBABILITIES) is not None)
