@@ -13,7 +13,7 @@ from tests.support import stock
 MODELS = ("ultraface", "yunet", "fastestdet", "face_landmark", "face_mask_ssd")
 
 
-def stock_route(case: Path, compiler: Path, scratch: Path) -> tuple[float, int]:
+def stock_route(case: Path, shared: Path, scratch: Path) -> tuple[float, int]:
     """Its seconds, and the stages of its blob."""
     recipe = yaml.safe_load((case / "recipe.yaml").read_text())
     ((name, entry),) = recipe["inputs"].items()
@@ -25,11 +25,11 @@ def stock_route(case: Path, compiler: Path, scratch: Path) -> tuple[float, int]:
             flags = ["--graphdef", model, "--inputs", f"{name}:0", "--outputs", outputs]
         model = scratch / "converted.onnx"
         seconds += measure([sys.executable, "-m", "tf2onnx.convert", *flags, "--output", model]).seconds
-    python, env = stock.STOCK.ensure(), stock.variables()
-    flags = ["--input_model", model, "--input_shape", entry["shape"], "--data_type", "FP16"]
-    seconds += measure([python.with_name("mo"), *flags, "--output_dir", scratch, "--model_name", "stock"], env).seconds
-    compiled = measure([python, compiler, scratch / "stock.xml", scratch / "stock.blob"], env)
-    return seconds + compiled.seconds, int(compiled.output.split()[-2])
+    mo, compiler = stock.stock_commands(model, scratch, shared)
+    steps = [
+        measure(command, stock.stock_variables()) for command in ([*mo, "--input_shape", entry["shape"]], compiler)
+    ]
+    return seconds + sum(step.seconds for step in steps), int(steps[-1].output.split()[-2])
 
 
 def report(shared: Path, scratch: Path, runs: int) -> None:
@@ -39,7 +39,7 @@ def report(shared: Path, scratch: Path, runs: int) -> None:
         build = [EDGEDEPLOY, "build", case / "recipe.yaml", "--target", "myriad", "--out", out]
         rounds = []
         for _ in range(runs + 1):  # the routes take turns, and the first round only warms the file cache
-            seconds, stock_stages = stock_route(case, shared / "tools" / "stock_myriad.py", scratch)
+            seconds, stock_stages = stock_route(case, shared, scratch)
             rounds.append((seconds, measure([*build, "--no-cache"]).seconds, measure(build).seconds))
         base, uncached, unchanged = map(median, zip(*rounds[1:], strict=True))
         times.append([name, f"{base:.2f} s", *(f"{each:.2f} s ({each / base:.2f}x)" for each in (uncached, unchanged))])

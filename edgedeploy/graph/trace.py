@@ -18,7 +18,7 @@ from onnx import numpy_helper
 from edgedeploy import limits
 from edgedeploy.errors import ModelError
 from edgedeploy.graph import control, schemas, sequences
-from edgedeploy.graph.builder import Builder
+from edgedeploy.graph.builder import Builder, Visit, as_results
 from edgedeploy.graph.core import FLOAT, INT64, Array, CustomOp, Decline, DType, Node, Value, constant
 from edgedeploy.graph.infer import Sketch
 from edgedeploy.graph.upgrade import upgrade
@@ -57,6 +57,7 @@ class Tracer:
         self.op = op
         self.narrow_floats = False
         self.doubts: Mapping[str, tuple[int, str]] = {}  # op -> another opset that it may be from, and the evidence
+        self.foreign: Visit | None = None  # may replace a node from outside the standard as it is read
         self._functions = {(each.domain, each.name, each.overload): each for each in functions}
         self._custom = custom or {}
         self._widen = widen
@@ -153,7 +154,10 @@ class Tracer:
                         "export it again at one opset, or restore the opset number that it was exported with",
                     )
             return results
-        return self.op.node(self._custom.get(name) or f"{proto.domain}::{name}", tensors, attrs, count, declared)
+        results = self.op.node(self._custom.get(name) or f"{proto.domain}::{name}", tensors, attrs, count, declared)
+        made = results[0].node
+        replacement = self.foreign(self.op, made) if self.foreign and made and "::" in made.op else None
+        return as_results(made, replacement) if made and replacement else results
 
     def _attributes(self, proto: onnx.NodeProto, frame: _Frame) -> dict[str, Any]:
         attrs = {}

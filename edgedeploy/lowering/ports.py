@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 
 import numpy as np
 
@@ -74,9 +75,9 @@ def distinct_names(graph: Graph) -> tuple[Graph, dict[str, str]]:
 
 
 def unique(name: str, taken: set[str]) -> str:
-    while name in taken:
-        name += "_out"
-    return name
+    return next(
+        each for each in itertools.chain([name], (f"{name}_{n}" for n in itertools.count(1))) if each not in taken
+    )
 
 
 def used_inputs(graph: Graph) -> Graph:

@@ -56,7 +56,7 @@ def split(graph: Graph, tail: set[Node], capabilities: Capabilities) -> Split:
     names = {value: name for name, value in outputs.items()}
     for value in crossing:
         if value not in names and value.node:
-            stem = re.sub(r"\W+", "_", value.name or value.node.origin, flags=re.ASCII)[-40:]
+            stem = re.sub(r"\W+", "_", (value.name or value.node.origin).rpartition("/")[2], flags=re.ASCII)[:40]
             names[value] = unique(f"host_{stem}", {*graph.inputs, *graph.outputs, *outputs})
             outputs[names[value]] = value
     device = adapt_outputs(Graph(graph.inputs, outputs), capabilities)

@@ -20,6 +20,7 @@ from edgedeploy.normalise import names, opsets
 from edgedeploy.normalise.batch import KeepsUnitAxes, batch_axes, check_rows, fix_batch, free_batch, with_batch
 from edgedeploy.normalise.shapes import Batch, input_shapes
 from edgedeploy.recipe.schema import Range, Settings
+from edgedeploy.rules.fused import unfuse
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,7 @@ def normalise(
     def trace(op: Builder, dims: Mapping[str, Any]) -> Graph:
         nonlocal narrow
         tracer = Tracer(op, model.functions, custom)
+        tracer.foreign = unfuse  # no shape inference knows these operators
         tracer.doubts = opsets.doubts(misfits, opset)
         inputs = {name: placeholder(name, tracer.working_type(v.dtype), dims[name]) for name, v in free.items()}
         fixed = {name: constant(array, tracer.working_type(array.dtype)) for name, array in frozen.items()}

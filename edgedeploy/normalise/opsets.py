@@ -46,6 +46,8 @@ def find_misfits(model: onnx.ModelProto) -> list[Misfit]:
     for node in all_nodes(model.graph):
         if node.domain not in ("", "ai.onnx") or schemas.schema(node.op_type) is None:
             continue
+        if node.op_type == "LayerNormalization":  # ONNX Runtime writes its own into models of any opset
+            continue
         inputs = max((index + 1 for index, name in enumerate(node.input) if name), default=0)
         form = node.op_type, inputs, frozenset(attribute.name for attribute in node.attribute)
         if not fits(*form, opset) and (others := [n for n in range(OLDEST, schemas.NEWEST + 1) if fits(*form, n)]):

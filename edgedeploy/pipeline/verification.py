@@ -18,6 +18,7 @@ from edgedeploy.lowering.lower import Stage
 from edgedeploy.pipeline.conversion import Conversion
 from edgedeploy.verify.blame import culprit, first_divergence
 from edgedeploy.verify.judge import REWRITE_TOLERANCE, describe, excess, failures
+from edgedeploy.verify.sets import has_rows
 
 LOWERED = "lowered graph, FP32"
 REPORT = "this is a fault in edgedeploy or in a rule of your own; `outputs:` can cut the graph before that node"
@@ -68,6 +69,12 @@ class Verification:
         if failed := failures(checks):
             raise conversion.normalised.batch_doubt or self._mismatch(describe(failed[0]))
         self.checks += checks
+        for group in conversion.judge.sets:
+            if not any(has_rows(group, outputs) for outputs in conversion.expected.outputs):
+                conversion.journal.warn(
+                    f"the source detects nothing on {conversion.samples.description}, which says little about "
+                    f"{', '.join(group.outputs)}; set `samples:` to inputs with objects in them"
+                )
 
     def _require_finite_reference(self) -> None:
         conversion = self.conversion
