@@ -1,16 +1,6 @@
-"""Defines operators outside the ONNX standard."""
+"""Defines operators outside the ONNX standard: their shapes, their meaning, and how a device runs them."""
 
-from __future__ import annotations
+from edgedeploy.custom.definition import Launcher, define
+from edgedeploy.custom.loading import launcher_files, load_custom_ops
 
-from collections.abc import Sequence
-from pathlib import Path
-
-from edgedeploy.graph.core import CustomOp
-
-
-def load_custom_ops(files: Sequence[Path]) -> dict[str, CustomOp]:
-    try:
-        from edgedeploy.detection.ops import BUILT_IN
-    except ImportError:
-        return {}
-    return dict(BUILT_IN)
+__all__ = ["Launcher", "define", "launcher_files", "load_custom_ops"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,12 @@ import onnx
 from onnx import helper
 
 from edgedeploy import extras
-from edgedeploy.custom import load_custom_ops
 from edgedeploy.errors import EdgeDeployError, ModelError
 from edgedeploy.graph import ort, schemas
-from edgedeploy.graph.core import CustomOp, Tensors
+from edgedeploy.graph.core import Tensors
 from edgedeploy.graph.trace import model_opset, needed_nodes, reads
 from edgedeploy.sources.onnx_file import read_model
+from edgedeploy.sources.tf.emit import all_nodes
 from edgedeploy.sources.values import Located, Reference, Request
 
 Run = Callable[[Tensors], Sequence[Any]]
@@ -43,7 +43,7 @@ def reference_outputs(
             notes.append(f"ONNX Runtime cannot run the source ({error}), so onnx.reference is the reference")
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            return Reference(f"onnx.reference {onnx.__version__}", results(_in_reference(model, request)), tuple(notes))
+            return Reference(f"onnx.reference {onnx.__version__}", results(_in_reference(model)), tuple(notes))
     except (EdgeDeployError, MemoryError):
         raise
     except Exception as error:  # each operator raises what it likes
@@ -95,58 +95,19 @@ def _fits(port: onnx.ValueInfoProto, shape: tuple[int, ...]) -> bool:
 
 
 def _in_ort(model: onnx.ModelProto) -> Run:
-    return ort.Session(model.SerializeToString()).run
+    """A model of an opset that is too new for it means the same under an older one, if no operator changed since."""
+    stamped = onnx.ModelProto()
+    stamped.CopyFrom(model)
+    opset = model_opset(model)
+    known = (schemas.schema(node.op_type, opset) for node in all_nodes(model.graph.node) if not node.domain)
+    if opset > ort.OPSET and not model.functions and all(each and each.since <= ort.OPSET for each in known):
+        for each in stamped.opset_import:
+            each.version = min(each.version, ort.OPSET) if each.domain in ("", "ai.onnx") else each.version
+    return ort.Session(stamped.SerializeToString()).run
 
 
-def _in_reference(model: onnx.ModelProto, request: Request) -> Run:
+def _in_reference(model: onnx.ModelProto) -> Run:
     from onnx.reference import ReferenceEvaluator
 
-    _isolate_foreign_opsets(model)
-    used = {(node.domain, node.op_type) for node in _all_nodes(model.graph) if node.domain}
-    custom = load_custom_ops(request.custom_ops) if used else {}
-    kernels = [_kernel(domain, custom[name], name) for domain, name in used if name in custom]
-    evaluator = ReferenceEvaluator(model, new_ops=kernels)
+    evaluator = ReferenceEvaluator(model)
     return lambda feed: evaluator.run(None, feed)  # type: ignore[return-value]
-
-
-def _kernel(domain: str, custom: CustomOp, name: str) -> Any:
-    from onnx.reference.op_run import OpRun
-
-    def run(self: OpRun, *arrays: Any, **_: Any) -> tuple[Any, ...]:
-        attrs: Mapping[str, Any] = {each.name: schemas.read_attribute(each) for each in self.onnx_node.attribute}
-        return tuple(map(np.asarray, custom.reference(arrays, attrs)))[: len(self.onnx_node.output)]
-
-    return type(name, (OpRun,), {"op_domain": domain, "_run": run})
-
-
-def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            if attribute.type == onnx.AttributeProto.GRAPH:
-                yield from _all_nodes(attribute.g)
-
-
-def _suits(node: onnx.NodeProto, opset: int) -> bool:
-    try:
-        schema = onnx.defs.get_schema(node.op_type, opset)
-    except onnx.defs.SchemaError:
-        return False
-    given = {attribute.name for attribute in node.attribute}
-    required = {name for name, attribute in schema.attributes.items() if attribute.required}
-    return required <= given <= set(schema.attributes) and schema.min_input <= len(node.input) <= schema.max_input
-
-
-def _isolate_foreign_opsets(model: onnx.ModelProto) -> None:
-    """Moves each node that is spelled for another opset into a function of the nearest opset that it suits."""
-    opset = model_opset(model)
-    nearest = sorted(range(1, onnx.defs.onnx_opset_version() + 1), key=lambda other: abs(other - opset))
-    for node in list(_all_nodes(model.graph)):
-        if node.domain or _suits(node, opset):
-            continue
-        if other := next((other for other in nearest if _suits(node, other)), None):
-            inputs, outputs = list(dict.fromkeys(filter(None, node.input))), list(filter(None, node.output))
-            name, imports = f"Node{len(model.functions)}", [helper.make_opsetid("", other)]
-            model.functions.append(helper.make_function("respelled", name, inputs, outputs, [node], imports))
-            node.CopyFrom(helper.make_node(name, inputs, outputs, domain="respelled"))
-    model.opset_import.add(domain="respelled", version=1)

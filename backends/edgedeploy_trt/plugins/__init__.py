@@ -1,15 +1,5 @@
 """Generates TensorRT plugins around the CUDA launchers of custom operators."""
 
-from __future__ import annotations
+from edgedeploy_trt.plugins.generate import runs_natively, write_sources
 
-from pathlib import Path
-
-from edgedeploy.graph import Graph, Node
-
-
-def runs_natively(node: Node) -> bool:
-    return False
-
-
-def write_sources(graph: Graph, folder: Path) -> list[str]:
-    return []
+__all__ = ["runs_natively", "write_sources"]

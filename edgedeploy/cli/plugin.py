@@ -1,0 +1,31 @@
+"""edgedeploy plugin"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgedeploy.cli.common import say
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Define custom operators.")
+
+Ops = Annotated[
+    list[str] | None, typer.Argument(metavar="[OP]...", help="TensorFlow's names. Default: all in the library.")
+]
+Libraries = Annotated[list[Path] | None, typer.Option("--library", metavar="FILE.so", help="A TensorFlow op library.")]
+Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where to write the files.")]
+
+
+@app.command()
+def new(ops: Ops = None, library: Libraries = None, out: Out = Path()) -> None:
+    """Write the outline of an op's definition from its TensorFlow registration."""
+    from edgedeploy.custom.scaffold import scaffold
+
+    files = [str(path) for path in scaffold(ops or (), library or (), out)]
+    for file in files:
+        say(f"wrote {file}")
+    say("Fill in shapes, reference, and a decomposition or a launcher. Then add to the recipe:")
+    say(f"  custom_ops: {json.dumps(files)}")
