@@ -6,18 +6,16 @@ import dataclasses
 import functools
 import os
 import statistics
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgedeploy import registry
-from edgedeploy.compare.cases import Case, Finished, cases_of
+from edgedeploy.compare.cases import Finished
 from edgedeploy.compare.results import Comparison, Entry, Figure, agreement, output_errors
-from edgedeploy.errors import EdgeDeployError, ModelError, UsageError
+from edgedeploy.errors import ModelError, UsageError, as_error
 from edgedeploy.folder.build import Build
-from edgedeploy.paths import save_log
 from edgedeploy.pipeline.session import Session, disk_errors
 from edgedeploy.progress import progress
 from edgedeploy.recipe.load import Recipe, load_recipe
@@ -76,14 +74,6 @@ def _assign(devices: Sequence[str], jobs: Sequence[_Job]) -> dict[str, str]:
     return assigned
 
 
-def _as_error(raised: Exception) -> EdgeDeployError:
-    if isinstance(raised, EdgeDeployError):
-        return raised
-    log = save_log("edgedeploy", "".join(traceback.format_exception(raised)))
-    hint = "this is a fault in edgedeploy; please report it with the log"
-    return EdgeDeployError("internal", f"{type(raised).__name__}: {raised}", hint, log=log)
-
-
 def _from_manifest(entry: Entry, build: Build) -> Entry:
     """The figures of the level nearest to the hardware."""
     checks = [check for check in build.manifest.checks if check.label == "device"]
@@ -92,12 +82,12 @@ def _from_manifest(entry: Entry, build: Build) -> Entry:
     return dataclasses.replace(entry, build=build, errors=output_errors(checks), agreement=task)
 
 
-def _on_device(done: Finished, build: Build, address: str, runs: int) -> Finished:
+def _on_device(done: Finished, build: Build, address: str, runs: int) -> None:
     from edgedeploy.devices import api
     from edgedeploy.verify.judge import Judge, describe, failures
 
     progress(f"running {done.entry.name} on {address}")
-    cases = done.cases()
+    cases = done.cases
     given, build = build, api.for_device(build, address)
     prepared = [build.prepare(case.feed) for case in cases]
     got = [build.finish(*pair) for pair in zip(api.run_on_device(build, address, prepared), prepared, strict=True)]
@@ -108,7 +98,8 @@ def _on_device(done: Finished, build: Build, address: str, runs: int) -> Finishe
     if (failed := failures(checks)) and build.manifest.real_samples:
         message = f"on {timing.device}, {describe(failed[0])}"
         error = ModelError("device-mismatch", message, "the emulation passed, so please report this with the build")
-    entry = dataclasses.replace(
+    done.device_outputs = got
+    done.entry = dataclasses.replace(
         done.entry,
         error=error,
         errors=output_errors(checks),
@@ -116,22 +107,22 @@ def _on_device(done: Finished, build: Build, address: str, runs: int) -> Finishe
         latency_ms=Figure("median latency", "device", statistics.median(timing.latencies_ms), detail=how),
         throughput=Figure("inferences a second", "device", timing.throughput, detail=how),
     )
-    return Finished(entry, done.cases, got)
 
 
 def _finish(job: _Job, session: Session, root: Path, address: str | None, runs: int) -> Finished:
-    done, subject = Finished(Entry(job.name, job.target, job.precision), list), job.subject
+    done, subject = Finished(Entry(job.name, job.target, job.precision)), job.subject
     try:
-        build = subject if isinstance(subject, Build) else session.build(subject, job.target, root / job.name)
-
-        @functools.cache
-        def cases() -> Sequence[Case]:
-            return cases_of(build, None if isinstance(subject, Build) else session.conversion(subject, job.target))
-
-        done = Finished(_from_manifest(done.entry, build), cases)
-        return _on_device(done, build, address, runs) if address else done
+        if isinstance(subject, Build):
+            build = subject
+        else:
+            build = session.build(subject, job.target, root / job.name)
+            done.convert = functools.partial(session.conversion, subject, job.target)
+        done.entry = _from_manifest(done.entry, build)
+        if address:
+            _on_device(done, build, address, runs)
     except Exception as raised:  # whatever goes wrong with one target, the others are still wanted
-        return dataclasses.replace(done, entry=dataclasses.replace(done.entry, error=_as_error(raised)))
+        done.entry = dataclasses.replace(done.entry, error=as_error(raised))
+    return done
 
 
 def _page_path(html: PathLike) -> Path:

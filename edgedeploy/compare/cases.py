@@ -1,14 +1,14 @@
-"""The inputs that a build is shown on, with the source's outputs for them."""
+"""A finished entry, with the samples that it can be shown on."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from edgedeploy.compare.results import Entry
-    from edgedeploy.folder.build import Build
     from edgedeploy.graph import Tensors
     from edgedeploy.pipeline.conversion import Conversion
 
@@ -17,21 +17,23 @@ if TYPE_CHECKING:
 class Case:
     name: str
     feed: Tensors
-    expected: Tensors
+    expected: Tensors  # from the source
 
 
-@dataclass(frozen=True)
+@dataclass
 class Finished:
-    """An entry, with what the page needs beyond it."""
-
     entry: Entry
-    cases: Callable[[], Sequence[Case]]
+    convert: Callable[[], Conversion] | None = None  # None for a folder that came without its recipe
     device_outputs: Sequence[Tensors] | None = None  # for each case, if a device gave them
 
+    @cached_property
+    def conversion(self) -> Conversion | None:
+        return self.convert() if self.convert else None
 
-def cases_of(build: Build, conversion: Conversion | None) -> Sequence[Case]:
-    """The recipe's samples; for a folder without its recipe, the one whose outputs it stores."""
-    if conversion is None:
-        return [Case("stored sample", *build.sample())]
-    pairs = zip(conversion.samples.items, conversion.expected.outputs, strict=True)
-    return [Case(sample.name, sample.feed, expected) for sample, expected in pairs]
+    @cached_property
+    def cases(self) -> Sequence[Case]:
+        """The recipe's samples, or else the one whose outputs the folder stores."""
+        if self.conversion is None:
+            return [Case("stored sample", *self.entry.build.sample())] if self.entry.build else []
+        pairs = zip(self.conversion.samples.items, self.conversion.expected.outputs, strict=True)
+        return [Case(sample.name, sample.feed, expected) for sample, expected in pairs]

@@ -10,19 +10,17 @@ from pathlib import Path
 
 import jinja2
 
-from edgedeploy import registry
 from edgedeploy._version import __version__
 from edgedeploy.compare import plots
 from edgedeploy.compare.cases import Finished
 from edgedeploy.compare.pictures import Findings, Picture, findings, picture_of
 from edgedeploy.compare.results import Comparison
 from edgedeploy.compare.table import rows
-from edgedeploy.custom import load_custom_ops
 from edgedeploy.errors import EdgeDeployError
 from edgedeploy.folder.build import Build
+from edgedeploy.folder.emulation import device_graph
 from edgedeploy.folder.manifest import Label
 from edgedeploy.graph.kernels import CannotRun
-from edgedeploy.graph.load import load
 from edgedeploy.journal import Rewrite
 from edgedeploy.precision.layers import Layer, layer_errors
 from edgedeploy.progress import progress
@@ -49,16 +47,18 @@ class Strip:
     tiles: list[Tile] = field(default_factory=list)
 
 
+def _has_half_weights(build: Build) -> bool:
+    return build.manifest.typed and build.manifest.precision == "fp16"
+
+
 def _layers(build: Build, done: Finished) -> list[Layer]:
     manifest = build.manifest
-    graph = load(
-        build.folder / "model.onnx",
-        {**load_custom_ops(()), **registry.backend(manifest.backend).custom_ops()},
-        verbatim=True,
+    graph, fp32_nodes = device_graph(build.folder, manifest, allow_code=False)
+    feeds = [build.prepare(case.feed) for case in done.cases[:MOST_SAMPLES]]
+    original = done.conversion.lowered.device if _has_half_weights(build) and done.conversion else None
+    return layer_errors(
+        graph, feeds, manifest.precision, typed=manifest.typed, fp32_nodes=fp32_nodes, original=original
     )
-    fp32_nodes = {node for node in graph.nodes if node.origin in manifest.fp32_nodes}
-    feeds = [build.prepare(case.feed) for case in done.cases()[:MOST_SAMPLES]]
-    return layer_errors(graph, feeds, manifest.precision, typed=manifest.typed, fp32_nodes=fp32_nodes)
 
 
 def _draw(build: Build, done: Finished, number: int, strips: dict[object, Strip]) -> None:
@@ -67,7 +67,7 @@ def _draw(build: Build, done: Finished, number: int, strips: dict[object, Strip]
     if "task" not in settings or not build.manifest.real_samples:
         return
     task = Task.model_validate(settings["task"])
-    for index, case in enumerate(done.cases()[:MOST_SAMPLES]):
+    for index, case in enumerate(done.cases[:MOST_SAMPLES]):
         picture = picture_of(case.feed, build.manifest.inputs)
         key = (build.manifest.name, picture or case.name)
         if key not in strips:
@@ -117,6 +117,7 @@ def render(comparison: Comparison, finished: Sequence[Finished]) -> str:
         frame=plots,
         plots=drawn,
         gaps=gaps,
+        partial={n for n, build in built.items() if _has_half_weights(build) and not finished[n].convert},
         strips=list(strips.values()),
         rewrites={number: _by_rule(build.manifest.rewrites) for number, build in built.items()},
         most_nodes=MOST_NODES,

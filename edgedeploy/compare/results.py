@@ -26,8 +26,9 @@ class Figure:
     detail: str = ""
 
 
-def not_run(metric: str, why: str) -> Figure:
-    return Figure(metric, "not run", detail=why)
+_NO_AGREEMENT = Figure("task agreement", "not run", detail="there is no build")
+_NO_LATENCY = Figure("median latency", "not run", detail="no device measured it")
+_NO_THROUGHPUT = Figure("inferences a second", "not run", detail="no device measured it")
 
 
 def output_errors(checks: Sequence[Check]) -> dict[str, Figure]:
@@ -43,7 +44,8 @@ def agreement(checks: Sequence[Check], has_task: bool) -> Figure:
         if check.metric.startswith(_AGREEMENT) and check.error is not None:
             least = None if check.tolerance is None else round(1 - check.tolerance, 12)
             return Figure(check.metric.removeprefix(_AGREEMENT), check.label, 1 - check.error, least, check.passed)
-    return not_run("task agreement", "the samples hold nothing to compare" if has_task else "the recipe names no task")
+    why = "the samples hold nothing to compare" if has_task else "the recipe names no task"
+    return dataclasses.replace(_NO_AGREEMENT, detail=why)
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,9 @@ class Entry:
     build: Build | None = None
     error: EdgeDeployError | None = None
     errors: dict[str, Figure] = field(default_factory=dict)  # by output, against the source
-    agreement: Figure = not_run("task agreement", "there is no build")
-    latency_ms: Figure = not_run("median latency", "no device was given")
-    throughput: Figure = not_run("inferences a second", "no device was given")
+    agreement: Figure = _NO_AGREEMENT
+    latency_ms: Figure = _NO_LATENCY
+    throughput: Figure = _NO_THROUGHPUT
 
     @property
     def status(self) -> str:

@@ -47,6 +47,11 @@ def _is_layer(node: Node) -> bool:
     return plain and data.const is None and all(value.const is not None for value in (weights, *bias))
 
 
+def _is_stem(layer: Node) -> bool:
+    """A convolution of a picture's few channels is among the most damaging, and too narrow to gain much from int8."""
+    return layer.op == "Conv" and layer.attrs["group"] == 1 and layer.inputs[1].dim(1) <= 4
+
+
 class _Reader:
     """Gives ONNX Runtime's calibrator the layers' inputs, a sample at a time."""
 
@@ -169,8 +174,25 @@ def _check(graph: Graph, capabilities: Capabilities, opset: int, evidence: Evide
     return layers
 
 
+def _report(layers: Sequence[Node], in_float: Mapping[Node, str], samples: int, journal: Journal) -> None:
+    for layer, reason in in_float.items():
+        journal.rewrites.append(Rewrite("precision", layer.origin, layer.op, "keep_float", reason))
+    share = 1 - sum(map(work, in_float)) / max(sum(map(work, layers)), 1)
+    text = (
+        f"{len(layers) - len(in_float)} of {len(layers)} layers are in int8, with {share:.0%} of their arithmetic, "
+        f"calibrated on {samples} sample{'s' * (samples != 1)}; the rest of the graph is FP32"
+    )
+    if share >= 0.5:
+        journal.note(text)
+    else:
+        journal.warn(f"only {text}. fp16 may be faster; a task: in the recipe, or a higher tolerance:, allows more")
+
+
 def quantise(graph: Graph, capabilities: Capabilities, opset: int, evidence: Evidence, journal: Journal) -> Precise:
-    layers = _check(graph, capabilities, opset, evidence)
+    every = _check(graph, capabilities, opset, evidence)
+    stems = [layer for layer in every if _is_stem(layer)]
+    stems = stems if 4 * len(stems) <= len(every) else []
+    layers = [layer for layer in every if layer not in stems]
     floor = evidence.excess(list(map(Runner(graph), evidence.feeds)))
     if not floor <= 1:
         raise BrokenInFp32
@@ -192,22 +214,16 @@ def quantise(graph: Graph, capabilities: Capabilities, opset: int, evidence: Evi
     if not excess <= goal(floor, ACCEPT):
         progress("finding the layers that int8 damages most")
         damage = _by_damage(graph, scales, evidence)
-        while not excess <= goal(floor) and kept < len(layers) - 1:
-            kept = min(kept + max(kept // 3, 1), len(layers) - 1)
+        # A margin is worth some layers in float, but not most of them.
+        while not excess <= (goal(floor, ACCEPT) if 2 * kept < len(layers) else 1) and kept < len(layers) - 1:
+            kept = min(kept + max(kept // 4, 1), len(layers) - 1)
             best, excess = run(list(damage)[kept:])
     if not excess <= 1:
         cause = f"that is with only {list(damage)[-1].label} quantised, the layer that suffers least"
         raise drift_error(excess, "int8", cause, "use precision: fp16, raise tolerance:, or name a task: to judge by")
 
-    in_float = list(damage)[:kept]
-    for layer in in_float:
-        reason = f"in int8 it adds an error of {damage[layer]:.2g} to the last layers"
-        journal.rewrites.append(Rewrite("precision", layer.origin, layer.op, "keep_float", reason))
-    share = 1 - sum(map(work, in_float)) / max(sum(map(work, layers)), 1)
-    count = len(evidence.feeds)
-    text = (
-        f"{len(layers) - kept} of {len(layers)} layers are in int8, with {share:.0%} of the layers' arithmetic, "
-        f"calibrated on {count} sample{'s' * (count != 1)}; the rest of the graph is FP32."
-    )
-    (journal.note if share >= 0.5 else journal.warn)(text)
+    reasons = dict.fromkeys(stems, "it reads only a few channels, where int8 costs accuracy and gains little")
+    for layer in list(damage)[:kept]:
+        reasons[layer] = f"in int8 it adds an error of {damage[layer]:.2g} to the last layers"
+    _report(every, reasons, len(evidence.feeds), journal)
     return best

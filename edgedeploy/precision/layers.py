@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from edgedeploy.graph import Graph, Node, Tensors, Value
-from edgedeploy.graph.core import Array
+from edgedeploy.graph import FLOAT, HALF, Graph, Node, Tensors, Value
+from edgedeploy.graph.core import Array, DType
 from edgedeploy.precision.emulate import emulate, unrounded
 from edgedeploy.precision.ranges import Span, Spans, own_floats, span_of, survey
 
@@ -56,12 +56,31 @@ def _error(want: Array, have: Array) -> float:
     return math.inf if math.isnan(error) else error
 
 
+def _original_weights(graph: Graph, original: Graph) -> dict[Value, Value]:
+    def weights(of: Graph, dtype: DType) -> dict[Value, tuple[object, ...]]:
+        values = [v for node in of.nodes for v in node.inputs if v.const is not None and v.dtype == dtype]
+        with np.errstate(over="ignore"):
+            return {value: (value.shape, hash(value.array.astype(HALF).tobytes())) for value in values}
+
+    by_content = {key: value for value, key in weights(original, FLOAT).items()}
+    return {value: by_content[key] for value, key in weights(graph, HALF).items() if key in by_content}
+
+
 def layer_errors(
-    graph: Graph, feeds: Sequence[Tensors], precision: Precision, *, typed: bool, fp32_nodes: Collection[Node] = ()
+    graph: Graph,
+    feeds: Sequence[Tensors],
+    precision: Precision,
+    *,
+    typed: bool,
+    fp32_nodes: Collection[Node] = (),
+    original: Graph | None = None,
 ) -> list[Layer]:
-    """For each node that computes floats, in order: its emulated result against the same graph's without rounding."""
+    """For each node that computes floats, in order: its emulated result against the same graph's without rounding.
+
+    A typed graph's weights are rounded already. `original`, the graph before that, supplies them as they were.
+    """
     watch = [v for v in own_floats(graph) if v.node and v.index == 0 and v.node.op not in _CONVERSIONS]
-    exact: dict[Value, Value] = {}
+    exact = _original_weights(graph, original) if original else {}
     rounded: dict[Value, Value] = {}
     want, spans = _picks(unrounded(graph, exact), watch, exact, feeds[:_FEEDS])
     twin = emulate(graph, precision, typed=typed, fp32_nodes=fp32_nodes, mapping=rounded)

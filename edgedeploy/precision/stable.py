@@ -125,6 +125,8 @@ _IDENTITIES: dict[str, tuple[Identity, ...]] = {
     "Log": (log_of_softmax, log_of_sigmoid, log_of_one_plus_exp, log_of_sum_of_exps),
     "Sub": (centred_variance,),
 }
+# The left side loses digits even in FP32, so the source is this far from the right side.
+_BOUNDS: dict[Identity, float] = {centred_variance: 2e-3, log_of_sigmoid: 2e-3}
 
 
 def _match(node: Node) -> tuple[Identity, Form] | None:
@@ -138,7 +140,8 @@ def stabilise(graph: Graph, journal: Journal) -> Graph:
         if found is None:
             return None
         identity, form = found
-        journal.rewrites.append(Rewrite("precision", node.origin, node.op, identity.__name__, identity.__doc__ or ""))
+        reason, bound = identity.__doc__ or "", _BOUNDS.get(identity, 0.0)
+        journal.rewrites.append(Rewrite("precision", node.origin, node.op, identity.__name__, reason, bound))
         return form(op)
 
     return rewrite(graph, visit) if any(map(_match, graph.nodes)) else graph

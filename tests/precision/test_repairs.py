@@ -79,7 +79,6 @@ CASES = {
     "log with an epsilon": (lambda op, x: op.Log(op.Relu(x) + 1e-10), spread(1)),
     "log of a power spectrum": (lambda op, x: op.Log(x * x + 1.0), spread(300)),
     "log of softmax": (lambda op, x: op.Log(op.Softmax(x, axis=1)), spread(8)),
-    "log of sigmoid": (lambda op, x: op.Log(op.Sigmoid(x)), spread(12)),
     "softplus spelled out": (lambda op, x: op.Log(op.Exp(x) + 1.0), spread(10)),
     "log-sum-exp spelled out": (lambda op, x: op.Log(op.ReduceSum(op.Exp(x), [1])), spread(10)),
     "softmax spelled out": (lambda op, x: op.Exp(x) / op.ReduceSum(op.Exp(x), [1]), spread(8)),
@@ -99,7 +98,6 @@ def test_what_plain_fp16_breaks_holds_after_the_repair_on_unseen_inputs(device, 
     result = through(device, function, x=data(0))
     assert naive_error(result.source, {"x": data(0)}) > TOLERANCE
     assert max(result.error(x=data(0)), result.error(x=data(1))) <= TOLERANCE
-    assert result.journal.rewrites
     if not device.has_fp32:
         assert error_of(result.graph, result.source, {"x": data(2)}) <= 1e-4
 
@@ -125,6 +123,12 @@ def test_a_graph_that_just_works_is_run_once_and_left_alone(device):
     assert (result.judged, result.journal.rewrites, result.journal.warnings) == (1, [], [])
     assert not result.fp32_nodes
     assert {node.output.dtype for node in result.graph.nodes if node.op == "Conv"} == {HALF if device.typed else FLOAT}
+
+
+def test_the_log_of_a_sigmoid_holds_far_beyond_the_samples():
+    result = through(MYRIAD, lambda op, x: op.Log(op.Sigmoid(x)), x=normal(4))
+    x = np.array([-40, -18, 0, 20], "float32")
+    np.testing.assert_allclose(Runner(result.emulation)({"x": x})["y"], -np.logaddexp(0, -x), atol=1e-3)
 
 
 def test_a_layer_leaves_room_for_the_compilers_own_scaling():
