@@ -130,9 +130,10 @@ def determinant_by_minors(op: Builder, node: Node) -> Value:
     if size > _LARGEST_DETERMINANT:
         raise Decline(f"the matrix is larger than {_LARGEST_DETERMINANT}x{_LARGEST_DETERMINANT}")
     entries = op.reshape(x, (merged(x.dims[:-2]), size * size))
-    minors, place = op.slice(entries, 1, 0, size), {(column,): column for column in range(size)}
+    minors = op.slice(entries, 1, 0, size)
+    place: dict[tuple[int, ...], int] = {(column,): column for column in range(size)}
     for row in range(1, size):
-        sets: list[tuple[int, ...]] = list(itertools.combinations(range(size), row + 1))
+        sets = list(itertools.combinations(range(size), row + 1))
         rests = [[place[columns[:i] + columns[i + 1 :]] for i in range(row + 1)] for columns in sets]
         terms = op.Gather(entries, np.array(sets) + row * size, axis=1) * op.Gather(minors, rests, axis=1)
         minors = op.ReduceSum(terms * (-1.0) ** (row + np.arange(row + 1)), [2], keepdims=0)
