@@ -39,7 +39,7 @@ def read_frame(path: Path | str, port: Port) -> Array:
 
 def read_picture(path: Path, contract: ImageContract) -> Array:
     """The file as a viewer shows it, fitted to the contract's size."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     Image.init()
     try:
@@ -49,7 +49,7 @@ def read_picture(path: Path, contract: ImageContract) -> Array:
         ):
             picture = _as_rgb(ImageOps.exif_transpose(file))
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        unknown = isinstance(error, Image.UnidentifiedImageError)
+        unknown = isinstance(error, UnidentifiedImageError)
         cause = "it is not an image in a known format" if unknown else getattr(error, "strerror", None) or error
         raise UsageError(
             "bad-image", f"cannot read {path}: {cause}", "use a JPEG, PNG, BMP, TIFF or WebP file"

@@ -11,6 +11,8 @@ from edgedeploy.graph.core import Array, Dim, Dims, DType, Value, show_dims
 from edgedeploy.images.frames import arrange, as_pictures
 from edgedeploy.recipe.schema import Color, Image, Layout
 
+Reading = tuple[Layout, tuple[int, ...], Dims]  # the layout, the axes left out, and all four sizes
+
 
 @dataclass(frozen=True)
 class Wanted:
@@ -60,32 +62,30 @@ def wanted_by(name: str, value: Value, image: Image) -> Wanted:
     stated = image.color if "color" in image.model_fields_set else None
     readings = _readings(dims, stated, image.layout)
     if not readings:
-        channels = {None: "1 or 3 channels", "gray": "1 channel"}.get(stated, "3 channels")
+        count = {None: "1 or 3 channels", "gray": "1 channel"}.get(stated, "3 channels")
         where = f" in {image.layout} order" if image.layout else ""
-        raise refuse(
-            f"but the recipe's image has {channels}{where}", f"correct {key}.image.color, layout or {key}.shape"
-        )
+        raise refuse(f"but the recipe's image has {count}{where}", f"correct {key}.image.color, layout or {key}.shape")
     if len(readings) > 1:
         raise refuse("so its channels may come first or last", f"set {key}.image.layout to nchw or nhwc")
     layout, missing, (batch, *rest) = readings[0]
-    channels_, height, width = rest if layout == "nchw" else (rest[2], *rest[:2])
+    channels, height, width = rest if layout == "nchw" else (rest[2], *rest[:2])
     if not isinstance(height, int) or not isinstance(width, int):
         raise refuse("but a frame has one size", f"give {key}.shape a fixed height and width")
     shape = (1, -1, 1, 1) if layout == "nchw" else (1, 1, 1, -1)
     mean, scale = (np.array(each, np.float32).reshape(shape) for each in (image.mean, image.scale))
-    if channels_ == 1 and max(mean.size, scale.size) > 1:
+    if channels == 1 and max(mean.size, scale.size) > 1:
         raise refuse("with one channel", f"give one number for {key}.image.mean and scale")
-    color = "gray" if channels_ == 1 else image.color
+    color = "gray" if channels == 1 else image.color
     return Wanted(color, layout, batch, height, width, missing, value.dtype, mean, scale)
 
 
-def _readings(dims: Dims, color: Color | None, layout: Layout | None) -> list[tuple[Layout, tuple[int, ...], Dims]]:
-    """The ways to see `dims` as a batch of images: (layout, the axes left out, all four sizes)."""
+def _readings(dims: Dims, color: Color | None, layout: Layout | None) -> list[Reading]:
+    """The ways to see `dims` as a batch of images."""
     counts = {None: (1, 3), "gray": (1,)}.get(color, (3,))
     layouts: list[Layout] = [layout] if layout else ["nchw", "nhwc"]
     if len(dims) > 2:
         missing, full = ((), dims) if len(dims) == 4 else ((0,), (1, *dims))
-        found = [(each, missing, full) for each in layouts if full[1 if each == "nchw" else 3] in counts]
+        found: list[Reading] = [(each, missing, full) for each in layouts if full[1 if each == "nchw" else 3] in counts]
         if found or len(dims) == 4:
             return found
     if 1 not in counts:

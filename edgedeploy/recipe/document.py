@@ -6,8 +6,8 @@ Scalars stay text until the schema says what they are, so a tensor may be called
 from __future__ import annotations
 
 import codecs
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ class Item:
     value: Any  # a dict or a list of items, None, text, or a Python caller's own scalar
     place: Place
     plain: bool = False  # unquoted text, which may stand for a number
+    blank: bool = False  # a key with nothing after it
     size: int = 1  # the values in it, with aliases expanded
     depth: int = 0
 
@@ -109,7 +110,7 @@ def _syntax_hint(line: str) -> str:
 class _Composer:
     """Builds the tree from the parser's events, so that the limits apply before anything is expanded."""
 
-    def __init__(self, events: Iterator[Any], at: Any) -> None:
+    def __init__(self, events: Iterator[Any], at: Callable[[int], Place]) -> None:
         self._events = events
         self._at = at
         self._anchors: dict[str, Item] = {}
@@ -138,7 +139,9 @@ class _Composer:
             raise place.error("recipe-syntax", f"the tag {event.tag} is not allowed", "write a plain value")
         if kind == "ScalarEvent":
             plain = not event.style and not str(event.tag).endswith("str")
-            item = Item(None if plain and event.value in _NULLS else event.value, place, plain)
+            item = Item(
+                None if plain and event.value in _NULLS else event.value, place, plain, plain and not event.value
+            )
         else:
             value: Any
             if kind == "SequenceStartEvent":
@@ -174,7 +177,7 @@ class _Composer:
                 message = f"the key '{name}' is given twice" + (f", first on line {first}" if first else "")
                 raise key.place.error("duplicate-key", message, "keep one of them")
             item = self._item(next(self._events), depth)
-            own[name] = Item(item.value, key.place, item.plain, item.size, item.depth)
+            own[name] = replace(item, place=key.place)
         merged = own.pop("<<", None)
         for base in [] if merged is None else merged.value if isinstance(merged.value, list) else [merged]:
             if not isinstance(base.value, dict):

@@ -91,6 +91,9 @@ class Layer:
     def _value(self, item: Item, kind: Any, key: Key) -> Any:
         self.places[key] = item.place
         value, section = item.value, section_of(kind)
+        if value is None and section is Image and item.blank:
+            hint = "say what the model wants, as in image: {color: rgb, mean: 127.5, scale: 127.5}"
+            raise item.place.error("bad-value", f"{dotted(key)} is empty", hint)
         if value is None:
             return None
         if kind is Any:
@@ -102,10 +105,10 @@ class Layer:
         if isinstance(value, dict):
             return self._mapping(value, kind, key)
         if sequence := member_of(kind, tuple, list):
-            if key[0] == "inputs" and key[-1] == "shape" and not isinstance(value, list):
+            if key[0] == "inputs" and key[2:] == ("shape",):
                 value = _shape(item)
-            elif key[0] == "inputs" and key[-1] == "shape" and len(value) == 1 and "x" in str(value[0].value):
-                value = value if isinstance(value[0].value, dict) else _shape(value[0])
+            elif key == ("outputs",) and item.plain:
+                value = [Item(name.strip(), item.place) for name in value.split(",")]
             if isinstance(value, list):
                 return self._sequence(value, get_args(sequence), key)
             if all(each is sequence or each is type(None) for each in alternatives(kind)):
@@ -177,11 +180,13 @@ def _untyped(item: Item) -> Any:
 
 
 def _shape(item: Item) -> list[Item]:
+    if isinstance(item.value, str) and item.value.lstrip().startswith("["):
+        item = parse(item.value, str(item.place), numbered=False)
+    if isinstance(item.value, list):
+        if len(item.value) != 1 or not isinstance(item.value[0].value, str):
+            return item.value
+        item = item.value[0]
     text = str(item.value).strip()
-    if text.startswith("["):
-        inner = parse(text, str(item.place), numbered=False).value
-        if isinstance(inner, list):
-            return inner
     axes: list[Any] = []
     for part in filter(None, re.split(r"\s*[xX\xd7*,]\s*|\s+", text.strip("()").rstrip(", "))):
         if not re.fullmatch(r"\d{1,12}(:\d{1,12}:\d{1,12})?", part):

@@ -20,6 +20,7 @@ from edgedeploy.recipe.schema import Settings, Source
 from edgedeploy.target import Profile
 
 RECIPE_FILE = "recipe.yaml"
+SUFFIXES = (".yaml", ".yml")
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,7 @@ def _recipe_file(source: str) -> Path | None:
     if "://" in source:
         return None
     path = Path(os.path.expanduser(source))
-    if path.suffix.lower() in (".yaml", ".yml"):
+    if path.suffix.lower() in SUFFIXES:
         return path
     return path / RECIPE_FILE if os.path.isfile(path / RECIPE_FILE) and not any(path.glob("saved_model.pb*")) else None
 

@@ -82,7 +82,7 @@ def _slot(name: str, value: Value, settings: Settings, ranges: Mapping[str, Rang
     image = settings.inputs[name].image if name in settings.inputs else None
     sizes = [ranges.get(dim.name) if isinstance(dim, Axis) else dim for dim in value.known_dims or ()]
     row_axis = sizes.index(settings.batch) if settings.batch is not None and settings.batch in sizes else None
-    return Slot(name, value, _aliases(name, settings), row_axis, image and wanted_by(name, value, image))
+    return Slot(name, value, _aliases(name, settings), row_axis, wanted_by(name, value, image) if image else None)
 
 
 def _image_slots(slots: Sequence[Slot]) -> list[Slot]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from edgedeploy.samples.matching import Slot
 
 MAX_ELEMENTS = 1 << 22  # in the inputs of one sample that is made only to try a size
 MAX_REGROUPED = 64  # samples made from the rows of one file
+_STEPS = 1 << 30  # in which the way from min to max is searched
 
 Sizes = dict[str, int]  # by Axis.name
 
@@ -32,16 +34,20 @@ def shape_at(slot: Slot, sizes: Sizes) -> tuple[int, ...]:
 
 def trial_sizes(slots: Collection[Slot], ranges: Mapping[str, Range], journal: Journal) -> list[Sizes]:
     """Every range at its opt, its min and its max, and once in between; without ranges, one empty choice."""
-    smallest, largest = _along(ranges, 0), _along(ranges, 2)
+
+    def cost(sizes: Sizes) -> int:
+        return sum(math.prod(shape_at(slot, sizes)) for slot in slots)
+
+    smallest, usual, largest = (_along(ranges, position) for position in (0, 1, 2))
+    budget = min(max(MAX_ELEMENTS, cost(usual)), 8 * MAX_ELEMENTS)
     trials = []
-    for position in (1, 0, 2, 1.5 if _along(ranges, 1.5) not in (_along(ranges, 1), largest) else 0.5):
+    for position in (1, 0, 2, 0.5 if _along(ranges, 1.5) in (usual, largest) else 1.5):
         sizes = _along(ranges, position)
-        # Two sizes are always tried, however large, since one says nothing about a range.
-        while sum(math.prod(shape_at(slot, sizes)) for slot in slots) > MAX_ELEMENTS:
-            position *= 0.8
-            if _along(ranges, position) == smallest:
-                break
-            sizes = _along(ranges, position)
+        if position and cost(sizes) > budget:
+            fitting = bisect.bisect(range(_STEPS), budget, key=lambda step: cost(_along(ranges, 2 * step / _STEPS)))
+            sizes = _along(ranges, 2 * (fitting - 1) / _STEPS)
+            if sizes == smallest:  # one size says nothing about a range, so a second is tried at any cost
+                sizes = {name: min(each.min + _stride(each), each.max) for name, each in ranges.items()}
         if sizes not in trials:
             trials.append(sizes)
     for name, size in largest.items():
@@ -52,14 +58,17 @@ def trial_sizes(slots: Collection[Slot], ranges: Mapping[str, Range], journal: J
     return trials
 
 
+def _stride(span: Range) -> int:
+    """The factor that a range's three sizes share. Other sizes keep it, as strided models need."""
+    return math.gcd(span.min, span.opt, span.max)
+
+
 def _along(ranges: Mapping[str, Range], position: float) -> Sizes:
-    """0 is min, 1 is opt and 2 is max. A size keeps the factor that the three share, as strided models need."""
-    sizes = {}
-    for name, each in ranges.items():
-        step = math.gcd(each.min, each.opt, each.max)
-        size = float(np.interp(position, (0, 1, 2), (each.min, each.opt, each.max)))
-        sizes[name] = int(size) // step * step
-    return sizes
+    """0 is min, 1 is opt and 2 is max."""
+    return {
+        name: int(np.interp(position, (0, 1, 2), (each.min, each.opt, each.max))) // _stride(each) * _stride(each)
+        for name, each in ranges.items()
+    }
 
 
 def regroup(drafts: Sequence[Draft], slots: Collection[Slot], trials: Sequence[Sizes]) -> list[Draft]:

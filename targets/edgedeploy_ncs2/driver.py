@@ -20,6 +20,7 @@ SCRIPT = Path(__file__).with_name("stick_worker.py")
 
 class StickDriver(HostedDriver):
     addresses = "ncs2, ncs2://ID"
+    stores_builds = False
     advice = (
         "plug the stick in, close other programs that use it, and run `edgedeploy doctor` for the udev rules; it "
         "reconnects as it boots, so a container needs all of /dev/bus/usb and a device rule for major 189"

@@ -6,12 +6,13 @@ import json
 import math
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from edgedeploy.progress import progress
 from edgedeploy_myriad.hosted import model_of, table
 from edgedeploy_oak import sdk
 from edgedeploy_oak.camera import camera_frame
+from edgedeploy_oak.writing import replacing
 
 if TYPE_CHECKING:
     from edgedeploy.folder.build import Build
@@ -41,15 +42,13 @@ def camera_script(build: Build, name: str, port: int = PORT) -> str:
 
 def write_application(build: Build, out: Path, name: str | None = None) -> None:
     frame, name = camera_frame(build), application_name(build, name)
-    worker = sdk.pinned(sdk.PIPELINES)
-    progress(f"Packaging the application {name}")
-    script = camera_script(build, name)
-    worker.call(
-        "package",
-        deadline=PACKAGE_SECONDS,
-        model=model_of(build),
-        frame=frame,
-        script=script,
-        name=name,
-        path=out.absolute(),
-    )
+    parts: dict[str, Any] = {
+        "model": model_of(build),
+        "frame": frame,
+        "script": camera_script(build, name),
+        "name": name,
+    }
+    with replacing(out) as draft:
+        worker = sdk.pinned(sdk.PIPELINES)
+        progress(f"Packaging the application {name}")
+        worker.call("package", deadline=PACKAGE_SECONDS, path=draft, **parts)

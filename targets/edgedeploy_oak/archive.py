@@ -10,14 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 from edgedeploy.progress import progress
 from edgedeploy_oak.heads import describe_head
+from edgedeploy_oak.writing import replacing
 
 if TYPE_CHECKING:
     from edgedeploy.folder.build import Build
     from edgedeploy.folder.manifest import ImageContract, Manifest, Port
 
+SUFFIX = ".tar.xz"
+
 
 def write_archive(build: Build, out: Path) -> None:
-    pack(out, archive_config(build.manifest, "model.blob"), (build.folder / "model.blob").read_bytes())
+    config = archive_config(build.manifest, "model.blob")
+    with replacing(out) as draft:
+        pack(draft, config, (build.folder / "model.blob").read_bytes())
+    if not out.name.endswith(SUFFIX):
+        progress(f"depthai tells a model's format by its name, so end the archive's name in {SUFFIX}")
 
 
 def archive_config(manifest: Manifest, file: str) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -34,11 +33,13 @@ def flash(driver: OakDriver, addresses: Sequence[str], build: Build, request: Fl
         raise UsageError("no-rollback", message, "flash the earlier build folder again")
     camera_frame(build)
     name = application_name(build, request.name)
+    if request.dry_run:
+        out = request.out or Path(f"{build.folder.resolve()}.dap")
+        out = out / f"{name}.dap" if out.is_dir() else out
+        write_application(build, out, request.name)
+        return [Flashed("dry run", f"wrote {out} ({_mebibytes(out.stat().st_size)}), the application {name}")]
     with tempfile.TemporaryDirectory(prefix="edgedeploy-") as folder:
         package = Path(folder, "application.dap")
-        if request.dry_run:
-            write_application(build, package, request.name)
-            return [_keep(package, request.out or Path(f"{build.folder.resolve()}.dap"), name)]
         # The user's own depthai, if it is version 3, also sees the RVC4 devices that must be refused.
         found = driver.cameras(sdk.installed(sdk.PIPELINES) if sdk.diagnose().ok else sdk.pinned(sdk.PIPELINES))
         results = []
@@ -57,13 +58,6 @@ def flash(driver: OakDriver, addresses: Sequence[str], build: Build, request: Fl
                 client = shlex.join(["python", "-m", "edgedeploy_oak.client", str(build.folder), camera.name])
                 results.append(Flashed(camera.address, f"holds {name}. After a restart, read it with: {client}"))
         return results
-
-
-def _keep(package: Path, out: Path, name: str) -> Flashed:
-    out = out / f"{name}.dap" if out.is_dir() else out
-    out.parent.mkdir(parents=True, exist_ok=True)
-    shutil.move(package, out)
-    return Flashed("dry run", f"wrote {out} ({_mebibytes(out.stat().st_size)}), the application {name}")
 
 
 def _mebibytes(size: int) -> str:

@@ -55,7 +55,8 @@ if DEPTHAI_3:
 
     @contextlib.contextmanager
     def _connect(device: str, model: Json, frame: Optional[Json]) -> Iterator[Link]:
-        with dai.Device(dai.DeviceInfo(device)) as opened:
+        opened = dai.Device(dai.DeviceInfo(device))
+        with opened:
             if opened.getPlatform() != dai.Platform.RVC2:
                 raise RuntimeError(f"{device} is an {opened.getPlatform().name} device, and a blob runs only on RVC2")
             with dai.Pipeline(opened) as pipeline:
@@ -108,7 +109,8 @@ else:
 
     @contextlib.contextmanager
     def _connect(device: str, model: Json, frame: Optional[Json]) -> Iterator[Link]:
-        pipeline, streams = dai.Pipeline(), []
+        pipeline = dai.Pipeline()
+        streams: List[str] = []
         network = _network(pipeline, model)
         if frame:
             _link_camera(pipeline, network, frame)

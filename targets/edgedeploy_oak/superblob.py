@@ -12,7 +12,8 @@ from edgedeploy import extras
 from edgedeploy.errors import ModelError
 from edgedeploy.progress import progress
 from edgedeploy_myriad import recompile
-from edgedeploy_oak.archive import archive_config, pack
+from edgedeploy_oak.archive import SUFFIX, archive_config, pack
+from edgedeploy_oak.writing import replacing
 
 if TYPE_CHECKING:
     from edgedeploy.folder.build import Build
@@ -24,9 +25,17 @@ SHAVES = range(1, 17)
 def write_superblob(build: Build, out: Path) -> None:
     """A name that ends in .tar.xz gets an NN Archive around it."""
     extras.require("bsdiff4", "oak", "a superblob")
+    config = archive_config(build.manifest, "model.superblob") if out.name.endswith(SUFFIX) else None
+    with replacing(out) as draft:
+        if config:
+            pack(draft, config, _superblob(build))
+        else:
+            draft.write_bytes(_superblob(build))
+
+
+def _superblob(build: Build) -> bytes:
     import bsdiff4
 
-    config = archive_config(build.manifest, "model.superblob") if out.name.endswith(".tar.xz") else None
     base = _compile(build, BASE_SHAVES)
 
     def patch(shaves: int) -> bytes:
@@ -37,15 +46,11 @@ def write_superblob(build: Build, out: Path) -> None:
         parts = [base, *pool.map(patch, SHAVES)]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-    data = struct.pack(f">{len(parts)}Q", *map(len, parts)) + b"".join(parts)
-    if config:
-        pack(out, config, data)
-    else:
-        out.write_bytes(data)
+    return struct.pack(f">{len(parts)}Q", *map(len, parts)) + b"".join(parts)
 
 
 def _compile(build: Build, shaves: int) -> bytes:
-    progress(f"Compiling for {shaves} of 16 shaves")
+    progress(f"Compiling with shaves={shaves}")
     try:
         return recompile(build, shaves)
     except ModelError as error:  # the format cannot leave a count out: an empty patch stands for the base blob

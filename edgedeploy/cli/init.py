@@ -1,0 +1,46 @@
+"""`edgedeploy init`"""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgedeploy.cli.common import say
+from edgedeploy.errors import UsageError
+
+
+def command(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model, or hf://owner/repo/file.")],
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="- prints it.")] = Path("recipe.yaml"),
+    signature: Annotated[str | None, typer.Option(metavar="NAME", help="Of a SavedModel or TFLite model.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a commented recipe from a model's real inputs."""
+    from edgedeploy.pipeline.describe import describe_model
+    from edgedeploy.recipe.load import RECIPE_FILE, SUFFIXES
+    from edgedeploy.recipe.schema import Source
+    from edgedeploy.recipe.template import open_inputs, starter_recipe
+
+    printed = str(out) == "-"
+    out = out / RECIPE_FILE if out.is_dir() else out
+    if model.lower().endswith(SUFFIXES):
+        raise UsageError("not-a-model", f"{model} is a recipe already", "name the model that the new recipe is for")
+    if not printed and out.suffix.lower() not in SUFFIXES:
+        raise UsageError("bad-flag", f"{out} would not be taken for a recipe", "end its name in .yaml")
+    if not printed and not force and os.path.lexists(out):
+        raise UsageError("file-exists", f"{out} exists", "pass --force to replace it, or choose another with --out")
+    description = describe_model(Source(path=model, signature=signature))
+    source = model
+    if "://" not in model and not os.path.isabs(model):
+        source = Path(os.path.relpath(os.path.expanduser(model), os.path.realpath(out.parent))).as_posix()
+    text = starter_recipe(source, description, signature)
+    if printed:
+        say(text.rstrip())
+        return
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(text, encoding="utf-8")
+    names = ", ".join(f"'{name}'" for name in open_inputs(description))
+    step = f"Fill in the shape of {names}, then run" if names else "Next"
+    say(f"Wrote {out}. {step}: edgedeploy build {shlex.quote(str(out))} --target myriad")

@@ -1,0 +1,77 @@
+"""A first recipe for a model, with comments that show the likely next steps."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_REST = """
+# samples: samples/    # images, or .npz files of one sample each; without them the checks use random data
+precision: fp16        # fp32, fp16 or int8
+# tolerance: 0.02      # the largest relative L2 error of an output
+
+# targets:             # any key above but source, and the backend's own
+#   myriad: {shaves: 6}
+"""
+
+
+def starter_recipe(source: str, description: Mapping[str, Any], signature: str | None = None) -> str:
+    """`description` is what `describe_model` gives, and `source` is the model's path as seen from the recipe."""
+    named = f"{{path: {_text(source)}, signature: {_text(signature)}}}" if signature else _text(source)
+    lines = ["# Build with: edgedeploy build THIS_FILE --target myriad (or trt). Paths are relative to this file."]
+    lines += [f"source: {named}", ""]
+    if description["inputs"]:
+        lines += ["inputs:", *(line for port in description["inputs"] for line in _input(port)), ""]
+    lines += ["# The model gives:", *(f"#   {_text(port['name'])}: {_type(port)}" for port in description["outputs"])]
+    names = ", ".join(_text(port["name"]) for port in description["outputs"])
+    lines.append(f"# outputs: [{names}]  # any tensors; the graph is cut there")
+    return "\n".join(lines) + "\n" + _REST
+
+
+def open_inputs(description: Mapping[str, Any]) -> list[str]:
+    """The inputs whose shape the user must still choose."""
+    return [port["name"] for port in description["inputs"] if _fixed(port["shape"]) is None]
+
+
+def _fixed(shape: Sequence[int | str] | None) -> list[int] | None:
+    """An open first axis is taken for the batch."""
+    sizes = [1 if axis == 0 and isinstance(size, str) else size for axis, size in enumerate(shape or ())]
+    fixed = [size for size in sizes if isinstance(size, int)]
+    return fixed if shape is not None and len(fixed) == len(sizes) else None
+
+
+def _input(port: Mapping[str, Any]) -> list[str]:
+    shape, fixed = port["shape"], _fixed(port["shape"])
+    lines = [f"  {_text(port['name'])}:  # {_type(port)}"]
+    if fixed is None:
+        sizes = [
+            str(size) if isinstance(size, int) else "SIZE" if axis else "1" for axis, size in enumerate(shape or ())
+        ]
+        example = ", ".join(sizes) or "1, SIZE"
+        lines.append(f"    # shape: [{example}]  # required; for TensorRT, a size may be {{min: 1, opt: 8, max: 32}}")
+    elif fixed and 0 not in fixed:
+        lines.append(f"    shape: {fixed}")
+    elif not fixed:
+        lines.append("    # value: 0  # freezes the input to a constant")
+    if shape and len(shape) == 4 and {1, 3} & {shape[1], shape[3]}:
+        color = "rgb" if 3 in (shape[1], shape[3]) else "gray"
+        numbers = "" if port["dtype"] == "uint8" else ", mean: 127.5, scale: 127.5"
+        lines.append("    # To take camera frames and image files, say what the model wants: (pixel - mean) / scale.")
+        lines.append(f"    # image: {{color: {color}{numbers}}}")
+    return lines
+
+
+def _type(port: Mapping[str, Any]) -> str:
+    sizes = (size if isinstance(size, int) or size == "?" else _text(size) for size in port["shape"] or ())
+    return f"{port['dtype']} " + ("of unknown rank" if port["shape"] is None else f"[{', '.join(map(str, sizes))}]")
+
+
+def _text(text: str) -> str:
+    """One line of YAML that reads back as this text, in an editor too."""
+    words = ("null", "true", "false", "yes", "no", "on", "off")
+    if re.fullmatch(r"(\.\./|/)*[A-Za-z_][\w./-]*", text, re.ASCII) and text.lower() not in words:
+        return text
+    quoted = json.dumps(text, ensure_ascii=False)
+    return "".join(letter if letter.isprintable() else f"\\U{ord(letter):08x}" for letter in quoted)
