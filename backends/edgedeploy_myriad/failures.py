@@ -23,7 +23,7 @@ def cause_of(message: str) -> str:
 
 def origin_in(text: str, origins: Mapping[str, str]) -> str | None:
     """The user's node behind a layer that `text` names. The compiler adds suffixes to the names of model.onnx."""
-    quoted = re.findall(r"[\"']([^\"']+)[\"']|\b(?:[Ss]tage|node|[Ll]ayer)(?: node| with name)? (\S+)", text)
+    quoted = re.findall(r"[\"']([^\"']+)[\"']|\b(?:[Ss]tage|node|[Ll]ayer)(?: node| with name)? ([^\s\"']+)", text)
     for name in (*(a or b for a, b in quoted), *text.split(",")):
         while name:
             if name in origins:

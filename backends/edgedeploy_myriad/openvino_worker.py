@@ -4,11 +4,14 @@ The native module is imported directly, since `openvino.runtime` spends most of 
 """
 
 import math
+import os
+import re
 from typing import Any, Callable, Dict, List
 
 from openvino.pyopenvino import Core, Type, get_version, offline_transformations, preprocess
 
 TYPES = {"float16": Type.f16, "uint8": Type.u8, "int32": Type.i32}
+_PLACE = re.compile(rb' offset="(\d+)" size="(\d+)"')
 
 core = Core()
 
@@ -19,12 +22,32 @@ def version() -> str:
     return get_version()
 
 
+def _align(xml: str, weights: str) -> None:
+    """An odd number of booleans leaves the weights after it at odd addresses, where the compiler crashes."""
+    with open(xml, "rb") as file:
+        text = file.read()
+    if all(int(offset) % 2 == 0 for offset, _ in _PLACE.findall(text)):
+        return
+    with open(weights, "rb") as old, open(weights + ".aligned", "wb") as new:
+
+        def move(place: "re.Match[bytes]") -> bytes:
+            old.seek(int(place[1]))
+            offset = new.seek(new.tell() + -new.tell() % 8)
+            return b' offset="%d" size="%d"' % (offset, new.write(old.read(int(place[2]))))
+
+        text = _PLACE.sub(move, text)
+    os.replace(weights + ".aligned", weights)
+    with open(xml, "wb") as file:
+        file.write(text)
+
+
 def convert(onnx: str, xml: str, weights: str) -> List[str]:
     """Writes the IR that `mo --data_type FP16` would, and returns the types of its layers."""
     model = core.read_model(onnx)
     offline_transformations.apply_moc_transformations(model, False)
     offline_transformations.compress_model_transformation(model)
     offline_transformations.serialize(model, xml, weights)
+    _align(xml, weights)
     return sorted({layer.get_type_name() for layer in model.get_ops()})
 
 

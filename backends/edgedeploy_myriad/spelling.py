@@ -9,9 +9,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from edgedeploy.graph import BOOL, INT32, Builder, Graph, Node, Result, Value, rewrite
+from edgedeploy.graph.builder import as_results
 from edgedeploy_myriad.blob import MAX_RANK
 
 _BROADCASTING = ("Add", "And", "Div", "Greater", "Less", "Mul", "Pow", "Sub", "Sum", "Where")
+_OUTSIDE_LOOPS = ("Concat", "Gather", "Max", "Reshape", "Slice", "Split", "TopK", "Transpose")
 
 
 def _lift(op: Builder, value: Value, rank: int) -> Value:
@@ -97,6 +99,8 @@ def _reduce(op: Builder, node: Node, kind: str, axes: Sequence[int]) -> Result |
         merged = [(True, 1), *merged]
     if tuple(size for _, size in merged) == x.shape and x.rank < MAX_RANK:
         merged.append((False, 1))
+    if not x.is_float:  # below this rank, the CPU plugin that checks the IR reduces integers wrongly
+        merged += [(False, 1)] * (6 - len(merged))
     view = op.reshape(x, [size for _, size in merged])
     reduced_axes = [axis for axis, (reduced, _) in enumerate(merged) if reduced]
     return op.reshape(op.node(kind, [view, reduced_axes], {"keepdims": 1})[0], node.output.shape)
@@ -129,6 +133,15 @@ def _prelu(op: Builder, node: Node) -> Result | None:
     return op.LeakyRelu(x, alpha=slope.array.item()) if slope.size == 1 else None
 
 
+def _conv(op: Builder, node: Node) -> Result | None:
+    """OpenVINO moves the stride of a 1x1 convolution into the layers before it, and forgets its padding."""
+    x, pads, strides = node.inputs[0], node.attrs["pads"], node.attrs["strides"]
+    if set(node.attrs["kernel_shape"]) != {1} or not any(pads) or set(strides) == {1}:
+        return None
+    weights = np.pad(node.inputs[1].array, [(0, 0)] * (x.rank - 1) + [(0, 1)])  # a wider kernel is left alone
+    return op.copy(node, [x, weights, *node.operands[2:]], pads=(*pads[:-1], pads[-1] + 1))
+
+
 def _top_k(op: Builder, node: Node) -> Result | None:
     return None if node.attrs["sorted"] else op.copy(node, sorted=1)
 
@@ -140,6 +153,7 @@ _SPELLINGS: dict[str, Callable[[Builder, Node], Result | None]] = {
     **dict.fromkeys(("Gather", "GatherND"), _gather),
     "MatMul": _matmul,
     "Clip": _clip,
+    "Conv": _conv,
     "Equal": _equal,
     "GlobalAveragePool": lambda op, node: _reduce(op, node, "ReduceMean", range(2, node.output.rank)),
     "Max": _maximum,
@@ -149,18 +163,33 @@ _SPELLINGS: dict[str, Callable[[Builder, Node], Result | None]] = {
 }
 
 
+def _spelt(op: Builder, node: Node, graph: Graph) -> Result | None:
+    x = node.inputs[0]
+    if node.op == "Split" and any(map(graph.is_output, node.outputs)):
+        # The blob names a port after its layer, so a layer can make only one.
+        edges = itertools.accumulate(node.inputs[1].ints(), initial=0)
+        return [op.slice(x, node.attrs["axis"], start, end) for start, end in itertools.pairwise(edges)]
+    if spelling := _SPELLINGS.get(node.op):
+        return spelling(op, node)
+    if x.rank == 0 and node.op != "Reshape":
+        return op.reshape(op.node(node.op, [_lift(op, x, 1), *node.operands[1:]], node.attrs)[0], node.output.shape)
+    return None
+
+
+def _forks_in_a_batch_loop(node: Node, graph: Graph) -> bool:
+    """The compiler wraps a batch's convolutions in a loop, and fails where a result is read both in it and after it."""
+    y, readers = node.output, graph.uses(node.output)
+    if y.rank not in (4, 5) or y.shape[0] == 1 or not y.is_float or len(set(readers)) < 2 or node.op in _OUTSIDE_LOOPS:
+        return False
+    return all(reader.op not in _OUTSIDE_LOOPS for reader in readers)
+
+
 def respell(graph: Graph) -> Graph:
     def visit(op: Builder, node: Node) -> Result | None:
-        if node.op == "Split" and any(map(graph.is_output, node.outputs)):
-            # The blob names a port after its layer, so a layer can make only one.
-            axis = node.attrs["axis"]
-            edges = itertools.accumulate(node.inputs[1].ints(), initial=0)
-            return [op.slice(node.inputs[0], axis, start, end) for start, end in itertools.pairwise(edges)]
-        if spelling := _SPELLINGS.get(node.op):
-            return spelling(op, node)
-        x = node.inputs[0]
-        if x.rank == 0 and node.op != "Reshape":
-            return op.reshape(op.node(node.op, [_lift(op, x, 1), *node.operands[1:]], node.attrs)[0], node.output.shape)
-        return None
+        result = _spelt(op, node, graph)
+        if _forks_in_a_batch_loop(node, graph):
+            y = as_results(node, result or op.copy(node))[0]
+            return op.Max(y, y)
+        return result
 
     return rewrite(graph, visit)

@@ -95,12 +95,20 @@ def _scaled(conv: Node, scale: Array, *, outputs: bool) -> Value | Array | None:
 def fold_into_producer(site: Site) -> Value | None:
     """the convolution before it can scale and shift each channel"""
     affine = as_affine(site.node)
-    conv = affine and site.sole_source(affine.x, *CONVOLUTIONS)
-    if not affine or not conv or not has_fixed_weights(conv):
+    if affine is None:
+        return None
+    view = site.sole_source(affine.x, "Reshape")
+    if view and not (affine.x.is_static and affine.x.dims[:2] == (view.inputs[0].known_dims or ())[:2]):
+        return None
+    conv = site.sole_source(view.inputs[0] if view else affine.x, *CONVOLUTIONS)
+    if not conv or not has_fixed_weights(conv):
         return None
     weights = _scaled(conv, affine.scale, outputs=True)
     bias = bias_of(conv) * affine.scale + affine.shift
-    return None if weights is None else with_weights(site.op, conv, conv.inputs[0], weights, bias)
+    if weights is None:
+        return None
+    folded = with_weights(site.op, conv, conv.inputs[0], weights, bias)
+    return site.op.reshape(folded, affine.x.shape) if view else folded
 
 
 def _absorb_affine(site: Site, conv: Node) -> Value | None:

@@ -13,7 +13,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 
 from edgedeploy.graph import BOOL, FLOAT, INT32, INT64, Builder, Dim, Graph, Node, Result, Value, rewrite, schemas
-from edgedeploy.optimise.kinds import CONVOLUTIONS, ELEMENTWISE, Record
+from edgedeploy.optimise import views
+from edgedeploy.optimise.kinds import CONVOLUTIONS, ELEMENTWISE, Record, apply_folds
 
 Perm = tuple[int, ...]
 
@@ -218,8 +219,7 @@ def _moved_elements(graph: Graph) -> int:
     return sum(_cost(node.inputs[0].dims, perm) for node in graph.nodes if (perm := _perm_of(node)))
 
 
-def move_transposes(graph: Graph, record: Record, movable: Collection[str] = MOVABLE) -> Graph:
-    """`movable` names the operators that may be given other axes."""
+def _move(graph: Graph, record: Record, movable: Collection[str]) -> Graph:
     for _ in range(ROUNDS):
         before = _moved_elements(graph)
         orders, firsts = _choose(graph, movable) if before else ({}, [])
@@ -238,3 +238,26 @@ def _reordered(graph: Graph, orders: Mapping[Node | None, Perm]) -> Graph:
         return _in_order(op, node, order) if order else None
 
     return rewrite(graph, visit)
+
+
+def _hides_transposes(graph: Graph) -> bool:
+    pairs = ({node.op, node.inputs[0].node.op} for node in graph.nodes if node.inputs and node.inputs[0].node)
+    return {"Reshape", "Transpose"} in pairs
+
+
+def move_transposes(graph: Graph, record: Record, movable: Collection[str] = MOVABLE) -> Graph:
+    """`movable` names the operators that may be given other axes."""
+    graph = _move(graph, record, movable)
+    if not _hides_transposes(graph):
+        return graph
+    graph = apply_folds(graph, views.MERGES, record)
+    # Moving transposes past reshapes gains nothing by itself, so it is kept only if some then cancel.
+    pending: list[tuple[Node, str, str]] = []
+    exposed = apply_folds(graph, views.EXPOSURES, lambda *entry: None)
+    exposed = _move(exposed, lambda *entry: pending.append(entry), movable)
+    exposed = apply_folds(exposed, views.MERGES, lambda *entry: pending.append(entry))
+    if _moved_elements(exposed) >= _moved_elements(graph):
+        return graph
+    for entry in pending:
+        record(*entry)
+    return exposed

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -60,12 +62,40 @@ def test_a_chain_of_thousands_of_nodes_needs_no_recursion():
     assert set(ops_of(optimise(Sketch(draw).graph, MyriadCapabilities(), Journal()))) == {"Tanh"}
 
 
+def test_bytes_are_never_transposed():
+    def draw(op, s):
+        x = op.cast(s.feed(np.arange(48, dtype="uint8").reshape(1, 4, 4, 3)), "float32")
+        return nhwc_conv(op, s, op.Tanh(x), 2)
+
+    assert ops_of(optimised(Sketch(draw)))[:2] == ["Cast", "Transpose"]
+
+
+def test_transposes_cancel_through_reshapes():
+    def dense(op, s, x, features):  # as a 1x1 convolution whose pixels are the rows
+        columns = op.reshape(op.Transpose(op.reshape(x, (12, -1))), (1, -1, 3, 4))
+        y = op.Conv(columns, s.w(features, x.shape[-1], 1, 1))
+        return op.reshape(op.Transpose(op.reshape(y, (features, 12))), (1, 12, features)) + s.w(features)
+
+    ops = ops_of(optimised(Sketch(lambda op, s: dense(op, s, op.Relu(dense(op, s, s.f(1, 12, 5), 7)), 5))))
+    assert [name for name in ops if name != "Reshape"][:4] == ["Transpose", "Conv", "Relu", "Conv"]
+
+
+def regrouped(shape, random):
+    """Another shape of the same size, which need not line up with the first."""
+    size, sizes = math.prod(shape), []
+    for _ in range(random.randint(1, 3)):
+        sizes.append(random.choice([each for each in range(1, size + 1) if size % each == 0]))
+        size //= sizes[-1]
+    return (*sizes, size)
+
+
 def random_step(op, s, random, values):
     x = random.choice(values[-3:])
     axis = random.randrange(x.rank)
     twin = random.choice([value for value in values if value.shape == x.shape])
     steps = [
         *[lambda: op.Transpose(x, perm=random.sample(range(x.rank), x.rank))] * 5,
+        *[lambda: op.reshape(x, regrouped(x.shape, random))] * 4,
         lambda: op.Tanh(x),
         lambda: op.Clip(x, -0.5, 1.0),
         lambda: x * s.w(*x.shape[axis:]),

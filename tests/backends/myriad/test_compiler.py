@@ -158,9 +158,9 @@ def test_the_node_at_which_a_compiler_hangs_is_found():
 
 
 def test_a_compile_is_stopped_at_its_deadline(tmp_path):
-    sketch = Sketch(lambda op, s: [s.f(3000, 64) @ s.w(64, 64)])  # a stage for each row
-    with pytest.raises(ModelError, match=r"no answer after 1 s(.|\n)*compile_timeout"):
-        compile_graph(sketch.graph, sketch.feeds, tmp_path, deadline=1)
+    sketch = Sketch(lambda op, s: op.Conv(s.f(1, 64, 256, 256), s.w(64, 64, 3, 3)))
+    with pytest.raises(ModelError, match=r"was stopped.*: no answer after 1e-06 s(.|\n)*compile_timeout"):
+        compile_graph(sketch.graph, sketch.feeds, tmp_path, deadline=1e-6)
 
 
 def test_the_compiler_needs_no_libusb_from_the_system(tmp_path):

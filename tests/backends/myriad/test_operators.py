@@ -41,7 +41,7 @@ LEGAL = {
         for each in (op.ReduceSum, op.ReduceMean, op.ReduceMax, op.ReduceMin)
         for axes in ([0], [2, 3], [1, 3])
     ],
-    "integer reductions": lambda op, s: [f(s.i(2, 9, high=90_000), [1]) for f in (op.ReduceSum, op.ReduceMax)],
+    "integer reductions": lambda op, s: [f(s.i(120, 9, high=90_000), [1]) for f in (op.ReduceSum, op.ReduceMax)],
     "scalars": lambda op, s: (
         op.Exp(op.ReduceMean(s.f(5), keepdims=0)) + op.Gather(x := s.f(5), op.ArgMax(x, keepdims=0))
     ),
@@ -71,6 +71,20 @@ LEGAL = {
         op.Conv(s.f(1, 4, 9, 9), s.w(6, 4, 3, 3), dilations=[2, 1], strides=[1, 2], pads=[3, 0, 0, 1]),
         op.Conv(s.f(1, 2, 5, 5, 5), s.w(3, 2, 3, 3, 3), s.w(3)),
     ),
+    "padded strides": lambda op, s: op.Conv(
+        op.Conv(s.f(1, 3, 9, 8), s.w(4, 3, 1, 1)) * s.f(1), s.w(2, 4, 1, 1), strides=[2, 2], pads=[0, 0, 1, 1]
+    ),
+    "a fork in a batch": lambda op, s: op.Concat(
+        op.Conv(
+            x := op.Relu(op.Conv(op.Relu(op.Conv(s.f(2, 3, 8, 8), s.w(4, 3, 1, 1))), s.w(4, 4, 1, 1))), s.w(2, 4, 1, 1)
+        ),
+        op.Conv(x, s.w(2, 4, 1, 1)),
+        axis=1,
+    ),
+    "an odd mask before weights": lambda op, s: op.Where(
+        s.w(3, 1, 3) > 0, 1.0, op.Conv(s.f(1, 4, 1, 3), s.w(3, 4, 1, 1))
+    ),
+    "many parts": lambda op, s: op.Concat(*(s.f(2) for _ in range(12)), axis=0),
     "transposed": lambda op, s: op.ConvTranspose(
         s.f(1, 4, 5, 5), s.w(4, 3, 3, 3), strides=[2, 2], pads=[1, 1, 1, 1], output_padding=[1, 1]
     ),
@@ -100,6 +114,8 @@ FAULTY = {
     "rank-2 Pad": lambda op, s: op.Pad(s.f(2, 3), [1, 0, 0, 1]),
     "batch Pad": lambda op, s: op.Pad(s.f(2, 3, 4, 4), [1, 0, 0, 0, 0, 0, 0, 0]),
     "rank-5 MatMul": lambda op, s: s.f(2, 2, 2, 3, 4) @ s.f(2, 2, 2, 4, 3),
+    "batch of constant vectors": lambda op, s: s.f(2, 1, 4) @ s.w(2, 4, 1),
+    "reflected row": lambda op, s: op.Pad(s.f(1, 1, 1, 3), [0, 0, 0, 0, 0, 0, 0, 2], mode="reflect"),
     "run-time weights": lambda op, s: op.Conv(s.f(1, 2, 4, 4), s.f(3, 2, 3, 3)),
     "Conv3d without a bias": lambda op, s: op.Conv(s.f(1, 2, 4, 4, 4), s.w(3, 2, 3, 3, 3)),
     "dilated MaxPool": lambda op, s: op.MaxPool(s.f(1, 3, 8, 8), kernel_shape=[2, 2], dilations=[2, 2]),
