@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from edgedeploy.errors import ModelError, UsageError
@@ -36,6 +36,15 @@ class Shapes:
 
 def _is_named(dim: Dim) -> bool:
     return isinstance(dim, Axis) and not re.fullmatch(r"\?.*|unk__\d+|None|-1", dim.name)
+
+
+def _open_batch_axis(dims: Sequence[Size | Axis]) -> int | None:
+    """An axis that is called the batch; or else the first, unless it is a vector's only one or is called a length."""
+    names = [dim.name.lower() if isinstance(dim, Axis) else "" for dim in dims]
+    if called := [axis for axis, name in enumerate(names) if BATCH in name and not name.startswith("?")]:
+        return called[0]
+    is_length = re.search(r"^[hw]$|height|width|seq|len|time|step|frame|point|token", names[0] if names else "")
+    return 0 if len(dims) > 1 and names[0] and (names[0].startswith("?") or not is_length) else None
 
 
 def _asked(name: str, value: Value, settings: Settings) -> list[Size | Axis] | None:
@@ -114,12 +123,10 @@ def input_shapes(
             if isinstance(has, Axis) and _is_named(has) and not isinstance(wants, Axis):
                 named.setdefault(has.name, wants)
     for name, dims in asked.items():
-        first = dims[0] if dims else None
-        # The only axis of a vector is a length, unless its name says otherwise.
-        if isinstance(first, Axis) and (len(dims) > 1 or BATCH in first.name.lower()):
-            if first.name not in named:
+        if (axis := _open_batch_axis(dims)) is not None and isinstance(dim := dims[axis], Axis):
+            if dim.name not in named:
                 journal.note(f"input '{name}' has an open batch, which is set to 1; `batch:` chooses another")
-            dims[0] = named.setdefault(first.name, 1) if _is_named(first) else 1
+            dims[axis] = named.setdefault(dim.name, 1) if _is_named(dim) else 1
     for dims in asked.values():
         dims[:] = [named.get(dim.name, probe or dim) if isinstance(dim, Axis) else dim for dim in dims]
     if still := {name: dims for name, dims in asked.items() if any(isinstance(dim, Axis) for dim in dims)}:

@@ -17,6 +17,12 @@ def test_an_open_batch_becomes_one_with_a_note():
     assert "open batch" in journal.notes[0]
 
 
+def test_an_axis_that_is_called_a_length_is_not_taken_for_the_batch():
+    model = parse("g (float[sequence, batch, 3] x) => (float[] y) { y = Relu(x) }")
+    with pytest.raises(ModelError, match=r"input 'x' is \[sequence, 1, 3\]"):
+        normalised(model)
+
+
 def test_another_open_axis_names_the_input_and_the_flag():
     with pytest.raises(ModelError, match=r"input 'image' is \[1, 3, height, width\]") as raised:
         normalised(IMAGE)
