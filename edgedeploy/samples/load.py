@@ -20,7 +20,7 @@ from edgedeploy.samples.matching import Matcher, Slot, spellings
 from edgedeploy.samples.sizes import Draft, Sizes, describe, regroup, shape_at, trial_sizes
 from edgedeploy.samples.synthetic import domain_of, draw
 
-MAX_FILES = 256
+MAX_FILES = 100  # each is held in memory, and run on the CPU at every level of verification
 RANDOM_SAMPLES = 2
 
 

@@ -160,7 +160,7 @@ def test_the_client_runs_the_host_tail(serve, tmp_path):
     ]
     weights = {"four": normal(4, 3, 1, 1), "one": normal(1, 3, 1, 1), "most": np.int64([9]), "iou": np.float32([0.5])}
     weights |= {"rows": np.int64([1, 3, 4]), "row": np.int64([1, 1, 3])}
-    settings = {"inputs.x.image": {"scale": 255}, "nms": "host"}
+    settings = {"inputs.x.image": {"scale": 255, "layout": "nchw"}, "nms": "host"}
     build = built(tmp_path, nodes, {"x": normal(1, 3, 1, 3)}, ["kept"], weights, **settings)
     by_size = {12: np.float16([[0, 0, 1, 1], [0, 0, 1, 1], [2, 2, 3, 3]]), 3: np.float16([0.5, 0.75, 0.25])}
     result = {port.graph_name: by_size[np.prod(port.shape)] for port in build.manifest.device_outputs}
