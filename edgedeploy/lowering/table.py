@@ -36,22 +36,27 @@ COLUMNS: dict[str, tuple[str, dict[str, str]]] = {
 _TYPES = {"float32", "float64", "int32", "int64", "int8", "uint8", "bool"}
 # The examples of Cast are all between float types, which are all read as FP32.
 _LEFT_OUT = ("training", "_expanded", "optional_", "test_cast", "image_decoder")
-_SIZES = {**SHAPE_OPERANDS, "Loop": (0, 1), "MelWeightMatrix": range(5)}
+_SIZES = {
+    **SHAPE_OPERANDS,
+    **dict.fromkeys(("CumProd", "CumSum", "Upsample"), (1,)),
+    "Loop": (0, 1),
+    "MelWeightMatrix": range(5),
+}
 _SETTINGS = Settings(source=Source(path="example.onnx"))
 
 
 def _variants(model: onnx.ModelProto, arrays: Sequence[Array]) -> Iterator[onnx.ModelProto]:
     """The data, and inputs like it, arrive at run time. The rest are weights, sizes and settings.
 
-    A second variant has run-time indices too, and a third has only the first output.
+    In a second variant only the sizes are constants, and a third has only the first output.
     """
     node = model.graph.node[0]
     sizes = {name for index, name in enumerate(node.input) if index in _SIZES.get(node.op_type, ())}
     given = {port.name: array for port, array in zip(model.graph.input, arrays, strict=True)}
     kinds = {name: (array.shape, array.dtype) for name, array in given.items() if name not in sizes}
     data = {name for name, kind in kinds.items() if kind == next(iter(kinds.values()))}
-    indices, count = {name for name in given if "indices" in name}, len(model.graph.output)
-    for fed, outputs in {(frozenset(data), count), (frozenset(data | indices), count), (frozenset(data), 1)}:
+    count = len(model.graph.output)
+    for fed, outputs in {(frozenset(data), count), (frozenset(kinds), count), (frozenset(data), 1)}:
         variant = onnx.ModelProto.FromString(model.SerializeToString())
         variant.graph.initializer.extend(numpy_helper.from_array(given[name], name) for name in given.keys() - fed)
         del variant.graph.output[outputs:]

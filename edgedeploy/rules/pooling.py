@@ -113,14 +113,22 @@ def pool_volume_as_two_pools(op: Builder, node: Node) -> Value:
     return op.reshape(op.copy(node, [columns], **outer, pads=[before[0], 0, after[0], 0])[0], out)
 
 
-@rule("MaxPool")
-def max_pool_ceil_as_padding(op: Builder, node: Node) -> Value:
-    """The last window hangs over the edge, as it would with more padding."""
-    _values_only(node)
-    if not node.attrs["ceil_mode"]:
-        raise Decline("it has no ceil_mode")
-    found = windows(node)
-    return op.copy(node, pads=[each.before for each in found] + [each.overhang for each in found], ceil_mode=0)[0]
+@rule("AveragePool", "MaxPool")
+def pool_ceil_as_padding(op: Builder, node: Node) -> Value:
+    """The last window hangs over the edge, as it would with more padding that does not count."""
+    x, (before, after) = _values_only(node), pads_of(node)
+    if not node.attrs["ceil_mode"] or (
+        node.attribute("count_include_pad") and (any(before + after) or _is_dilated(node))
+    ):
+        raise Decline("it has no ceil_mode, or counts its padding")
+    if all(isinstance(size, int) for size in x.dims[2:]):
+        after = [each.overhang for each in windows(node)]
+    else:  # rounding up is rounding down after adding stride - 1, at any size
+        after = [pad + stride - 1 for pad, stride in zip(after, node.attrs["strides"], strict=True)]
+        if any(pad >= kernel for pad, kernel in zip(after, node.attrs["kernel_shape"], strict=True)):
+            raise Decline("it needs a fixed size to tell whether its last window starts in the padding")
+    uncounted = {"count_include_pad": 0} if node.op == "AveragePool" else {}
+    return op.copy(node, pads=before + after, ceil_mode=0, **uncounted)[0]
 
 
 @rule("AveragePool")

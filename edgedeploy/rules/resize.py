@@ -60,6 +60,21 @@ def resize_naming_every_axis(op: Builder, node: Node) -> Value:
 
 
 @rule("Resize")
+def nearest_resize_as_repetition(op: Builder, node: Node) -> Value:
+    """By whole scales, most mappings repeat each pixel. That holds at any size, so it suits dynamic axes."""
+    x, scales = node.inputs[0], node.optional(2)
+    if x.is_static or node.attrs["mode"] != "nearest" or scales is None or (scales.array % 1).any():
+        raise Decline("it is not a nearest enlargement of a dynamic tensor by whole scales")
+    plain = {"mode": "nearest", MAPPING: "asymmetric", "nearest_mode": "floor"}
+    if plain.items() <= node.attrs.items() or node.attrs[MAPPING] in ("align_corners", "tf_crop_and_resize"):
+        raise Decline("it repeats pixels already, or its mapping depends on the size")
+    probes = [Stretch(0, 3, 3 * scale, scale) for scale in scales.ints() if scale > 1]
+    if not all(taps(probe, node.attrs).equals(taps(probe, plain)) for probe in probes):
+        raise Decline("it shifts the pixels")
+    return op.copy(node, **plain)[0]
+
+
+@rule("Resize")
 def resize_in_a_plain_form(op: Builder, node: Node) -> Value:
     """The first common form that reads the same inputs with the same weights, as an image of [N, C, H, W]."""
     x, changes = node.inputs[0], stretches(node)

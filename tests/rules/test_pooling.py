@@ -82,9 +82,16 @@ def test_an_average_can_count_its_padding_and_be_rescaled(window, counted):
     check(pooling.average_pool_counting_padding, "AveragePool", window, count_include_pad=counted)
 
 
-@given(window=windows(dilated=False))
-def test_ceil_mode_of_a_maximum_is_more_padding(window):
-    check(pooling.max_pool_ceil_as_padding, "MaxPool", window, ceil_mode=1)
+@given(window=windows(dilated=False), kind=KINDS)
+def test_ceil_mode_is_more_padding(window, kind):
+    check(pooling.pool_ceil_as_padding, kind[0], window, ceil_mode=1, **kind[1])
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("size", [7, 8, 9])
+def test_ceil_mode_needs_no_fixed_size(op, size):
+    attrs = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 0, 1, 0], "ceil_mode": 1}
+    check_with_open_batch(pooling.pool_ceil_as_padding, op, normal(1, 2, size, size), open_axes=(2, 3), **attrs)
 
 
 @given(window=windows(dilated=False), p=st.integers(1, 3))

@@ -98,6 +98,14 @@ def test_the_batch_may_stay_open(rule):
     check_with_open_batch(rule, "Resize", normal(3, 2, 3, 4), None, Const([2.0, 3]), mode="linear", axes=[3, 2])
 
 
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
+def test_repetition_needs_no_fixed_size(rounding):
+    operands = normal(1, 2, 7, 9), None, Const([1.0, 1, 2, 3])
+    check_with_open_batch(
+        resize.nearest_resize_as_repetition, "Resize", *operands, open_axes=(2, 3), nearest_mode=rounding
+    )
+
+
 def test_bytes_are_interpolated_in_float_and_rounded():
     x = integers(0, 256, 1, 1, 3, 4, dtype="uint8")
     check_rule(resize.resize_integers_as_floats, "Resize", x, None, Const([1.0, 1, 2, 2]), mode="linear")

@@ -28,12 +28,19 @@ def check_where_it_applies(rule, op, *operands, **attrs):
         assume(False)
 
 
-def check_with_open_batch(rule, op, *operands, batched=("x0",), **attrs):
-    """The first axis of the `batched` inputs is dynamic while the rule is applied."""
+def check_with_open_batch(rule, op, *operands, batched=("x0",), open_axes=(0,), **attrs):
+    """The `open_axes` of the `batched` inputs are dynamic while the rule is applied."""
     model, feeds = single_node(op, *operands, **attrs)
     fixed = load(model)
     inputs = {
-        name: placeholder(name, value.dtype, [Axis("batch"), *value.dims[1:]] if name in batched else value.dims)
+        name: placeholder(
+            name,
+            value.dtype,
+            [
+                Axis(f"axis{axis}") if name in batched and axis in open_axes else size
+                for axis, size in enumerate(value.dims)
+            ],
+        )
         for name, value in fixed.inputs.items()
     }
     opened = rewrite(fixed, replace={fixed.inputs[name]: inputs[name] for name in inputs}, inputs=inputs)
