@@ -127,8 +127,7 @@ def pool_ceil_as_padding(op: Builder, node: Node) -> Value:
         after = [pad + stride - 1 for pad, stride in zip(after, node.attrs["strides"], strict=True)]
         if any(pad >= kernel for pad, kernel in zip(after, node.attrs["kernel_shape"], strict=True)):
             raise Decline("it needs a fixed size to tell whether its last window starts in the padding")
-    uncounted = {"count_include_pad": 0} if node.op == "AveragePool" else {}
-    return op.copy(node, pads=before + after, ceil_mode=0, **uncounted)[0]
+    return op.copy(node, pads=before + after, ceil_mode=0, count_include_pad=0 if node.op == "AveragePool" else None)[0]
 
 
 @rule("AveragePool")
