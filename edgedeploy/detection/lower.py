@@ -21,6 +21,7 @@ from edgedeploy.lowering.legalise import find_obstacle, legalise
 from edgedeploy.recipe.nms import MOST_CANDIDATES, Nms
 
 _STEP = "detection"
+_VIEWS = frozenset({"Gather", "Reshape", "Slice", "Split"})
 _MOST_NODES = 5000  # in a padded tail; compilers slow down past that, and the host is quicker anyway
 
 
@@ -73,7 +74,22 @@ def _on_host(graph: Graph, reason: str, journal: Journal) -> Detections:
     graph = _standard(graph)
     nodes = [node for node in graph.nodes if node.op == "NonMaxSuppression"]
     shifts = [each for node in nodes if (shift := class_shift(node)) for each in shift.nodes]
-    return Detections(graph, frozenset([*nodes, *shifts]))
+    return Detections(graph, frozenset([*nodes, *shifts, *_cuts(graph, nodes)]))
+
+
+def _cuts(graph: Graph, suppressions: Sequence[Node]) -> list[Node]:
+    """The nodes that cut one tensor up for several NMS nodes. On the device, each piece would be an output."""
+    late = set(_tail(graph))
+    for node in reversed(graph.nodes):
+        views = node.op in _VIEWS and all(value.const is not None for value in node.inputs[1:])
+        if views and all(not graph.is_output(value) and late.issuperset(graph.uses(value)) for value in node.outputs):
+            late.add(node)
+    pieces = late.intersection(ancestors(value for node in suppressions for value in node.inputs))
+    return [
+        node
+        for node in pieces
+        if node.op in _VIEWS and (len(node.outputs) > 1 or len(late.intersection(graph.uses(node.inputs[0]))) > 1)
+    ]
 
 
 def _standard(graph: Graph) -> Graph:

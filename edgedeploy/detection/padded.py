@@ -10,6 +10,7 @@ import numpy as np
 from edgedeploy.detection.arrays import along, counting, step
 from edgedeploy.detection.sizes import Size, Sizes
 from edgedeploy.graph import BOOL, FLOAT, INT32, Builder, Decline, Node, Operand, Value
+from edgedeploy.graph.bounds import EXACT_IN_HALF, bounds
 
 LARGEST = 1 << 26  # elements of a tensor whose size the padding decides
 
@@ -67,6 +68,8 @@ class Padding:
 
     def mask(self, length: Size, size: int) -> Value:
         """bool [size]: true for the first `length`."""
+        if size < EXACT_IN_HALF and max(length.high, -length.low) <= EXACT_IN_HALF:
+            return self.op.Greater(self.op.cast(self.sizes.value(length), FLOAT), np.arange(size, dtype=FLOAT))
         return self.op.Greater(self.op.cast(step(self.op, self.sizes.value(length) - counting(size)), FLOAT), 0.5)
 
     def real(self, x: Padded, axes: Iterable[int] | None = None) -> Value | None:
@@ -106,8 +109,9 @@ class Padding:
 
     def indices(self, index: Padded, into: Sequence[Size]) -> Value:
         """Indices that are safe to follow: 0 in the padding, and counted from the front of axes of these sizes."""
-        op, value = self.op, self.fill(index)
-        if not any(size.terms for size in into):
+        op, (low, high) = self.op, bounds(index.value)
+        value = index.value if 0 <= low <= high < min(size.high for size in into) else self.fill(index)
+        if low >= 0 or not any(size.terms for size in into):
             return value
         value = op.cast(value, INT32)
         lengths = op.Concat(*map(self.sizes.value, into), axis=0)

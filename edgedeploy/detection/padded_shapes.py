@@ -149,6 +149,10 @@ def concat(pad: Padding, node: Node, operands: Operands) -> Padded:
         for other in range(value.rank):
             value = value if other == axis else pad.resized(value, other, sizes[other].high)
         values.append(value)
+    rest = [value.const for value in values[1:]]
+    if len(rest) == 1 and rest[0] is not None and rest[0].size and (rest[0] == rest[0].flat[0]).all():
+        head = Padded(pad.resized(values[0], axis, sizes[axis].high), {axis: parts[0].size(axis)})
+        return pad.make(pad.fill(head, rest[0].flat[0]), sizes)
     joined = op.Concat(*values, axis=axis)
     index = positions = counting(min(sizes[axis].high, joined.dim(axis)))
     for part, end in zip(parts[:-1], itertools.accumulate(part.size(axis) for part in parts), strict=False):

@@ -95,7 +95,11 @@ class Sizes:
         if low == high:
             return Size(low)
         if key not in self._unknowns:
-            self._unknowns[key] = Size(0, ((Unknown(next(self._serial), make(), low, high), 1),))
+            value = make()
+            self._unknowns[key] = Size(0, ((Unknown(next(self._serial), value, low, high), 1),))
+            # The builder joins reshapes, so the model's arithmetic may come to read the tensor before this one.
+            source = node.inputs[0] if (node := value.made_by("Reshape")) else value
+            self._read.setdefault(source, _array([self._unknowns[key]], source.shape))
         return self._unknowns[key]
 
     def least(self, a: Size | int, b: Size | int) -> Size:

@@ -22,6 +22,7 @@ _UNPROVEN = 0.01
 _ODD_SHARE = 0.2  # of the rows, that may need such an explanation
 _FEW_ROWS = 5  # a shorter list is too little evidence that only its end changed
 _IOU_NOISE = 0.05
+_CONFIDENT = 0.5  # a detection weighs in full from this score on, and so does the best of its list
 _NARROW = 16  # a wider field, such as a mask, is judged as a whole, not by its worst number
 _MISMATCH = math.inf
 
@@ -40,10 +41,10 @@ class _Rows:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def distances(self, row: int, other: _Rows) -> Array:
+    def distances(self, row: int, other: _Rows, *, any_label: bool = False) -> Array:
         gaps = [np.abs(other.numbers - self.numbers[row]).max(axis=1, initial=0)]
         gaps += [np.linalg.norm(theirs - mine[row], axis=1) for mine, theirs in zip(self.wide, other.wide, strict=True)]
-        return np.where((other.labels == self.labels[row]).all(axis=1), np.max(gaps, axis=0), _MISMATCH)
+        return np.where(any_label | (other.labels == self.labels[row]).all(axis=1), np.max(gaps, axis=0), _MISMATCH)
 
 
 def _whole(array: Array) -> bool:
@@ -146,28 +147,44 @@ def _lost_to_a_rival(own: _Rows, row: int, other: _Rows, unpaired: Array, iou: f
     return bool((rivals & (overlap > max(iou - _IOU_NOISE, 0)) & (unpaired | (overlap < iou + _IOU_NOISE))).any())
 
 
+def _room(columns: _Columns, own: _Rows, other: _Rows, paired: int) -> Array:
+    """How far each row's score is from dropping out: at the threshold, or past the end of a full list."""
+    group, scores = columns.group, own.scores
+    assert scores is not None and other.scores is not None
+    cut = (group.threshold or 0) / columns.scale
+    room = np.abs(scores - (max(cut, 0) if (scores >= 0).all() else cut))
+    if group.kind == "top":
+        room[:] = _MISMATCH
+    at_limit = own.full and other.full and len(own) == len(other)
+    if (at_limit or group.threshold is None) and _FEW_ROWS <= len(own) <= 2 * paired:
+        last = min(scores.min(), other.scores.min())
+        tied = np.sort(scores)[1] - last
+        room = np.minimum(room, np.maximum(scores - last, min(tied, _UNPROVEN)))
+    return room
+
+
 def _side_error(columns: _Columns, own: _Rows, other: _Rows, apart: Array, theirs: Array, tolerance: float) -> float:
     """The worst error among one list's rows. `apart` and `theirs` are the two lists' distances to their partners."""
     group, errors = columns.group, apart.copy()
-    spare = int(_ODD_SHARE * len(own))
     if own.scores is None or other.scores is None:
-        worst = np.argsort(-errors)[: spare if len(own) >= 2 * _FEW_ROWS else 0]
+        worst = np.argsort(-errors)[: int(_ODD_SHARE * len(own)) if len(own) >= 2 * _FEW_ROWS else 0]
         errors[worst] = np.minimum(errors[worst], _UNPROVEN)
         return float(errors.max(initial=0))
-    if group.threshold is not None:
-        errors = np.minimum(errors, np.abs(own.scores - group.threshold / columns.scale))
-    elif group.kind != "top":
-        errors = np.minimum(errors, np.abs(own.scores))
-    at_limit = own.full and other.full and len(own) == len(other)
-    if (at_limit or group.threshold is None) and len(own) >= _FEW_ROWS and (apart <= tolerance).mean() >= 0.5:
-        last = min(own.scores.min(), other.scores.min(initial=math.inf))
-        tied = np.sort(own.scores)[1] - last
-        errors = np.minimum(errors, np.maximum(own.scores - last, min(tied, _UNPROVEN)))
-    if group.iou is not None and tolerance >= _UNPROVEN:
-        odd = [row for row in np.argsort(-errors) if errors[row] > tolerance][: max(spare, 1)]
-        for row in odd:
-            if _lost_to_a_rival(own, row, other, theirs > tolerance, group.iou, tolerance):
-                errors[row] = _UNPROVEN
+    room = _room(columns, own, other, (apart <= tolerance).sum())
+    errors = np.minimum(errors, room)
+    if group.kind == "top" or tolerance < _UNPROVEN:
+        return float(errors.max(initial=0))
+    if len(own) and own.scores.min() > 0:
+        errors *= np.minimum(own.scores / min(own.scores.max(), _CONFIDENT), 1)
+    unpaired, weighty = theirs > tolerance, int((room > tolerance).sum())
+    for row in np.argsort(-errors)[: max(int(_ODD_SHARE * weighty), 1)]:
+        # Two classes of one faint box can be nearly tied, but not on most boxes.
+        faint = own.scores[row] < _CONFIDENT and len(own) >= _FEW_ROWS and own.boxes is not None
+        relabelled = (
+            faint and (own.distances(row, other, any_label=True)[unpaired] <= min(tolerance, _WIDEST_PAIR)).any()
+        )
+        if relabelled or (group.iou is not None and _lost_to_a_rival(own, row, other, unpaired, group.iou, tolerance)):
+            errors[row] = min(errors[row], _UNPROVEN)
     return float(errors.max(initial=0))
 
 

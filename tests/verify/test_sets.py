@@ -59,6 +59,12 @@ def test_the_faint_detections_of_a_quantised_model_are_noise():
     assert not passes(faint, FP16, expected=[*ROWS[:3], ROWS[4]])
 
 
+def test_one_faint_box_may_change_its_class_but_not_all():
+    faint = [(0.3 + score / 5, *rest) for score, *rest in ROWS]
+    assert passes([(faint[0][0], 2, *faint[0][2:]), *faint[1:]], FP16, expected=faint)
+    assert not passes([(score, label + 1, *box) for score, label, *box in faint], FP16, expected=faint)
+
+
 @pytest.mark.parametrize("tolerance", [FP32, FP16, QUANTISED])
 @pytest.mark.parametrize(
     "got",
