@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from edgedeploy.graph import BOOL, FLOAT, INT32, INT64, Node
+from edgedeploy.graph import BOOL, FLOAT, INT32, INT64, Axis, Node, Value
 from edgedeploy.graph.core import DType
 from edgedeploy.lowering.capabilities import Capabilities
 from edgedeploy_trt.element_types import NATIVE_INT64, UINT8_INPUTS, type_obstacle
@@ -29,6 +31,10 @@ def _refused_precisions(version: Version, options: Options) -> dict[str, str]:
     if options.sm in SMS_WITHOUT_INT8:
         return {"int8": f"the GPUs of the Jetson Nano, TX1 and TX2 (SM {options.sm}) have no fast INT8"}
     return {"int8": "TensorRT takes INT8 as Q/DQ nodes only from 8.0"} if version < (8, 0) else {}
+
+
+def _sized_by_data(values: Sequence[Value]) -> bool:
+    return any(isinstance(size, Axis) and size.from_data for value in values for size in value.dims)
 
 
 class TensorRtCapabilities(Capabilities):
@@ -75,6 +81,8 @@ class TensorRtCapabilities(Capabilities):
         if node.op == "NonMaxSuppression":
             native = self.nms.native_candidates and all(value.const is not None for value in node.inputs[2:])
             return None if native else "has no NonMaxSuppression that gives ONNX's result here"
+        if node.op != "NonZero" and _sized_by_data(node.outputs) and not _sized_by_data(node.inputs):
+            return "takes sizes from shapes, and from a tensor's values only in NonZero and NonMaxSuppression"
         check = CHECKS.get(node.op)
         return type_obstacle(node, self._version) or (check(node, self._version) if check else None)
 

@@ -71,6 +71,9 @@ def _try(job: CompileJob, library: Library, sms: list[int]) -> tuple[Trial, dict
             "run", deadline=job.deadline, reuse=False, runs=TIMED_RUNS, **arguments
         )
     except WorkerFailure as failure:
+        # An engine that was built ahead of time is not at fault where the driver is too old for its runtime.
+        if failure.exception == "Missing" or "driver version is insufficient" in failure.cause:
+            return Trial(LEVEL, "not run", detail=f"{gpu} is not usable: {cause_of(failure.cause)}"), {}
         raise _explained(failure, job, library, "run") from None
     outputs = read_results(job.folder, len(job.feeds), tensors)
     median = statistics.median(ran["latencies_ms"])

@@ -113,6 +113,11 @@ def _layer_normalisation(node: Node, version: Version) -> str | None:
     return None
 
 
+@_checks("GlobalAveragePool", "GlobalMaxPool")
+def _global_pooling(node: Node, version: Version) -> str | None:
+    return None if node.inputs[0].rank > 2 else "needs an axis to pool over"
+
+
 @_checks("LRN")
 def _local_response(node: Node, version: Version) -> str | None:
     size = node.attrs["size"]
@@ -123,8 +128,8 @@ def _local_response(node: Node, version: Version) -> str | None:
 def _gemm(node: Node, version: Version) -> str | None:
     if any(value.rank != 2 for value in node.inputs[:2]):
         return "takes only matrices in Gemm"
-    if version < (8, 0) and node.inputs[0].dims[1] == 1:
-        return "reads a matrix of one column as a vector"
+    if version < (8, 0) and (node.inputs[0].dims[1] == 1 or len(node.inputs) < 3):
+        return "needs Gemm's bias, and reads a matrix of one column as a vector"
     return None
 
 
@@ -137,7 +142,7 @@ def _matmul(node: Node, version: Version) -> str | None:
 def _softmax(node: Node, version: Version) -> str | None:
     if node.op == "LogSoftmax" and version < (8, 5):
         return "takes the logarithm after the softmax, which underflows"
-    return None if node.inputs[0].rank > 1 or version >= (8, 5) else "has no softmax of a vector"
+    return None if node.inputs[0].rank > 1 else "has no softmax of a vector"
 
 
 @_checks("Clip")
@@ -164,7 +169,7 @@ def _selection(node: Node, version: Version) -> str | None:
             return "has only a sorted TopK"
     elif node.attrs["select_last_index"] and version < (8, 2):
         return "has no select_last_index"
-    elif x.rank == 1 and version < (8, 5):
+    elif x.rank == 1:
         return f"has no {node.op} of a vector"
     return "selects only along the last four axes" if axis < x.rank - 4 else None
 
@@ -187,10 +192,7 @@ def _indexing(node: Node, version: Version) -> str | None:
 
 @_checks("Slice")
 def _slice(node: Node, version: Version) -> str | None:
-    if _varies(node, 3, 4):
-        return "needs constant axes and steps for Slice"
-    sized = all(value.const is not None or value.items for value in node.inputs[1:3])
-    return None if sized else "slices only at bounds that follow from the shapes"
+    return "needs constant axes and steps for Slice" if _varies(node, 3, 4) else None
 
 
 @_checks("Pad")
@@ -212,9 +214,9 @@ def _pad(node: Node, version: Version) -> str | None:
 def _resize(node: Node, version: Version) -> str | None:
     x, result, attrs = node.inputs[0], node.output, node.attrs
     mode, mapping = attrs["mode"], attrs["coordinate_transformation_mode"]
-    scales, sizes = node.optional(2), node.optional(3)
-    if _varies(node, 2) or (sizes and sizes.const is None and not sizes.items):
-        return "needs Resize's scales or sizes at build time"
+    scales = node.optional(2)
+    if _varies(node, 2):
+        return "needs constant scales for Resize"
     if attrs["antialias"] or attrs["keep_aspect_ratio_policy"] != "stretch" or "axes" in attrs:
         return "resizes with no antialiasing, aspect policy or list of axes"
     if mapping not in ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"):

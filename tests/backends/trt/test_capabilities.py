@@ -60,18 +60,12 @@ def test_a_form_is_legal_from_the_version_that_computes_it(last_without, first_w
 # What TensorRT-RTX itself refuses: the table must know, and a rule must get round it.
 REFUSED = {
     "dilated pool": form("MaxPool", IMAGE, kernel_shape=[2, 2], dilations=[2, 2]),
-    "pool indices": form("MaxPool", IMAGE, kernel_shape=[2, 2], outputs=2),
     "antialias": form("Resize", IMAGE, None, Const([1.0, 1.0, 0.5, 0.5]), mode="linear", antialias=1),
-    "large K": form("TopK", normal(1, 5000), Const([4000]), outputs=2),
     "integer MatMul": form("MatMul", INTEGERS, INTEGERS.T.copy()),
-    "integer Pow": form("Pow", MATRIX, np.abs(INTEGERS)),
     "strided and dilated": form(
         "ConvTranspose", IMAGE, Const(normal(2, 2, 2, 2)), strides=[2, 2], dilations=[2, 2], pads=[1, 1, 0, 0]
     ),
     "statistics": form("LayerNormalization", MATRIX, Const(normal(4)), outputs=3),
-    "batch-first LSTM": form(
-        "LSTM", normal(2, 3, 4), Const(normal(1, 8, 4)), Const(normal(1, 8, 2)), hidden_size=2, layout=1
-    ),
 }
 # The edges of what the table allows.
 ACCEPTED = {

@@ -68,6 +68,13 @@ def test_a_refusal_by_the_real_parser_names_the_users_node(tmp_path, monkeypatch
     assert "3840" in raised.value.log.read_text()
 
 
+def test_the_cause_is_not_the_absent_driver_or_the_parsers_verdict(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgedeploy_trt.capabilities.CHECKS", {})
+    model, _ = single_node("Softmax", normal(5), opset=17)
+    with pytest.raises(EdgeDeployError, match=r"at node 'node'.*at least 2 dimensions"):
+        build_model(tmp_path, model, "rtx", precision="fp32")
+
+
 def test_without_classic_tensorrt_desktop_writes_a_bundle(tmp_path, monkeypatch):
     monkeypatch.setattr(library, "local_gpu", lambda: None)
     manifest = build_model(tmp_path, dense_model(), "desktop").manifest

@@ -146,8 +146,9 @@ def test_a_machine_that_cannot_build_says_why(bundle_for, version, sm, code, tex
     assert not (folder / "model.engine").exists()
 
 
-def test_a_prebuilt_plugin_library_ships_with_the_bundle_and_is_loaded(tmp_path):
-    source = '#include <stdio.h>\n__attribute__((constructor)) void hello(void) { fputs("registered", stderr); }'
+@pytest.mark.parametrize("entry", ["__attribute__((constructor)) void on_load", "void getCreators"])
+def test_a_prebuilt_plugin_library_ships_with_the_bundle_and_is_loaded(tmp_path, entry):
+    source = f'#include <stdio.h>\n{entry}(void) {{ fputs("registered", stderr); }}'
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "mine.so"], input=source, text=True)
     built = build_model(tmp_path, dense_model(), "jetson-orin", plugin_libraries=[str(tmp_path / "mine.so")])
     (tmp_path / "mine.so").unlink()

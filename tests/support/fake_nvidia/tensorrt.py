@@ -67,7 +67,10 @@ def init_libnvinfer_plugins(logger, namespace):
 
 
 def get_plugin_registry():
-    return SimpleNamespace(**{"all_creators" if V >= (10, 0) else "plugin_creator_list": []})
+    registry = SimpleNamespace(**{"all_creators" if V >= (10, 0) else "plugin_creator_list": []})
+    if V >= (8, 6):
+        registry.load_library = lambda plugin_path: ctypes.CDLL(plugin_path).getCreators() or True
+    return registry
 
 
 class _Layer:
