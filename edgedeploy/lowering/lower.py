@@ -40,6 +40,7 @@ class Lowered:
     aliases: Mapping[str, str]  # an output -> the tensor that holds it, where the names differ
     lengths: Mapping[str, Mapping[int, str]]
     stages: Sequence[Stage]
+    in_float: Graph  # just after dequantising
     blockers: Sequence[Blocker] = ()
     no_split: str = ""  # why the host cannot take the blockers
 
@@ -60,7 +61,7 @@ def lower(
         return result
 
     graph = stage("dequantising", dequantise(graph, journal))
-    graph = stage("widening small integers", widen_small_integers(graph, journal))
+    graph = in_float = stage("widening small integers", widen_small_integers(graph, journal))
     graph = stage("lowering ranks", lower_ranks(graph, journal))
     detections = lower_detections(
         graph, capabilities, opset, settings.nms, journal, may_split=settings.split, feeds=feeds
@@ -77,7 +78,7 @@ def lower(
         [node for node in whole.nodes if (node.origin, node.op) in chosen and node not in failing] if chosen else []
     )
     obstacles = [*(Obstacle(node, "`nms` puts it on the host") for node in forced), *legal.obstacles]
-    lowered = Lowered(legal.graph, None, whole, aliases, lengths, stages)
+    lowered = Lowered(legal.graph, None, whole, aliases, lengths, stages, in_float)
     if obstacles:
         tail = tail_of(whole, [obstacle.node for obstacle in obstacles])
         reason = why_not(whole, tail) if settings.split else "the recipe has `split: false`"

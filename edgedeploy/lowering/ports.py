@@ -18,6 +18,8 @@ def adapt_inputs(graph: Graph, capabilities: Capabilities) -> Graph:
     inputs, swaps, wide = dict(graph.inputs), {}, {}
     for name, value in graph.inputs.items():
         dtype = capabilities.port_type(value.dtype, is_input=True)
+        if value.rank == 0 and dtype.kind == "u" and dtype.itemsize == 1:
+            dtype = FLOAT  # a device takes bytes only to cast them, and this one needs a Reshape first
         if dtype != value.dtype or value.rank == 0:
             inputs[name] = placeholder(name, dtype, value.dims or (1,))
             with op.at(name):

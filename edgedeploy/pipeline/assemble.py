@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from edgedeploy.backend import Compiled, CompileJob
-from edgedeploy.custom import load_custom_ops
+from edgedeploy.custom import launcher_files, load_custom_ops
 from edgedeploy.errors import ModelError
 from edgedeploy.folder.manifest import Manifest
 from edgedeploy.folder.tensors import write_npz
@@ -101,8 +101,9 @@ def assemble(conversion: Conversion, folder: Path, like: Manifest | None = None)
     try:
         precise = _precise(conversion, verification)
         compiling, fp32_nodes = _start_compile(conversion, precise, folder)
-        if precise.graph is not lowered.device and not capabilities.has_fp32:
-            verification.repaired(precise.graph)
+        exact = precise.exact or precise.graph
+        if exact is not lowered.device and not capabilities.has_fp32:
+            verification.repaired(exact)
         emulation = emulate(precise.graph, settings.precision, typed=capabilities.typed, fp32_nodes=precise.fp32_nodes)
         verification.emulated(precise.outputs or verification.run(emulation), emulation)
     except CannotRun as error:
@@ -142,7 +143,8 @@ def _store_code(files: Sequence[Path], folder: Path, kind: str) -> tuple[str, ..
     names = tuple(f"code/{kind}/{index}/{path.name}" for index, path in enumerate(files))
     for name, path in zip(names, files, strict=True):
         (folder / name).parent.mkdir(parents=True)
-        shutil.copyfile(path, folder / name)
+        for file in (path, *(launcher_files(path) if kind == "ops" else ())):
+            shutil.copyfile(file, (folder / name).with_name(file.name))
     return names
 
 

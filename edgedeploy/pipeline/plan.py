@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -62,6 +62,15 @@ def import_request(resolved: Resolved) -> sources.Request:
     )
 
 
+def _launchers(definitions: Sequence[Path]) -> list[Path]:
+    """The CUDA files that custom operators name. Finding them loads the definitions, which is slow."""
+    if not definitions:
+        return []
+    from edgedeploy.custom import launcher_files
+
+    return [file for definition in definitions for file in launcher_files(definition)]
+
+
 def make_plan(name: str, resolved: Resolved, located: sources.Located) -> Plan:
     settings, backend = resolved.settings, resolved.backend
     everything = settings.model_dump()
@@ -93,6 +102,6 @@ def make_plan(name: str, resolved: Resolved, located: sources.Located) -> Plan:
     add("legalise", f"rewrite what {backend.name} cannot run", "opset nms rules", tools, options, backend=backend.name)
     add("split", "move a tail that stays illegal to the host", "split", {})
     add("precision", f"make the graph hold in {settings.precision}", "precision samples tolerance task", {})
-    add("compile", "run the vendor's compiler", "", {}, **options)
+    add("compile", "run the vendor's compiler", "", {}, _launchers(settings.custom_ops), **options)
     add("verify", "compare each level with the source's own runtime", "head", {}, [name, resolved.profile.name])
     return Plan(name, resolved.profile.name, tuple(steps))

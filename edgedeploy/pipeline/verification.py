@@ -20,6 +20,7 @@ from edgedeploy.verify.blame import culprit, first_divergence
 from edgedeploy.verify.judge import REWRITE_TOLERANCE, describe, excess, failures
 from edgedeploy.verify.sets import has_rows
 
+ROUNDED_TOLERANCE = 0.01
 LOWERED = "lowered graph, FP32"
 REPORT = "this is a fault in edgedeploy or in a rule of your own; `outputs:` can cut the graph before that node"
 
@@ -31,12 +32,21 @@ class Verification:
         self._drifted = False
 
     @property
+    def _source_rounds(self) -> bool:
+        return self.conversion.is_quantised or self.conversion.normalised.narrow_floats
+
+    @property
+    def _rules_bound(self) -> float:
+        rewrites = self.conversion.journal.rewrites
+        return max([REWRITE_TOLERANCE, *(each.bound for each in rewrites if each.step not in ("dequantise", "widen"))])
+
+    @property
     def bound(self) -> float:
         """What the rewrites may change in FP32. A source that rounds as it computes is held to the tolerance."""
-        conversion = self.conversion
-        if conversion.is_quantised or conversion.normalised.narrow_floats:
-            return conversion.judge.tolerance
-        return max([REWRITE_TOLERANCE, *(rewrite.bound for rewrite in conversion.journal.rewrites)])
+        rounds = self._source_rounds or any(
+            each.bound for each in self.conversion.journal.rewrites if each.step == "widen"
+        )
+        return max(self._rules_bound, self.conversion.judge.tolerance if rounds else 0)
 
     def _exact(self, level: str, outputs: Sequence[Tensors]) -> list[Check]:
         conversion = self.conversion
@@ -69,12 +79,35 @@ class Verification:
         if failed := failures(checks):
             raise conversion.normalised.batch_doubt or self._mismatch(describe(failed[0]))
         self.checks += checks
+        if self._source_rounds:
+            self._against_float_source(outputs)
         for group in conversion.judge.sets:
             if not any(has_rows(group, outputs) for outputs in conversion.expected.outputs):
                 conversion.journal.warn(
                     f"the source detects nothing on {conversion.samples.description}, which says little about "
                     f"{', '.join(group.outputs)}; set `samples:` to inputs with objects in them"
                 )
+
+    def _against_float_source(self, outputs: Sequence[Tensors]) -> None:
+        """The source's own rounding needs a wide tolerance, in which a wrong rewrite could hide."""
+        conversion = self.conversion
+        graph = conversion.lowered.in_float
+        expected = self._outputs_of(graph)
+        # Where a result is rounded to an integer, the last bit of a float can move it by a whole step.
+        steps = any(node.op in ("Round", "Floor") for node in graph.nodes)
+        bound = max(self._rules_bound, ROUNDED_TOLERANCE if steps else 0)
+        checks = conversion.judge.outputs("the same, against the source in float", "emulated", expected, outputs, bound)
+        if failed := failures(checks):
+            node = first_divergence(
+                graph, conversion.feeds[0], conversion.lowered.device, conversion.prepared[0], bound
+            )
+            where = f"the step 'legalise' introduced it{culprit(node, conversion.journal.rewrites)}"
+            raise ModelError("mismatch", f"verification failed: {describe(failed[0])}; {where}", REPORT)
+        self.checks += checks
+
+    def _outputs_of(self, graph: Graph) -> list[Tensors]:
+        runner, ports = Runner(graph), self.conversion.outputs(graph.lengths, {})
+        return [contract.finish(runner(feed), ports) for feed in self.conversion.feeds]
 
     def _require_finite_reference(self) -> None:
         conversion = self.conversion
@@ -110,11 +143,8 @@ class Verification:
         )
 
     def _holds(self, graph: Graph) -> bool:
-        conversion = self.conversion
-        ports = conversion.outputs(graph.lengths, {})
         try:
-            runner = Runner(graph)
-            return not failures(self._exact("", [contract.finish(runner(feed), ports) for feed in conversion.feeds]))
+            return not failures(self._exact("", self._outputs_of(graph)))
         except CannotRun:
             return False
 

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from edgedeploy.custom.definition import place
 from edgedeploy.errors import EdgeDeployError, ModelError, UsageError
 from edgedeploy.graph import Builder, Decline, Node, Result, Value
 from edgedeploy.rules.registry import Rule, rules_in
-
-
-def _where(path: Path, error: BaseException) -> str:
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-    line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
-    return f"{path}:{line}" if line else str(path)
 
 
 def _guarded(path: Path, rule: Rule) -> Rule:
@@ -25,7 +19,7 @@ def _guarded(path: Path, rule: Rule) -> Rule:
         except (Decline, EdgeDeployError):
             raise
         except Exception as error:
-            message = f"{_where(path, error)}: the rule {rule.name} failed on {node.label}: {error!r}"
+            message = f"{place(path, error)}: the rule {rule.name} failed on {node.label}: {error!r}"
             raise ModelError(
                 "broken-rule", message, "fix the rule, or raise Decline where it does not apply"
             ) from error
@@ -45,7 +39,7 @@ def load_rules(files: Sequence[Path]) -> list[Rule]:
                 compile(path.read_bytes(), str(path), "exec"), namespace
             )  # not imported: stale bytecode would hide an edit
         except Exception as error:
-            message = f"{_where(path, error)}: {type(error).__name__}: {error}"
+            message = f"{place(path, error)}: {type(error).__name__}: {error}"
             raise UsageError("bad-rule-file", message, "fix the file, or remove it from `rules:`") from error
         found = rules_in(namespace)
         if not found:

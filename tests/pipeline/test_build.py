@@ -103,6 +103,18 @@ def test_a_broken_rewrite_fails_verification_and_leaves_the_earlier_build(tmp_pa
     assert tree_hashes(tmp_path / "out") == before
 
 
+def test_a_broken_rewrite_cannot_hide_in_a_quantised_sources_tolerance(tmp_path):
+    model = parse("""g (float[64] x) => (float[64] y) <float step = {0.05}, int8 zero = {0}> {
+        q = QuantizeLinear(x, step, zero)
+        d = DequantizeLinear(q, step, zero)
+        [gate] y = HardSigmoid(d)
+    }""")
+    (tmp_path / "mine.py").write_text(RULE.format(slope=0.22))
+    recipe = project(tmp_path, model, {"x": normal(64)}, rules=["mine.py"], tolerance=0.25)
+    with pytest.raises(ModelError, match=r"over the 0\.0001 allowed.*my_gate"):
+        edgedeploy.build(recipe, "myriad", tmp_path / "out")
+
+
 def test_a_broken_pass_is_named_as_the_first_that_went_wrong(tmp_path, monkeypatch):
     from edgedeploy.graph import rewrite
 
