@@ -44,7 +44,8 @@ def command(
             raise UsageError("bad-usage", "--camera takes no --inputs or --out", "redirect its JSON lines to a file")
         from edgedeploy.devices.api import stream
 
-        for result in stream(build, device or "oak", frames):
+        for tensors in stream(build, device or "oak", frames):
+            result = build.finish(tensors, {})
             print(json.dumps({name: array.tolist() for name, array in result.items()}), flush=True)
         return
     outputs = build.run(_read_inputs(build, inputs or []), device, allow_code=allow_code)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 from collections import Counter
@@ -10,8 +11,9 @@ from typing import Any
 import onnx
 
 from edgedeploy import registry, sources
-from edgedeploy.graph import Axis
-from edgedeploy.graph.load import declared_inputs
+from edgedeploy.errors import ModelError
+from edgedeploy.graph import Value
+from edgedeploy.graph.load import declared_inputs, load
 from edgedeploy.graph.schemas import numpy_type
 from edgedeploy.graph.trace import model_opset
 from edgedeploy.normalise.opsets import all_nodes
@@ -29,6 +31,11 @@ def _output(port: onnx.ValueInfoProto) -> dict[str, Any]:
     return {"name": port.name, "dtype": dtype, "shape": shape if tensor.HasField("shape") else None}
 
 
+def _port(name: str, value: Value) -> dict[str, Any]:
+    shape = None if value.known_dims is None else [dim if isinstance(dim, int) else str(dim) for dim in value.dims]
+    return {"name": name, "dtype": value.dtype.name, "shape": shape}
+
+
 def describe_model(source: Source | str | os.PathLike[str]) -> dict[str, Any]:
     """Takes a model or a recipe. An open axis is a string, and the shape of a tensor of unknown rank is None."""
     if isinstance(source, Source):
@@ -42,20 +49,17 @@ def describe_model(source: Source | str | os.PathLike[str]) -> dict[str, Any]:
         conversion = session.conversion(recipe, registry.backend_names()[0])
         imported, path = conversion.imported
         model, weights = sources.read_model(path)
-    inputs = [
-        {
-            "name": name,
-            "dtype": value.dtype.name,
-            "shape": value.known_dims and [str(dim) if isinstance(dim, Axis) else dim for dim in value.dims],
-        }
-        for name, value in declared_inputs(model, weights).items()
-    ]
+        outputs = [_output(port) for port in model.graph.output]
+        if any(port["shape"] is None for port in outputs):
+            with contextlib.suppress(ModelError):  # a model that cannot be built can still be described
+                traced = load(path, conversion.custom_ops).outputs
+                outputs = [_port(name, value) for name, value in traced.items()]
     stored = {t.name: math.prod(t.dims) for t in model.graph.initializer} | {n: a.size for n, a in weights.items()}
     return {
         "kind": conversion.located.kind,
         "opset": model_opset(model),
-        "inputs": inputs,
-        "outputs": [_output(port) for port in model.graph.output],
+        "inputs": [_port(name, value) for name, value in declared_inputs(model, weights).items()],
+        "outputs": outputs,
         "operators": dict(Counter(node.op_type for node in all_nodes(model.graph)).most_common()),
         "weights": sum(stored.values()),
         "notes": list(imported.notes),
