@@ -7,18 +7,21 @@ tile, copy and addition is a stage with a fixed cost. A rewrite is made where an
 from __future__ import annotations
 
 import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from edgedeploy.graph import FLOAT, Node, Value
+from edgedeploy.graph import FLOAT, Builder, Graph, Node, Value, rewrite
 from edgedeploy.graph.core import Array
 from edgedeploy.optimise.affine import LARGEST, bias_of, has_fixed_weights, with_weights
 from edgedeploy.optimise.channels import chosen_channels
-from edgedeploy.optimise.kinds import Fold, Site
+from edgedeploy.optimise.kinds import Fold, Record, Site
 
 MULTIPLIERS = 256
 STAGE_CYCLES = 10_000  # an assumption, for starting a stage and moving its weights
 WIDEST = 256  # channels; beyond this, dense weights cost more memory than the stages are worth
+UNTILED_ELEMENTS = 90_000  # a larger result does not fit beside 6 shaves, so it is made in tiles and copied
 _BLOCKS = {1: 0, 2: 5, 4: 11, 8: 19, 16: 31}  # ways to share the multipliers -> extra cycles for each pixel
 
 
@@ -133,3 +136,48 @@ def gather_as_conv(site: Site) -> Value | None:
 
 MERGES: dict[str, tuple[Fold, ...]] = {"Conv": (merge_pointwise,), "Gather": (gather_as_conv,)}
 DENSE: dict[str, tuple[Fold, ...]] = {"Conv": (groups_as_dense,), "Add": (absorb_shortcut,)}
+
+
+def _activation(graph: Graph, conv: Node) -> Node | None:
+    reader = graph.only_use(conv.output)
+    return reader if reader and reader.op == "Relu" else None
+
+
+def _siblings(graph: Graph) -> Iterator[list[Node]]:
+    families: dict[Hashable, list[Node]] = defaultdict(list)
+    for conv in graph.nodes:
+        if on_engine(conv) and conv.attrs["group"] == 1 and conv.output.shape[0] == 1:
+            result = (_activation(graph, conv) or conv).output
+            # The compiler writes these in place, and would have to copy them out of a joint result.
+            if not graph.is_output(result) and all(use.op not in ("Concat", "Reshape") for use in graph.uses(result)):
+                window = (conv.attrs[key] for key in ("kernel_shape", "strides", "pads"))
+                families[conv.inputs[0], result is conv.output, *window].append(conv)
+    for family in families.values():
+        if len(family) > 1 and sum(conv.output.size for conv in family) <= UNTILED_ELEMENTS:
+            yield family
+
+
+def merge_siblings(graph: Graph, record: Record) -> Graph:
+    """Convolutions of one input with one window become one, whose result is read in parts."""
+    families = {conv: family for family in _siblings(graph) for conv in family}
+    ends = {_activation(graph, conv) or conv: conv for conv in families}
+    sources: dict[Node, Value] = {}
+    parts: dict[Node, Value] = {}
+
+    def visit(op: Builder, node: Node) -> Value | None:
+        old = node.output.node
+        if old in families:
+            sources[old] = node.inputs[0]
+        if old not in ends:
+            return None
+        conv, family = ends[old], families[ends[old]]
+        if conv not in parts:
+            weights = np.concatenate([each.inputs[1].array for each in family])
+            joint = with_weights(op, conv, sources[conv], weights, np.concatenate([*map(bias_of, family)]))
+            sizes = [each.output.shape[1] for each in family]
+            pieces = op.node("Split", [joint if old is conv else op.Relu(joint), sizes], {"axis": 1}, len(family))
+            parts.update(zip(family, pieces, strict=True))
+            record(conv, "merge_siblings", f"{len(family)} convolutions of one input are one stage")
+        return parts[conv]
+
+    return rewrite(graph, visit) if families else graph

@@ -37,8 +37,8 @@ def _align(xml: str, weights: str) -> None:
 
         text = _PLACE.sub(move, text)
     os.replace(weights + ".aligned", weights)
-    with open(xml, "wb") as file:
-        file.write(text)
+    with open(xml, "wb") as aligned:
+        aligned.write(text)
 
 
 def convert(onnx: str, xml: str, weights: str) -> List[str]:

@@ -20,4 +20,5 @@ def polish(graph: Graph, journal: Journal) -> Graph:
     if any(node.op in CONVOLUTIONS for node in graph.nodes):
         for folds in (affine.FOLDS, engine.MERGES, engine.DENSE):
             graph = apply_folds(graph, folds, record)
+        graph = engine.merge_siblings(graph, record)
     return respell(graph)

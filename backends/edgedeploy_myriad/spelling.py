@@ -10,8 +10,11 @@ import numpy as np
 
 from edgedeploy.graph import BOOL, INT32, Builder, Graph, Node, Result, Value, rewrite
 from edgedeploy.graph.builder import as_results
+from edgedeploy.optimise.affine import per_channel
+from edgedeploy.optimise.kinds import CONVOLUTIONS, ELEMENTWISE
 from edgedeploy_myriad.blob import MAX_RANK
 
+LONGEST_WAY = 64  # nodes
 _BROADCASTING = ("Add", "And", "Div", "Greater", "Less", "Mul", "Pow", "Sub", "Sum", "Where")
 _OUTSIDE_LOOPS = ("Concat", "Gather", "Max", "Reshape", "Slice", "Split", "TopK", "Transpose")
 
@@ -133,13 +136,32 @@ def _prelu(op: Builder, node: Node) -> Result | None:
     return op.LeakyRelu(x, alpha=slope.array.item()) if slope.size == 1 else None
 
 
+def _takes_a_stride(conv: Node) -> bool:
+    """Whether only plain layers lie on the way that OpenVINO would move this convolution's stride up."""
+    way = [conv]
+    for node in way:
+        if len(node.outputs) > 1 or len(way) > LONGEST_WAY:
+            return False
+        if node.op == "Conv" and set(node.attrs["kernel_shape"]) == {1}:
+            if any(node.attrs["pads"]):
+                return False
+        elif node.op not in ELEMENTWISE:
+            continue
+        elif any(math.prod(v.shape[2:]) > 1 for v in node.inputs if v.shape != node.output.shape):
+            return False
+        way += [value.node for value in node.inputs if value.node and value.node not in way]
+    return True
+
+
 def _conv(op: Builder, node: Node) -> Result | None:
-    """OpenVINO moves the stride of a 1x1 convolution into the layers before it, and forgets its padding."""
+    """OpenVINO moves the stride of a 1x1 convolution into earlier layers, and mishandles padding and Split there."""
     x, pads, strides = node.inputs[0], node.attrs["pads"], node.attrs["strides"]
-    if set(node.attrs["kernel_shape"]) != {1} or not any(pads) or set(strides) == {1}:
+    if set(node.attrs["kernel_shape"]) != {1} or set(strides) == {1} or _takes_a_stride(node):
         return None
     weights = np.pad(node.inputs[1].array, [(0, 0)] * (x.rank - 1) + [(0, 1)])  # a wider kernel is left alone
-    return op.copy(node, [x, weights, *node.operands[2:]], pads=(*pads[:-1], pads[-1] + 1))
+    reach = (node.output.shape[-1] - 1) * strides[-1] + 2 - pads[x.rank - 3] - x.shape[-1]
+    wider = {**node.attrs, "pads": (*pads[:-1], max(pads[-1], reach)), "dilations": (1,) * len(strides)}
+    return op.node("Conv", [x, weights, *node.operands[2:]], wider)
 
 
 def _top_k(op: Builder, node: Node) -> Result | None:
@@ -163,12 +185,24 @@ _SPELLINGS: dict[str, Callable[[Builder, Node], Result | None]] = {
 }
 
 
+def _masks_a_convolution(node: Node, graph: Graph) -> bool:
+    """Model Optimizer moves a factor into the next convolution's weights even if it varies from pixel to pixel."""
+    if node.op not in ("Mul", "Div") or not 3 <= node.output.rank <= 5:
+        return False
+    factors = [value for value in node.inputs if value.const is not None]
+    varies = any(value.size > 1 and per_channel(value, node.output) is None for value in factors)
+    return varies and any(use.op in (*CONVOLUTIONS, "Mul", "Div", "Pad") for use in graph.uses(node.output))
+
+
 def _spelt(op: Builder, node: Node, graph: Graph) -> Result | None:
     x = node.inputs[0]
     if node.op == "Split" and any(map(graph.is_output, node.outputs)):
         # The blob names a port after its layer, so a layer can make only one.
         edges = itertools.accumulate(node.inputs[1].ints(), initial=0)
         return [op.slice(x, node.attrs["axis"], start, end) for start, end in itertools.pairwise(edges)]
+    if _masks_a_convolution(node, graph):
+        apart = [_lift(op, value, node.output.rank + 1) for value in node.inputs]
+        return op.reshape(op.node(node.op, apart)[0], node.output.shape)
     if spelling := _SPELLINGS.get(node.op):
         return spelling(op, node)
     if x.rank == 0 and node.op != "Reshape":

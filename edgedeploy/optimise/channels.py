@@ -108,7 +108,7 @@ def choose_in_consumer(site: Site) -> Value | None:
     if x.dim(1) > len(channels) * (2 if old[0, 0].size == 1 else 1):
         return None
     weights = np.zeros((len(old), x.dim(1), *old.shape[2:]), old.dtype)
-    np.add.at(weights, (slice(None), channels), old)
+    np.add.at(weights.swapaxes(0, 1), channels, old.swapaxes(0, 1))
     return with_weights(site.op, conv, x, weights, bias_of(conv))
 
 

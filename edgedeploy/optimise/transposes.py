@@ -77,6 +77,13 @@ def _perm_of(node: Node | None) -> Perm | None:
     return None
 
 
+def _is_convolved(value: Value) -> bool:
+    """Whether it is a convolution's result, with the channels still on axis 1."""
+    view = value.made_by("Reshape")
+    source = view.inputs[0] if view and not _perm_of(view) else value
+    return bool(source.made_by(*CONVOLUTIONS)) and (source.known_dims or ())[:2] == value.dims[:2]
+
+
 def _regions(graph: Graph, movable: Collection[str]) -> Iterator[list[Node]]:
     free = {node for node in graph.nodes if _is_movable(node, movable)}
     touching: dict[Value, list[Node]] = defaultdict(list)
@@ -123,7 +130,7 @@ class _Boundary:
         for value in self.entries:
             if value.node and value.rank == self.rank and (perm := _perm_of(value.node)):
                 votes[_inverse(perm)] += 1
-                if value.node.inputs[0].made_by(*CONVOLUTIONS):
+                if _is_convolved(value.node.inputs[0]):
                     native.add(_inverse(perm))
         for _, readers in self.exits:
             for reader in filter(None, readers):
@@ -134,7 +141,7 @@ class _Boundary:
         return [(perm, perm in native) for perm, _ in votes.most_common(CANDIDATES)]
 
     def borders_a_convolution(self) -> bool:
-        return any(value.made_by(*CONVOLUTIONS) for value in self.entries) or any(
+        return any(_is_convolved(value) for value in self.entries) or any(
             reader and reader.op in CONVOLUTIONS for _, readers in self.exits for reader in readers
         )
 

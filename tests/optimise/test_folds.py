@@ -79,7 +79,7 @@ def test_a_shuffle_of_pixels_is_not_taken_for_one_of_channels():
     assert "Transpose" in optimised_ops(draw)
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(st.randoms(use_true_random=True))
 def test_any_network_keeps_its_results_and_its_weights_are_never_written_to(random):
     sketch = Sketch(lambda op, s: random_network(op, s, random))

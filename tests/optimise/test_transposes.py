@@ -77,7 +77,7 @@ def test_transposes_cancel_through_reshapes():
         return op.reshape(op.Transpose(op.reshape(y, (features, 12))), (1, 12, features)) + s.w(features)
 
     ops = ops_of(optimised(Sketch(lambda op, s: dense(op, s, op.Relu(dense(op, s, s.f(1, 12, 5), 7)), 5))))
-    assert [name for name in ops if name != "Reshape"][:4] == ["Transpose", "Conv", "Relu", "Conv"]
+    assert [name for name in ops if name != "Reshape"] == ["Transpose", "Conv", "Relu", "Conv", "Transpose"]
 
 
 def regrouped(shape, random):

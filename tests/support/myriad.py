@@ -114,6 +114,8 @@ def random_network(op, s, random):
             conv(x, c + 2, same=True) + op.Pad(x, [0, (first := random.randint(0, 2)), 0, 0, 0, 2 - first, 0, 0])
         ),
         lambda x, c: op.Relu(x),
+        lambda x, c: op.Conv(x, s.w(4, c, 1, 1) / 2, strides=[2, 2]),
+        lambda x, c: op.Relu(conv(x, 4, kernel=3, same=True)) * op.Relu(conv(x, 4, kernel=3, same=True)),
         lambda x, c: x * s.w(c, 1, 1),
         lambda x, c: s.w(c, 1, 1) - x,
         lambda x, c: x + s.w(x.shape[3]),

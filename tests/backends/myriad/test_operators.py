@@ -74,6 +74,12 @@ LEGAL = {
     "padded strides": lambda op, s: op.Conv(
         op.Conv(s.f(1, 3, 9, 8), s.w(4, 3, 1, 1)) * s.f(1), s.w(2, 4, 1, 1), strides=[2, 2], pads=[0, 0, 1, 1]
     ),
+    "strides after a split": lambda op, s: op.Conv(
+        op.Mul(*op.node("Split", [s.f(1, 8, 8, 7), [4, 4]], {"axis": 1}, 2)), s.w(2, 4, 1, 1), strides=[2, 2]
+    ),
+    "masks before convolutions": lambda op, s: [
+        op.Conv(s.f(1, 2, *size) * s.w(*size), s.w(4, 2, 3, 3), pads=[1] * 4) for size in ((3, 3), (1, 12))
+    ],
     "a fork in a batch": lambda op, s: op.Concat(
         op.Conv(
             x := op.Relu(op.Conv(op.Relu(op.Conv(s.f(2, 3, 8, 8), s.w(4, 3, 1, 1))), s.w(4, 4, 1, 1))), s.w(2, 4, 1, 1)
@@ -178,7 +184,7 @@ def test_weights_that_would_take_a_stage_per_row_prefer_a_convolution():
 
 
 def test_the_docs_list_each_operator_with_its_terms():
-    page = (Path(__file__).parents[3] / "docs/myriad.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/myriad.md").read_text().split("## Operators")[1].split("\n## ")[0]
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in page.splitlines() if line.startswith("| ")]
     listed = {name: row[1:] for row in rows if len(row) == 3 for name in row[0].split(", ")}
     words = {"f": "float", "i": "integer", "b": "bool", "u": "uint8 input"}

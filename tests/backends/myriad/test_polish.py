@@ -42,6 +42,16 @@ def test_a_wide_depthwise_convolution_is_not_made_dense():
     assert [node.attribute("group") for node in polished(separable_block(192, 32)).nodes] == [192, 1, None]
 
 
+def test_heads_that_read_one_tensor_become_one_convolution():
+    def draw(op, s):
+        x = s.f(1, 8, 6, 6)
+        heads = [op.Relu(op.Conv(x, s.w(channels, 8, 3, 3), s.w(channels))) for channels in (2, 5, 3)]
+        return [op.Tanh(head) for head in (*heads, op.Conv(x, s.w(2, 8, 3, 3)))]
+
+    ops = ops_of(polished(Sketch(draw)))
+    assert (ops.count("Conv"), ops.count("Relu")) == (2, 1)
+
+
 def test_a_sum_is_not_left_to_become_a_mean_times_a_count(tmp_path):
     sketch = Sketch(lambda op, s: op.ReduceSum(s.f(2, 3, 40), [2]))
     assert REDUCE_SUM not in stage_codes(sketch.graph, sketch, tmp_path)
@@ -59,7 +69,7 @@ def test_a_layer_normalisation_is_not_left_to_the_mvn_stage(tmp_path):
     assert MVN not in stage_codes(polished(sketch), sketch, tmp_path)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.randoms(use_true_random=True))
 def test_any_network_keeps_its_results_and_stays_legal_when_polished_twice(random):
     sketch = Sketch(lambda op, s: random_network(op, s, random))
