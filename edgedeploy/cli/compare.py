@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -40,8 +41,8 @@ def command(
     """Build for several targets, and compare the results."""
     from edgedeploy.compare import compare
 
-    folders = [source for source in sources if Path(source, "manifest.json").is_file()]
-    recipes = [source for source in dict.fromkeys(sources) if source not in folders]
+    found = {source: _builds_in(Path(source)) for source in sources}
+    recipes = [source for source, folders in found.items() if not folders]
     if len(recipes) > 1:
         message = f"neither {recipes[0]} nor {recipes[1]} is a build folder, and compare builds one source"
         raise UsageError("many-sources", message, "build each with `edgedeploy build`, and compare the folders")
@@ -49,7 +50,7 @@ def command(
         recipes[0] if recipes else None,
         targets or (),
         precisions=precisions or (),
-        builds=folders,
+        builds=[folder for folders in found.values() for folder in folders],
         devices=devices or (),
         runs=runs,
         out=out,
@@ -66,6 +67,15 @@ def command(
     else:
         _say_comparison(comparison)
     raise typer.Exit(0 if comparison.ok else 1)
+
+
+def _builds_in(path: Path) -> list[Path]:
+    """The folder itself, or the builds in it if it holds only folders, as build/NAME does but for its page."""
+    if os.path.isfile(path / "manifest.json"):
+        return [path]
+    if not os.path.isdir(path) or any(file.is_file() and file.suffix != ".html" for file in path.glob("[!.]*")):
+        return []
+    return sorted(manifest.parent for manifest in path.glob("[!.]*/manifest.json"))
 
 
 def _say_comparison(comparison: Comparison) -> None:

@@ -37,7 +37,7 @@ def _to_half(
         else:
             trial = repair(start, capabilities, evidence, legal, notes)
         journal.extend(notes)
-        return Precise(trial.graph, trial.fp32_nodes, trial.outputs)
+        return Precise(trial.graph, trial.fp32_nodes, trial.outputs, trial.exact)
 
     notes = Journal()
     clamped = clamp_masks(graph, evidence.feeds, notes)

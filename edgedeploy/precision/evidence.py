@@ -24,6 +24,7 @@ class Precise:
     graph: Graph
     fp32_nodes: frozenset[Node] = frozenset()  # of an untyped graph; a typed one says so itself
     outputs: Sequence[Tensors] | None = None  # the emulated outputs for each feed, if they were computed
+    exact: Graph | None = None  # the repaired graph before its weights were rounded; it must hold in FP32
 
 
 def goal(floor: float, share: float = AIM) -> float:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgedeploy.graph import FLOAT, Graph, Node, Value, schemas
+from edgedeploy.journal import Journal
 from edgedeploy.precision.kinds import HEAVY, NORMALISING, is_geometry
 from edgedeploy.precision.ranges import HALF_MAX, HALF_NORMAL, INVERTIBLE, Span, Spans
 
@@ -123,3 +124,15 @@ def vanishing(graph: Graph, spans: Spans) -> list[Hazard]:
         if 0 < spans[value].extreme < FAINT
         and (value.const is None or (node.op in HEAVY | {"Div", "Mul"} and value in node.inputs[:2]))
     ]
+
+
+def reaches_output(graph: Graph, faint: Sequence[Hazard]) -> Hazard | None:
+    return next((hazard for hazard in faint if graph.is_output(hazard.value)), None)
+
+
+def mention_faint(graph: Graph, faint: Sequence[Hazard], journal: Journal) -> None:
+    """Names the first tensor that is left to vanish. The tolerance has a noise floor, so it misses a faint output."""
+    if output := reaches_output(graph, faint):
+        journal.warn(f"{output}; it is an output, so scale it up in the model if its digits matter")
+    elif faint:
+        journal.note(f"{faint[0]}; rescuing it does not improve the outputs")

@@ -18,7 +18,7 @@ from edgedeploy.precision.ranges import Span, Spans, own_floats, span_of, survey
 if TYPE_CHECKING:
     from edgedeploy.recipe.schema import Precision
 
-_PICKS = 2048  # elements of each tensor that are compared, so that no two whole runs are held
+_PICKS = 1 << 22  # elements that are compared on each feed, shared among the tensors, so that no whole run is held
 _FEEDS = 4
 _CONVERSIONS = ("Cast", "DequantizeLinear")
 
@@ -34,12 +34,13 @@ def _picks(
     graph: Graph, watch: Sequence[Value], mapping: Mapping[Value, Value], feeds: Sequence[Tensors]
 ) -> tuple[dict[Value, Array], Spans]:
     parts, spans = defaultdict(list), Spans()
+    count = max(_PICKS // max(len(watch), 64), 256)
+    places = np.arange(count) * 0.6180339887 % 1  # the golden ratio never falls into step with a row or a channel
 
     def visit(value: Value, array: Array) -> None:
         spans[value] |= span_of(array)
-        # Multiples of the golden ratio never fall into step with a row or a channel.
-        places = np.arange(_PICKS) * 0.6180339887 % 1 * array.size
-        parts[value].append(array.flat[places.astype("int64")] if array.size > _PICKS else array.reshape(-1))
+        flat = array.reshape(-1)
+        parts[value].append(flat[(places * flat.size).astype("int64")] if flat.size > count else flat)
 
     survey(graph, [mapping[value] for value in watch], feeds, visit)
     found = [value for value in watch if mapping[value] in parts]

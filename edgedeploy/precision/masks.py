@@ -97,7 +97,9 @@ def clamp_masks(graph: Graph, feeds: Sequence[Tensors], journal: Journal) -> Gra
             return None
         size = ADDED if absorbed[node.output] or node.op not in _SELECTING else SELECTED
         mask = next(value.array for value in node.inputs if _is_mask(value))
-        reason = f"FP16 cannot hold the mask {mask.flat[np.abs(mask).argmax()]:.3g}; {size:g} in size masks as well"
+        reason = (
+            f"FP16 cannot hold the mask {mask.flat[np.abs(mask).argmax()]:.3g}, and one of size {size:g} masks as well"
+        )
         journal.rewrites.append(Rewrite("precision", node.origin, node.op, "clamp_mask", reason))
         operands = [
             np.where(np.abs(v.array) > HALF_MAX, np.sign(v.array) * size, v.array) if v and _is_mask(v) else v

@@ -11,10 +11,11 @@ from edgedeploy.journal import Journal, Rewrite
 from edgedeploy.lowering.capabilities import Capabilities
 from edgedeploy.precision.epsilons import flushed_epsilons
 from edgedeploy.precision.evidence import ACCEPT, Evidence, goal
-from edgedeploy.precision.hazards import Hazard, overflowing, vanishing
+from edgedeploy.precision.hazards import Hazard, mention_faint, overflowing, reaches_output, vanishing
 from edgedeploy.precision.kinds import HEAVY, MOVING, NORMALISING, elements, has_floats, work
 from edgedeploy.precision.masks import masked_tensors
 from edgedeploy.precision.ranges import Spans
+from edgedeploy.precision.rounding import balance
 from edgedeploy.precision.trial import Trial, affordable_trials, attempt, baseline
 from edgedeploy.precision.typed import has_no_half
 
@@ -136,11 +137,11 @@ def _report(graph: Graph, kept: Collection[Node], reasons: Reasons, journal: Jou
         share = sum(map(work, wide)) / max(sum(map(work, computing)), 1)
         text = f"{len(wide)} of {len(computing)} float operators stay in FP32, with {share:.1%} of the arithmetic"
         if share > 0.5:
-            journal.warn(f"FP16 was asked for, but {text}: expect little gain over FP32.")
+            journal.warn(f"FP16 was asked for, but {text}: expect little gain over FP32")
         else:
-            journal.note(f"{text}.")
+            journal.note(text)
     elif not computing and any(map(has_floats, kept)):
-        journal.note("The graph does no float arithmetic, so its numbers pass through in FP32.")
+        journal.note("the graph does no float arithmetic, so its numbers pass through in FP32")
 
 
 def mix(graph: Graph, capabilities: Capabilities, opset: int, evidence: Evidence, journal: Journal) -> Trial:
@@ -150,20 +151,24 @@ def mix(graph: Graph, capabilities: Capabilities, opset: int, evidence: Evidence
         return attempt(graph, evidence, with_moves(graph, {*reasons, *extra}), ranges=ranges)
 
     best = run(ranges=True)
-    if best.excess > ACCEPT or not best.finite or _overflowing(graph, best.spans, masked):
+    if not best.is_plain or _overflowing(graph, best.spans, masked):
         spans, floor = baseline(graph, evidence)
         enough = goal(floor, ACCEPT)
         if risky := _around(graph, _overflowing(graph, spans, masked)):
             reasons |= risky
             best = run()
-        if best.excess > enough and (risky := _around(graph, vanishing(graph, spans))):
+        faint = [each for each in vanishing(graph, spans) if not {each.node, *graph.uses(each.value)} <= reasons.keys()]
+        trial, risky = best, _around(graph, faint)
+        if faint and (best.excess > enough or reaches_output(graph, faint)):
             trial = run(risky)
-            if trial.excess < best.excess * 0.9:
-                reasons, best = reasons | risky, trial
+        if trial.excess < best.excess * 0.9:
+            reasons, best = reasons | risky, trial
+        else:
+            mention_faint(graph, faint, journal)
         if best.excess > enough and evidence.real:
             free = [node for node in graph.nodes if has_floats(node) and node not in reasons and node.op not in MOVING]
             chosen = _search(free, lambda kept: run(kept).excess <= goal(floor), affordable_trials(graph, evidence))
             reasons |= dict.fromkeys(chosen, "in FP16 the outputs drift too far")
             best = run()
     _report(graph, best.fp32_nodes, reasons, journal)
-    return best
+    return balance(best, evidence, journal)

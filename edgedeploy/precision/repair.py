@@ -11,10 +11,11 @@ from edgedeploy.lowering.capabilities import Capabilities
 from edgedeploy.precision.bands import Bands, Policy
 from edgedeploy.precision.epsilons import flushed_epsilons, guard_epsilons
 from edgedeploy.precision.evidence import ACCEPT, Evidence, goal
-from edgedeploy.precision.hazards import Hazard, overflowing, tiny_divisors, vanishing
+from edgedeploy.precision.hazards import Hazard, mention_faint, overflowing, tiny_divisors, vanishing
 from edgedeploy.precision.layers import steepest_layer
 from edgedeploy.precision.masks import masked_tensors
 from edgedeploy.precision.ranges import measure
+from edgedeploy.precision.rounding import balance
 from edgedeploy.precision.scaling import rescale
 from edgedeploy.precision.stable import stabilise
 from edgedeploy.precision.trial import Trial, attempt, baseline, drift_error
@@ -45,8 +46,11 @@ def _rewritten(graph: Graph, step: Callable[[Graph, Journal], Graph], legal: Leg
     return checked
 
 
-def _refuse(trial: Trial, faint: Sequence[Hazard], device: str, evidence: Evidence) -> ModelError | None:
-    """The error for a graph that fails even after the repairs. Drift on random data is none."""
+def _refuse(trial: Trial, faint: Sequence[Hazard], lifted: Graph, device: str, evidence: Evidence) -> ModelError | None:
+    """The error for a graph that fails even after the repairs. Drift on random data is none.
+
+    A faint tensor is only blamed if it stays so in the `lifted` graph, where each was scaled up as far as it can be.
+    """
     spans, _ = measure(trial.graph, evidence.feeds)
     escape = "change the model there, cut it before that node with outputs:, or build for TensorRT, which has FP32"
     if hazard := next((each for each in overflowing(trial.graph, spans) if each.certain), None):
@@ -56,8 +60,8 @@ def _refuse(trial: Trial, faint: Sequence[Hazard], device: str, evidence: Eviden
         return ModelError("fp16-overflow", message, hint)
     if not evidence.real:
         return None
-    left = vanishing(trial.graph, spans)
-    if hazard := next((each for each in faint if any(each.node.origin == other.node.origin for other in left)), None):
+    left = {each.node.origin for each in vanishing(lifted, measure(lifted, evidence.feeds)[0])}
+    if hazard := next((each for each in faint if each.node.origin in left), None):
         message = f"{hazard.node.label} vanishes: {hazard.reason}. {device} has no FP32, and no rescaling helps"
         return ModelError("fp16-underflow", message, escape)
     cause = f"{steepest_layer(trial.graph, evidence.feeds)}, and {device} has no FP32"
@@ -70,16 +74,16 @@ def repair(graph: Graph, capabilities: Capabilities, evidence: Evidence, legal: 
     notes = Journal()
     best = attempt(_rewritten(graph, guard_epsilons, legal, notes), evidence)
     seen = overflowing(best.graph, best.spans, masked_tensors(best.graph), headroom)
-    if best.excess <= ACCEPT and best.finite and not seen and not tiny_divisors(best.graph, best.spans):
+    if best.is_plain and not seen and not tiny_divisors(best.graph, best.spans):
         journal.extend(notes)
-        return best
+        return balance(best, evidence, journal)
 
     spans, floor = baseline(graph, evidence)
     masked, guarded = masked_tensors(graph), {site.node for site in flushed_epsilons(graph)}
     divisors = [hazard for hazard in tiny_divisors(graph, spans) if hazard.node not in guarded]
     crowded, faint = [*overflowing(graph, spans, masked, headroom), *divisors], vanishing(graph, spans)
     enough = goal(floor, ACCEPT)
-    unrepaired = crowded
+    unrepaired, lifted, last = crowded, False, graph
     for policy in _POLICIES:
         if best.excess <= enough and not unrepaired:
             break
@@ -88,24 +92,26 @@ def repair(graph: Graph, capabilities: Capabilities, evidence: Evidence, legal: 
         scaled = legal(rescale(graph, spans, Bands(graph, spans, masked, headroom, policy)))
         if scaled is None:
             continue
-        done = Journal()
+        done, last = Journal(), scaled
         for hazard in _first_of_each_run([*crowded, *(faint if policy.lift else ())]):
             done.rewrites.append(Rewrite("precision", hazard.node.origin, hazard.node.op, "rescale", hazard.reason))
         if not done.rewrites:
-            done.note("Small tensors are carried at a larger power of two, where FP16 holds them better.")
+            done.note("small tensors are scaled up by powers of two, to where FP16 holds them better")
         trial = attempt(_rewritten(scaled, guard_epsilons, legal, done), evidence)
         # Room is worth some accuracy, but not the tolerance. A lift must earn its extra nodes.
         tolerable = trial.excess <= max(enough, best.excess * 1.1, 0 if evidence.real else 1)
         if (unrepaired and tolerable) or trial.excess < best.excess * 0.9:
-            best, notes, unrepaired = trial, done, []
+            best, notes, unrepaired, lifted = trial, done, [], policy.lift
     journal.extend(notes)
 
-    if not best.excess <= 1 and (error := _refuse(best, faint, capabilities.name, evidence)):
+    final = balance(best, evidence, journal)
+    if not final.excess <= 1 and (error := _refuse(best, faint, last, capabilities.name, evidence)):
         raise error
+    mention_faint(graph, [each for each in faint if not lifted or graph.is_output(each.value)], journal)
     if unrepaired:
-        journal.warn(f"{unrepaired[0]}. The samples pass, but rescaling it would cost too much accuracy.")
+        journal.warn(f"{unrepaired[0]}; rescaling it would cost too much accuracy, so it is left as it is")
     elif crowded and not best.finite:
         left = overflowing(best.graph, measure(best.graph, evidence.feeds)[0])
         if hazard_left := next((each for each in left if each.certain), None):
-            journal.warn(f"{hazard_left}. It is infinite on the device; the outputs for the samples are not affected.")
-    return best
+            journal.warn(f"{hazard_left}; that does not reach the outputs on the samples")
+    return final

@@ -46,7 +46,7 @@ def log_of_softmax(node: Node) -> Form | None:
 def log_of_sigmoid(node: Node) -> Form | None:
     """a small sigmoid is zero in FP16, and its logarithm infinite"""
     x = _operand(node.inputs[0], "Sigmoid")
-    return x and (lambda op: -_softplus(op, -x))
+    return None if x is None else lambda op: -_softplus(op, -x)
 
 
 def log_of_one_plus_exp(node: Node) -> Form | None:

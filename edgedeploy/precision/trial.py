@@ -9,7 +9,8 @@ from edgedeploy.errors import ModelError
 from edgedeploy.graph import Graph, Node, Tensors, Value
 from edgedeploy.graph.runner import Runner
 from edgedeploy.precision.emulate import emulate
-from edgedeploy.precision.evidence import Evidence
+from edgedeploy.precision.evidence import ACCEPT, Evidence
+from edgedeploy.precision.hazards import FAINT
 from edgedeploy.precision.kinds import work
 from edgedeploy.precision.ranges import Spans, measure
 
@@ -28,10 +29,17 @@ class Trial:
     outputs: Sequence[Tensors]
     excess: float
     spans: Spans  # as FP16 holds the tensors; empty unless they were measured
+    exact: Graph | None = None  # the graph before its weights were rounded, if they were
 
     @property
     def finite(self) -> bool:
         return all(span.finite for span in self.spans.values())
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it holds with a margin, and no tensor became infinite or nearly zero."""
+        faint = any(span.peak < FAINT for value, span in self.spans.items() if value.const is None and value.is_float)
+        return self.excess <= ACCEPT and self.finite and not faint
 
 
 def attempt(graph: Graph, evidence: Evidence, fp32_nodes: Collection[Node] = (), *, ranges: bool = True) -> Trial:

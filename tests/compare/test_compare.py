@@ -74,7 +74,7 @@ def test_a_failing_target_does_not_stop_the_others(both, recipe, tmp_path, capsy
 
 def test_existing_folders_end_in_the_table_and_the_pages_path(both, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    code, out, _ = cli(capsys, *(entry.build.folder for entry in both.entries), "--html", "new/page.html")
+    code, out, _ = cli(capsys, both.entries[0].build.folder.parent, "--html", "new/page.html")
     assert code == 0
     assert re.search(r"^red +myriad +trt\nstatus +ok +ok$", out, re.MULTILINE)
     assert re.search(r"^latency +\(not run\) +\(not run\)$", out, re.MULTILINE)

@@ -174,6 +174,16 @@ def test_a_mask_is_clamped_and_needs_neither_fp32_nor_scaling(device, mask):
 
 
 @on_each_device
+def test_a_selected_mask_before_a_maximum_is_clamped_below_any_data(device):
+    def pooled(op, x, keep):
+        return op.ReduceMax(op.Where(op.Equal(keep, 1), x, -3e38), [1])
+
+    result = through(device, pooled, x=normal(2, 3), keep=np.array([1, 0, 1], "int32"))
+    assert ("node", "clamp_mask") in result.rules()
+    assert result.error(x=np.full((2, 3), -49152, "float32"), keep=np.array([0, 0, 1], "int32")) == 0
+
+
+@on_each_device
 def test_a_large_gain_before_a_softmax_is_not_taken_for_a_mask(device):
     result = through(device, lambda op, x: op.Softmax(x * 1e5, axis=1), x=normal(4, 8))
     assert ("node", "clamp_mask") not in result.rules()
@@ -195,6 +205,15 @@ def test_an_output_past_fp16_is_refused_with_its_node_and_range(real):
 def test_an_input_that_vanishes_is_refused_by_name():
     with pytest.raises(ModelError, match=r"vanishes: the input 'x' ranges from 1e-09 to 2e-09"):
         through(MYRIAD, lambda op, x: op.Log(x), x=np.array([1e-9, 2e-9], "float32"))
+
+
+def test_a_faint_output_stays_in_fp32_or_is_warned_of():
+    x = np.array([1e-4, 2e-4], "float32")
+    assert (
+        "node 'area' (Mul): its result ranges from 1e-08 to 4e-08"
+        in through(MYRIAD, too_large, x=x).journal.warnings[0]
+    )
+    np.testing.assert_array_equal(Runner(through(RTX, too_large, x=x).emulation)({"x": x})["y"], x * x)
 
 
 def cancelling(op, x):
