@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -20,64 +20,76 @@ from edgedeploy.precision.kinds import elements, retyped
 from edgedeploy.precision.ranges import survey
 from edgedeploy.precision.trial import Trial, attempt
 
-_FLIPS = 4  # weights of each filter that may take their other FP16 neighbour
-_POSITIONS = 64  # of a channel in one sample; with fewer, its mean would only describe that sample
+_FLIPS = 12  # weights of each filter that may take their other FP16 neighbour
+_PATCHES = 512
+_FEEDS = 8
+_CAUTION = 0.001  # how much a weight's own error counts, for inputs unlike the samples
+_POSITIONS = 64  # of a channel in one sample; fewer would only describe that sample
 _THIN = 0.5  # an excess from which unseen inputs are at risk
 _RANKING = frozenset({"NonMaxSuppression", "TopK"})
 
 
-def balanced(weights: Array, bias: Array, mean: Array, variance: Array) -> Array:
-    """Each weight as one of its FP16 neighbours. All are [filters, inputs], but for the bias's rounding error."""
+def balanced(weights: Array, patches: Array) -> Array:
+    """Each weight as one of its FP16 neighbours, chosen so that `patches` give nearly what they did.
+
+    They are [groups, filters, inputs] and [groups, patches, inputs].
+    """
     nearest = weights.astype(HALF)
     other = np.nextafter(nearest, np.where(weights > nearest, np.inf, -np.inf).astype(HALF))
     rounded = nearest.astype(FLOAT)
-    error = rounded - weights
-    step = np.where((error != 0) & np.isfinite(other), other - rounded, 0)
-    rows, offset = np.arange(len(weights)), (error * mean).sum(1) + bias
+    step = np.where((rounded != weights) & np.isfinite(other), other - rounded, 0)
+    energy = np.square(patches).sum(1, keepdims=True)
     for _ in range(_FLIPS):
-        shift = step * mean
-        cost = shift * (2 * offset[:, None] + shift) + variance * step * (2 * error + step)  # in squared error
-        best = cost.argmin(1)
-        gaining = cost[rows, best] < 0
-        flipped = rows[gaining], best[gaining]
+        error = rounded - weights
+        slope = error @ patches.swapaxes(1, 2) @ patches + _CAUTION * energy * error
+        cost = step * (2 * slope + (1 + _CAUTION) * energy * step)  # what a flip adds to the squared error
+        best = cost.argmin(2)
+        group, row = np.nonzero(cost.min(2) < 0)
+        if not row.size:
+            break
+        flipped = group, row, best[group, row]
         rounded[flipped] += step[flipped]
-        offset[gaining] += shift[flipped]
-        step[flipped] = 0
+        step[flipped] *= -1
     return rounded
 
 
-def _moments(graph: Graph, values: set[Value], feeds: Sequence[Tensors]) -> dict[Value, tuple[Array, Array]]:
-    """The mean and the variance of each channel."""
-    seen = defaultdict(list)
+def _patches(node: Node, x: Array, count: int, rng: np.random.Generator) -> Array:
+    """[groups, count, inputs]: what the filters see at random places."""
+    attrs, axes = node.attrs, x.ndim - 2
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(attrs["pads"][:axes], attrs["pads"][axes:], strict=True)])
+    reach = [(size - 1) * step + 1 for size, step in zip(attrs["kernel_shape"], attrs["dilations"], strict=True)]
+    windows = np.moveaxis(np.lib.stride_tricks.sliding_window_view(padded, reach, tuple(range(2, x.ndim))), 1, axes + 1)
+    windows = windows[tuple(slice(None, None, step) for step in (1, *attrs["strides"], 1, *attrs["dilations"]))]
+    chosen = windows[tuple(rng.integers(size, size=count) for size in windows.shape[: axes + 1])]
+    return chosen.reshape(count, attrs["group"], -1).swapaxes(0, 1)
+
+
+def _sample_patches(graph: Graph, layers: Collection[Node], feeds: Sequence[Tensors]) -> dict[Node, list[Array]]:
+    found, rng = defaultdict(list), np.random.default_rng(0)
 
     def visit(value: Value, array: Array) -> None:
-        planes = array.reshape(*array.shape[:2], -1)
-        seen[value].append((planes.mean((0, 2)), np.einsum("ncp,ncp->c", planes, planes) * len(array[0]) / array.size))
+        for node in dict.fromkeys(graph.uses(value)):
+            if node in layers and array.size:
+                found[node].append(_patches(node, array, _PATCHES // len(feeds), rng))
 
-    survey(graph, values, feeds, visit)
-    moments = {value: np.mean(each, 0) for value, each in seen.items()}
-    return {value: (first, np.maximum(second - first**2, 0)) for value, (first, second) in moments.items()}
+    survey(graph, {layer.inputs[0] for layer in layers}, feeds, visit)
+    return found
 
 
-def _operands(node: Node, mean: Array, variance: Array) -> list[Value]:
-    """The node's weights and bias in FP16 numbers."""
-    weights, groups = node.inputs[1].array, node.attrs["group"]
-    filters, flat = len(weights), weights.reshape(len(weights), -1)
-    mean, variance = (
-        each.reshape(groups, -1).repeat(filters // groups, 0).repeat(weights[0, 0].size, 1) for each in (mean, variance)
-    )
-    if len(node.inputs) == 2:
-        return [constant(balanced(flat, np.zeros(filters), mean, variance).reshape(weights.shape))]
-    exact = node.inputs[2].array
-    bias = (exact - ((flat.astype(HALF) - flat) * mean).sum(1)).astype(HALF).astype(FLOAT)
-    return [constant(balanced(flat, bias - exact, mean, variance).reshape(weights.shape)), constant(bias)]
+def _operands(node: Node, patches: Array) -> list[Value]:
+    """The node's weights and bias in FP16 numbers. The bias is the weight of an input that is always 1."""
+    weights, *bias = (value.array for value in node.inputs[1:])
+    table = np.concatenate([each.reshape(len(patches), len(each) // len(patches), -1) for each in (weights, *bias)], 2)
+    rounded = balanced(table, np.pad(patches, [(0, 0), (0, 0), (0, len(bias))], constant_values=1))
+    parts = np.split(rounded, [patches.shape[2]], 2)
+    return [constant(part.reshape(each.shape)) for part, each in zip(parts, (weights, *bias), strict=False)]
 
 
 def _is_convolution(node: Node) -> bool:
     if node.op != "Conv" or node.inputs[0].const is not None or any(v.const is None for v in node.inputs[1:]):
         return False
     channels = node.inputs[0].dims[1]
-    return isinstance(channels, int) and elements(node.inputs[0]) >= _POSITIONS * channels
+    return "pads" in node.attrs and isinstance(channels, int) and elements(node.inputs[0]) >= _POSITIONS * channels
 
 
 def balance(trial: Trial, evidence: Evidence, journal: Journal) -> Trial:
@@ -89,11 +101,11 @@ def balance(trial: Trial, evidence: Evidence, journal: Journal) -> Trial:
     new: dict[Value, Value] = {}
     kept = []
     with np.errstate(all="ignore"):
-        moments = _moments(graph, {layer.inputs[0] for layer in layers}, evidence.feeds)
+        patches = _sample_patches(graph, layers, evidence.feeds[:_FEEDS])
         for node in graph.nodes:
             operands = [value and new.get(value, value) for value in node.operands]
-            if node in layers:
-                operands[1:] = _operands(node, *moments[node.inputs[0]])
+            if node in patches:
+                operands[1:] = _operands(node, np.concatenate(patches[node], 1))
             made = retyped(node, operands, (value.dtype for value in node.outputs))
             new.update(zip(node.outputs, made.outputs, strict=True))
             kept += [made] * (node in trial.fp32_nodes)
