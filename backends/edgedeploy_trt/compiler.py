@@ -65,7 +65,12 @@ def _try(job: CompileJob, library: Library, sms: list[int]) -> tuple[Trial, dict
         return Trial(LEVEL, "not run", detail=reason), {}
     tensors = job.scratch / "tensors"
     write_feeds(job.folder, job.feeds, tensors)
-    arguments = {"folder": job.folder, "tensors": tensors, "feeds": len(job.feeds), "module": library.module}
+    arguments: dict[str, Any] = {
+        "folder": job.folder,
+        "tensors": tensors,
+        "feeds": len(job.feeds),
+        "module": library.module,
+    }
     try:
         ran = worker(library, "run_engine.py").call(
             "run", deadline=job.deadline, reuse=False, runs=TIMED_RUNS, **arguments

@@ -51,7 +51,7 @@ def _cast(node: Node, version: Version) -> str | None:
 
 def _unknown(node: Node) -> str | None:
     odd = next((value for value in (*node.inputs, *node.outputs) if value.dtype not in _ORDINARY), None)
-    return odd and f"does not compute in {odd.dtype}"
+    return f"does not compute in {odd.dtype}" if odd else None
 
 
 def _operand(node: Node, data: Value, version: Version) -> str | None:

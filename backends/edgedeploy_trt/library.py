@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from edgedeploy import extras
 from edgedeploy_trt.options import OLDEST, RTX_SMS, Options, Version, parse_version, show_version
@@ -47,7 +48,7 @@ def library_name(version: Version | None) -> str:
     return f"TensorRT {show_version(version)}" if version else "TensorRT-RTX"
 
 
-def _ask(question: str, **arguments: str) -> object:
+def _ask(question: str, **arguments: Any) -> object:
     from edgedeploy.workers import Worker
 
     worker = Worker("TensorRT", SCRIPTS / "nvidia_stack.py")
