@@ -21,8 +21,8 @@ class MyriadCapabilities(Capabilities):
     name = "Myriad X"
     opset = 15  # the reader takes any newer opset for 15, with only a warning
     refused_precisions = {  # noqa: RUF012
-        "fp32": "Myriad X computes only in FP16",
-        "int8": "Myriad X computes only in FP16: its compiler has no INT8 stages",
+        "fp32": "it computes only in FP16",
+        "int8": "it computes only in FP16, and its compiler has no INT8 stages",
     }
     has_fp32 = False
     weight_headroom = 512.0

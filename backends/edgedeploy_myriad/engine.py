@@ -121,7 +121,7 @@ def absorb_shortcut(site: Site) -> Value | None:
 
 
 def gather_as_conv(site: Site) -> Value | None:
-    """a 1x1 convolution chooses channels on the neural compute engine, and writes them where they are needed"""
+    """a 1x1 convolution chooses channels on the neural compute engine"""
     x, channels = site.node.inputs[0], chosen_channels(site.node)
     if channels is None or x.rank != 4 or x.shape[0] != 1 or max(x.shape[1], len(channels)) > 2 * WIDEST:
         return None

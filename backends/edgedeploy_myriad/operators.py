@@ -54,7 +54,7 @@ def _power(node: Node) -> Faults:
 
 def _clip(node: Node) -> Faults:
     low, high = node.optional(1), node.optional(2)
-    if low and high and low.const is not None and high.const is not None and low.const > high.const:
+    if low and high and low.array > high.array:
         yield "the Myriad compiler refuses a lower bound above the upper one"
 
 
@@ -219,7 +219,7 @@ OPERATORS: dict[str, Support] = {
     "AveragePool": Support(FLOATS, "1-D to 3-D; no dilation; padding only where it is counted", _pool),
     "BatchNormalization": Support(FLOATS, "inference, with constant statistics", _batch_normalization, 1),
     "Cast": Support("fibu", "to float or integer", _cast),
-    "Clip": Support(FLOATS, "", _clip),
+    "Clip": Support(FLOATS, "constant bounds", _clip, 1),
     "Conv": Support(FLOATS, "constant weights; 1-D, 2-D, and plain 3-D with a bias", _conv, 1),
     "ConvTranspose": Support(FLOATS, "constant weights; 2-D; explicit pads; no dilation", _conv_transpose, 1),
     "Div": Support(NUMBERS, "integers that cannot be negative", _divide),

@@ -63,7 +63,7 @@ def _clip(op: Builder, node: Node) -> Result | None:
     """An IR cannot hold an infinite bound."""
     x, limits = (
         node.inputs[0],
-        [v if v is None or v.const is None else np.nan_to_num(v.const) for v in node.operands[1:]],
+        [v and np.nan_to_num(v.array) for v in node.operands[1:]],
     )
     return op.reshape(op.Clip(_lift(op, x, max(x.rank, 1)), *limits), x.shape)
 
@@ -154,13 +154,19 @@ def _takes_a_stride(conv: Node) -> bool:
 
 
 def _conv(op: Builder, node: Node) -> Result | None:
-    """OpenVINO moves the stride of a 1x1 convolution into earlier layers, and mishandles padding and Split there."""
+    """A column of zeros in the kernel keeps a convolution from two faulty passes.
+
+    One cuts a 1x16 kernel in halves, and gives the bias and the activation to both. The other moves the stride of a
+    1x1 kernel into earlier layers, and mishandles padding and Split there.
+    """
     x, pads, strides = node.inputs[0], node.attrs["pads"], node.attrs["strides"]
-    if set(node.attrs["kernel_shape"]) != {1} or set(strides) == {1} or _takes_a_stride(node):
+    kernel = (1, *node.attrs["kernel_shape"])
+    halved = kernel[-2:] == (1, 16) and set(node.attrs["dilations"][-2:]) == {1}
+    if not halved and (set(kernel) != {1} or set(strides) == {1} or _takes_a_stride(node)):
         return None
-    weights = np.pad(node.inputs[1].array, [(0, 0)] * (x.rank - 1) + [(0, 1)])  # a wider kernel is left alone
-    reach = (node.output.shape[-1] - 1) * strides[-1] + 2 - pads[x.rank - 3] - x.shape[-1]
-    wider = {**node.attrs, "pads": (*pads[:-1], max(pads[-1], reach)), "dilations": (1,) * len(strides)}
+    weights = np.pad(node.inputs[1].array, [(0, 0)] * (x.rank - 1) + [(0, 1)])
+    reach = (node.output.shape[-1] - 1) * strides[-1] + weights.shape[-1] - pads[x.rank - 3] - x.shape[-1]
+    wider = {**node.attrs, "pads": (*pads[:-1], max(pads[-1], reach)), "dilations": (*node.attrs["dilations"][:-1], 1)}
     return op.node("Conv", [x, weights, *node.operands[2:]], wider)
 
 

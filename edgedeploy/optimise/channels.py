@@ -80,30 +80,32 @@ def chosen_channels(node: Node | None) -> Array | None:
     return node.inputs[1].const if x.known_dims and isinstance(x.dims[1], int) else None
 
 
-def _is_dense(conv: Node | None) -> bool:
-    return conv is not None and conv.attrs["group"] == 1 and has_fixed_weights(conv)
-
-
 def choose_in_producer(site: Site) -> Value | None:
     """the convolution before it can make just these channels, in this order"""
     op, channels = site.op, chosen_channels(site.node)
     x = site.node.inputs[0]
     activation = site.sole_source(x, *UNARY)
     conv = site.sole_source(activation.inputs[0] if activation else x, "Conv")
-    if channels is None or not conv or not _is_dense(conv) or len(channels) > x.dim(1):
+    if channels is None or not conv or conv.attrs["group"] != 1 or not has_fixed_weights(conv):
+        return None
+    if len(channels) > x.dim(1):
         return None
     y = with_weights(op, conv, conv.inputs[0], conv.inputs[1].array[channels], bias_of(conv)[channels])
     return op.node(activation.op, [y, *activation.operands[1:]], activation.attrs)[0] if activation else y
 
 
+def _chosen_input(conv: Node) -> tuple[Value, Array] | None:
+    gather = conv.inputs[0].made_by("Gather")
+    channels = chosen_channels(gather)
+    return (gather.inputs[0], channels) if gather and channels is not None and has_fixed_weights(conv) else None
+
+
 def choose_in_consumer(site: Site) -> Value | None:
     """its weights can choose the channels of its input"""
     conv = site.node
-    gather = conv.inputs[0].made_by("Gather")
-    channels = chosen_channels(gather)
-    if gather is None or channels is None or not _is_dense(conv):
+    if conv.attrs["group"] != 1 or not (choice := _chosen_input(conv)):
         return None
-    x, old = gather.inputs[0], conv.inputs[1].array
+    (x, channels), old = choice, conv.inputs[1].array
     # Channels that are left out get zero weights, which is worth it for a 1x1 kernel on at least half of them.
     if x.dim(1) > len(channels) * (2 if old[0, 0].size == 1 else 1):
         return None
@@ -115,11 +117,9 @@ def choose_in_consumer(site: Site) -> Value | None:
 def choose_after_depthwise(site: Site) -> Value | None:
     """a depthwise convolution can work before the shuffle, which the next convolution may then absorb"""
     conv = site.node
-    gather = conv.inputs[0].made_by("Gather")
-    channels = chosen_channels(gather)
-    if gather is None or channels is None or not has_fixed_weights(conv):
+    if not (choice := _chosen_input(conv)):
         return None
-    x, weights = gather.inputs[0], conv.inputs[1].array
+    (x, channels), weights = choice, conv.inputs[1].array
     if not x.dim(1) == len(set(channels)) == len(channels) == conv.attrs["group"] == len(weights):
         return None
     back = np.argsort(channels)

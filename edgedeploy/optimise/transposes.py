@@ -12,7 +12,21 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from edgedeploy.graph import BOOL, FLOAT, INT32, INT64, Builder, Dim, Graph, Node, Result, Value, rewrite, schemas
+from edgedeploy.graph import (
+    BOOL,
+    FLOAT,
+    INT32,
+    INT64,
+    Builder,
+    Dim,
+    Graph,
+    Node,
+    Result,
+    Value,
+    constant,
+    rewrite,
+    schemas,
+)
 from edgedeploy.optimise import views
 from edgedeploy.optimise.kinds import CONVOLUTIONS, ELEMENTWISE, Record, apply_folds
 
@@ -188,6 +202,8 @@ def _in_order(op: Builder, node: Node, order: Perm) -> Result:
     def moved(value: Value) -> Value:
         if value.rank < rank and value.is_static and value.size == 1:
             return value
+        if value.const is not None:
+            return constant(value.const.reshape((1,) * (rank - value.rank) + value.shape).transpose(order).copy())
         lifted = op.Unsqueeze(value, list(range(rank - value.rank))) if value.rank < rank else value
         return op.Transpose(lifted, perm=order)
 

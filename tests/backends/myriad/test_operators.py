@@ -30,7 +30,7 @@ LEGAL = {
     "logic": lambda op, s: (op.And(s.b(2, 3), op.Not(s.b(3))), op.Where(s.b(2, 3), s.i(3), s.i(2, 1))),
     "casts": lambda op, s: (op.cast(s.f(30) * 4.0, "int32"), op.cast(s.i(3), "float32"), op.cast(s.b(3), "float32")),
     "bytes": lambda op, s: op.cast(s.feed(np.arange(250, 256, dtype="uint8")), "float32") * 0.5,
-    "clips": lambda op, s: (op.Clip(s.f(9), 0.0, 0.5), op.Clip(s.f(9), -np.inf, 0.5), op.Clip(s.f(9), s.f(1))),
+    "clips": lambda op, s: (op.Clip(s.f(9), 0.0, 0.5), op.Clip(s.f(9), -np.inf, 0.5), op.Clip(s.f(9), 0.25)),
     "integer bounds": lambda op, s: op.Max(op.Min(op.Max(s.i(30), -3), 5), 0),
     "crossed bounds": lambda op, s: op.Min(op.Max(s.f(6), 3.0), 1.0),
     "steep leak": lambda op, s: [op.Max(x := s.f(9), x * factor) for factor in (2.0, -2.0, 0.25)],

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,7 +11,7 @@ from tests.support.models import assert_same
 from tests.support.myriad import Sketch, compile_graph, ops_of, random_network
 
 MYRIAD = MyriadCapabilities()
-REDUCE_SUM, MVN = 113, 62  # the firmware's numbers
+SUM, REDUCE_SUM, MVN = 12, 113, 62  # the firmware's numbers
 
 
 def polished(sketch):
@@ -50,6 +51,13 @@ def test_heads_that_read_one_tensor_become_one_convolution():
 
     ops = ops_of(polished(Sketch(draw)))
     assert (ops.count("Conv"), ops.count("Relu")) == (2, 1)
+
+
+@pytest.mark.parametrize("stride", [1, 8])
+def test_a_kernel_of_16_is_not_left_to_be_halved_with_its_bias_in_both_halves(stride, tmp_path):
+    sketch = Sketch(lambda op, s: op.Relu(op.Conv(s.f(1, 8, 96), s.w(8, 8, 16), s.w(8), strides=[stride])))
+    assert SUM in stage_codes(sketch.graph, sketch, tmp_path)
+    assert SUM not in stage_codes(polished(sketch), sketch, tmp_path)
 
 
 def test_a_sum_is_not_left_to_become_a_mean_times_a_count(tmp_path):
