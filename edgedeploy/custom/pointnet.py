@@ -44,13 +44,13 @@ def _ball_reference(xyz1: Array, xyz2: Array, *, radius: float, nsample: int) ->
     return indices, counts
 
 
-def _largest_square_inside(radius: np.float32) -> np.float32:
-    """The largest float whose root is below `radius`, so that no root need be taken."""
-    if not radius > 0:
-        return np.float32(-1)
+def _least_square_outside(radius: np.float32) -> np.float32:
+    """The least float whose root is not below `radius`, so that no root need be taken."""
+    if not 0 < radius < np.inf:
+        return np.maximum(radius, np.float32(0))
     limit = np.nextafter(radius * radius, np.float32(np.inf))
-    while np.sqrt(limit) >= radius:
-        limit = np.nextafter(limit, np.float32(-1))
+    while np.sqrt(below := np.nextafter(limit, np.float32(0))) >= radius:
+        limit = below
     return limit
 
 
@@ -83,16 +83,17 @@ def _first_marked(op: Builder, marks: Value, count: int) -> tuple[Value, Value]:
 def _ball_decomposition(op: Builder, xyz1: Value, xyz2: Value, *, radius: float, nsample: int) -> list[Value]:
     # A power of two changes no rounding, and puts the squares near the radius where FP16 has its full precision.
     scale = 2.0 ** (-1 - math.frexp(radius)[1]) if 0 < radius < math.inf else 1.0
-    limit = float(_largest_square_inside(np.float32(radius))) * scale**2
+    limit = float(_least_square_outside(np.float32(radius))) * scale**2
     points, centres = op.Transpose(xyz1 * scale, perm=[0, 2, 1]), xyz2 * scale
     # Differences first: |p|^2 - 2pc + |c|^2 would lose the distance to cancellation.
     x, y, z = (op.slice(points, 1, axis, axis + 1) - op.slice(centres, 2, axis, axis + 1) for axis in range(3))
     squared = x * x + y * y + z * z
     nearest = op.ReduceMin(squared, [2])
-    # An empty ball grows until it holds its nearest point, which is then its first.
-    marks = op.Where(op.Greater(squared, op.Max(nearest, limit)), np.float32(0), np.float32(1))
+    # The nearest point is always marked, and so fills a ball that is otherwise empty.
+    zero, one = np.float32(0), np.float32(1)
+    marks = op.Where(op.Less(squared, limit), one, op.Where(op.Greater(squared, nearest), zero, one))
     positions, found = _first_marked(op, marks, nsample)
-    found = op.Where(op.Greater(nearest, limit), np.float32(0), found)
+    found = op.Where(op.Less(nearest, limit), found, zero)
     first = op.slice(positions, 2, 0, 1)
     return [first + (positions - first) * op.cast(found, INT32), op.ReduceSum(found, [2], keepdims=0)]
 

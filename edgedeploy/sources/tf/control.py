@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from . import formulas
-from .emit import Emitter, Tensor
+from .emit import Emitter, Tensor, Unsupported
 from .ops import Node
 
 Function = Any  # a FuncGraph
@@ -32,27 +32,51 @@ class Control:
         self.dense.add(x.name)
         return x
 
+    def bind(self, name: str, value: Tensor) -> None:
+        self.op.bind(name, value)
+        if value.name in self.dense:
+            self.dense.add(name)
+
     def sequence(self, x: Tensor) -> Tensor:
         return self.op.SplitToSequence(x, axis=0, keepdims=0) if x.name in self.dense else x
 
     def stacked(self, x: Tensor) -> Tensor:
         return x if x.name in self.dense else self.op.ConcatFromSequence(x, axis=0, new_axis=1)
 
-    def _reserve(self, node: Node, shape: Tensor, count: Tensor) -> Tensor:
+    def _reserve(self, dtype: Any, shape: Sequence[int], count: Tensor) -> Tensor:
         """Items that are never written are zeros. Of an open shape they are scalars, which no stack accepts."""
-        zero = self.op.constant(0, node.get_attr("element_dtype").as_numpy_dtype)
-        fixed = shape.const is not None and shape.const.ndim == 1 and (shape.const >= 0).all()
-        item = self.op.Expand(zero, shape.ints()) if fixed else zero
-        rows = self.op.Expand(item, self.op.vector(count, shape.ints() if fixed else []))
+        if count.const is not None and count.const == 0:
+            return self.op.SequenceEmpty()
+        zero = self.op.constant(0, dtype.as_numpy_dtype)
+        return self._as_dense(self.op.Expand(zero, self.op.vector(count, [] if -1 in shape else shape)))
+
+    def _new_list(self, node: Node, shape: Tensor, count: Tensor) -> Tensor:
+        return self._reserve(node.get_attr("element_dtype"), [] if shape.const is None else shape.ints(), count)
+
+    def _new_array(self, node: Node, count: Tensor) -> list[Tensor]:
+        """TensorFlow 1's array is a handle, and a `flow` that orders its ops. Here the flow is the list."""
+        shape = [dim.size for dim in node.get_attr("element_shape").dim]
+        return [self.op.constant(0), self._reserve(node.get_attr("dtype"), shape, count)]
+
+    def _write_array(self, node: Node, handle: Tensor, index: Tensor, item: Tensor, items: Tensor) -> Tensor:
+        array = node.inputs[0].op
+        while array.type != "TensorArrayV3" and array.inputs:
+            array = array.inputs[0].op
+        return self._set(items, index, item, grows=array.type != "TensorArrayV3" or array.get_attr("dynamic_size"))
+
+    def _unstack(self, node: Node, handle: Tensor, at: Tensor, rows: Tensor, items: Tensor) -> Tensor:
+        counted = node.inputs[1].op.type == "Range" if at.const is None else at.ints() == list(range(at.const.size))
+        if not counted:
+            raise Unsupported("it fills the array in another order than its rows'")
         return self._as_dense(rows)
 
     def _length(self, items: Tensor) -> Tensor:
         op = self.op
         return op.Gather(op.Shape(items), np.int64(0)) if items.name in self.dense else op.SequenceLength(items)
 
-    def _set(self, node: Node, items: Tensor, index: Tensor, item: Tensor) -> Tensor:
+    def _set(self, items: Tensor, index: Tensor, item: Tensor, *, grows: bool) -> Tensor:
         op, index = self.op, self.op.cast(index, "int64")
-        if not node.get_attr("resize_if_index_out_of_bounds"):
+        if not grows:
             return op.SequenceInsert(op.SequenceErase(self.sequence(items), index), item, index)
         (room,) = formulas.branch(
             op,
@@ -62,7 +86,7 @@ class Control:
         )
         return op.SequenceInsert(room, item, index)
 
-    def _get(self, node: Node, items: Tensor, index: Tensor, shape: Tensor) -> Tensor:
+    def _get(self, items: Tensor, index: Tensor) -> Tensor:
         return self.op.Gather(items, index) if items.name in self.dense else self.op.SequenceAt(items, index)
 
     def _pop(self, node: Node, items: Tensor, shape: Tensor) -> list[Tensor]:
@@ -136,15 +160,22 @@ class Control:
             **dict.fromkeys(("While", "StatelessWhile"), self._while),
             **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), self._partitioned_call),
             "EmptyTensorList": lambda node, *_: op.SequenceEmpty(),
+            "TensorArrayConcatV3": lambda node, handle, items: self._concat(node, items),
+            "TensorArrayGatherV3": lambda node, handle, at, items: op.Gather(self.stacked(items), at),
+            "TensorArrayReadV3": lambda node, handle, index, items: self._get(items, index),
+            "TensorArrayScatterV3": self._unstack,
+            "TensorArraySizeV3": lambda node, handle, items: op.cast(self._length(items), "int32"),
+            "TensorArrayV3": self._new_array,
+            "TensorArrayWriteV3": self._write_array,
             "TensorListConcatV2": self._concat,
             "TensorListFromTensor": lambda node, x, shape: self._as_dense(x),
             "TensorListGather": lambda node, items, at, shape: op.Gather(self.stacked(items), at),
-            "TensorListGetItem": self._get,
+            "TensorListGetItem": lambda node, items, index, shape: self._get(items, index),
             "TensorListLength": lambda node, items: op.cast(self._length(items), "int32"),
             "TensorListPopBack": self._pop,
             "TensorListPushBack": lambda node, items, item: op.SequenceInsert(self.sequence(items), item),
-            "TensorListReserve": self._reserve,
-            "TensorListSetItem": self._set,
+            "TensorListReserve": self._new_list,
+            "TensorListSetItem": lambda node, *x: self._set(*x, grows=node.get_attr("resize_if_index_out_of_bounds")),
             "TensorListStack": lambda node, items, shape: op.Identity(
                 Tensor(op, self.stacked(items).name, items.dtype)
             ),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,14 @@ from tf2onnx.shape_inference import infer_shape_for_graph
 from . import graphs, plain_ops, registry
 from .control import Control, Function
 from .emit import Array, Emitter, Tensor, Unsupported, fitted, info
+from .frames import Frames, Regions, Rename
 from .graphs import node_of
 from .models import Cut, Model
 from .ops import COMPLEX, FORMULAS, Node
 from .refusal import Refusal, cause
 
 _RANDOM = ("Random", "Multinomial", "TruncatedNormal", "ParameterizedTruncatedNormal", "SampleDistortedBoundingBox")
+_CALLS = re.compile(r"^((Stateful)?PartitionedCall(_\d+)?/)+")  # what inlining puts before the user's names
 _LEFT_WHOLE = ("CombinedNonMaxSuppression", "VarHandleOp")
 
 
@@ -35,7 +38,7 @@ class _Converter:
         self._control = Control(self.op, self._function, self._call)
         self._formulas = {name: partial(formula, self.op) for name, formula in FORMULAS.items()}
         self._formulas |= self._control.formulas()  # type: ignore[arg-type]
-        self._converted: dict[Any, onnx.GraphProto] = {}
+        self._converted: dict[Any, tuple[onnx.GraphProto, Frames]] = {}
         self._calls = 0
 
     def tensor(self, name: str, source: Any) -> Tensor:
@@ -43,8 +46,6 @@ class _Converter:
         dtype = np.dtype("float32" if opaque else source.dtype.as_numpy_dtype)
         shape = None if opaque or source.shape.rank is None else tuple(source.shape)
         const = self.op.weights.get(name)
-        if const is None and source.op.type == "Const":  # a TensorFlow 1 loop holds its own copy
-            const = tf.get_static_value(source)
         return Tensor(self.op, name, dtype, shape, None if const is None else np.asarray(const))
 
     def _function(self, node: Node, attribute: Any, arguments: Sequence[Any]) -> Function:
@@ -68,80 +69,107 @@ class _Converter:
         self, graph: Any, inputs: Sequence[Any], outputs: Sequence[Any], operands: Sequence[Tensor], prefix: str
     ) -> list[Tensor]:
         """Writes a graph's nodes, with `prefix` before the names of its tensors."""
-        op, names = self.op, list(dict.fromkeys(tensor.name for tensor in outputs))
-        if graph not in self._converted:
-            ports = [tensor.name for tensor in inputs]
-            kept = [*self._formulas, *_LEFT_WHOLE, *registry.library_ops]
-            kept += [node.type for node in graph.get_operations() if _is_refused(node)]
-            wanted = [name for name in names if name not in ports]
-            self._converted[graph] = plain_ops.convert(graph, ports, wanted, kept) if wanted else onnx.GraphProto()
+        op, scope = self.op, self.op.origin
         bound = {port.name: operand.name for port, operand in zip(inputs, operands, strict=True)}
+        wanted = [name for name in dict.fromkeys(tensor.name for tensor in outputs) if name not in bound]
 
         def rename(name: str) -> str:
             return name and (bound.get(name) or prefix + name)
 
-        origin = op.origin
-        self._copy(self._converted[graph], graph, rename, origin)
-        op.origin = origin
+        def write_node(node: onnx.NodeProto, rename: Rename) -> None:
+            op.origin = f"{scope.rpartition('/')[0]}/{_CALLS.sub('', node.name)}".lstrip("/")
+            self._write_node(node, graph, rename)
+
+        if wanted:
+            proto, frames = self._converted.get(graph) or self._convert(graph, list(bound), wanted)
+            op.weights.update({rename(each.name): _real(numpy_helper.to_array(each)) for each in proto.initializer})
+            Regions(proto, graph, frames, self._control, write_node).write(wanted, 0, rename)
+        op.origin = scope
         return [self.tensor(rename(tensor.name), tensor) for tensor in outputs]
 
-    def _copy(self, proto: onnx.GraphProto, graph: Any, rename: Callable[[str], str], scope: str) -> None:
+    def _convert(self, graph: Any, inputs: list[str], outputs: list[str]) -> tuple[onnx.GraphProto, Frames]:
+        kept = {*self._formulas, *_LEFT_WHOLE, *registry.library_ops}
+        left = {
+            node.name for node in graph.get_operations() if node.type in kept or _obstacle(node) or _is_complex(node)
+        }
+        frames = Frames(graph)
+        try:
+            rewired = frames.rewired()
+        except Unsupported as reason:
+            hint = "export the model with TensorFlow 2, or cut the graph before that node with `outputs:`"
+            raise Refusal("unsupported-structure", f"the graph's branches are irregular: {reason}", hint) from None
+        self._converted[graph] = plain_ops.convert(graph, inputs, outputs, left, rewired), frames
+        return self._converted[graph]
+
+    def _write_node(self, node: onnx.NodeProto, graph: Any, rename: Rename) -> None:
         op = self.op
-        op.weights.update({rename(tensor.name): numpy_helper.to_array(tensor) for tensor in proto.initializer})
-        for node in proto.node:
-            op.origin = f"{scope.rpartition('/')[0]}/{node.name}".lstrip("/") if scope else node.name
-            inputs, outputs = [rename(name) for name in node.input], [rename(name) for name in node.output]
-            if node.domain == plain_ops.LEFT:
-                self._expand(graph.get_operation_by_name(node.name), inputs, outputs)
-                continue
-            copy = onnx.NodeProto(
-                op_type=node.op_type, domain=node.domain, name=op.origin, input=inputs, output=outputs
-            )
-            copy.attribute.extend(node.attribute)
-            for attribute in copy.attribute:
-                if attribute.HasField("g"):
-                    outer, op.nodes = op.nodes, []
-                    self._copy(attribute.g, graph, rename, scope)
-                    ports = (
-                        [onnx.ValueInfoProto(name=rename(port.name)) for port in side]
-                        for side in (attribute.g.input, attribute.g.output)
-                    )
-                    attribute.g.CopyFrom(onnx.helper.make_graph(op.nodes, attribute.g.name, *ports))
-                    op.nodes = outer
-            if node.op_type == "Identity" and inputs[0] in self._control.dense:
-                self._control.dense.add(outputs[0])
-            op.nodes.append(copy)
+        inputs, outputs = [rename(name) for name in node.input], [rename(name) for name in node.output]
+        if node.domain == plain_ops.LEFT:
+            self._expand(graph.get_operation_by_name(node.name), inputs, outputs)
+            return
+        copy = onnx.NodeProto(op_type=node.op_type, domain=node.domain, name=op.origin, input=inputs, output=outputs)
+        copy.attribute.extend(node.attribute)
+        for body in (attribute.g for attribute in copy.attribute if attribute.HasField("g")):
+            _rename_tensors(body, rename)
+        if node.op_type == "Identity" and inputs[0] in self._control.dense:
+            self._control.dense.add(outputs[0])
+        op.nodes.append(copy)
 
     def _expand(self, node: Node, inputs: list[str], outputs: list[str]) -> None:
         op, origin = self.op, self.op.origin
         if node.type == "VarHandleOp":
             op.weights[outputs[0]] = self._weights[node.name]
             return
-        if reason := _is_refused(node):
+        formula = self._formulas.get(node.type)
+        if reason := _obstacle(node):
             raise plain_ops.unconvertible(origin, node.type, reason)
+        if _is_complex(node):
+            if node.type not in COMPLEX:
+                fault = "of complex numbers, only a real FFT, slices, products, parts, angles and magnitudes are"
+                raise plain_ops.unconvertible(origin, node.type, fault)
+            formula = partial(COMPLEX[node.type], op)
         operands = [self.tensor(name, source) for name, source in zip(inputs, node.inputs, strict=True)]
-        if node.type in self._formulas:
+        if formula:
             try:
-                made = self._formulas[node.type](node, *operands)
-            except Unsupported as reason:
-                raise plain_ops.unconvertible(origin, node.type, str(reason)) from None
+                made = formula(node, *operands)
+            except Unsupported as form:
+                raise plain_ops.unconvertible(origin, node.type, str(form)) from None
         else:
             self.foreign.setdefault(node.type, origin)
             made = op.node(f"{plain_ops.LEFT}::{node.type}", operands, len(outputs), **registry.attributes(node))
             op.declared += [info(a.name, self.tensor("", b)) for a, b in zip(made, node.outputs, strict=True)]
         op.origin = origin
         for name, result in zip(outputs, [made] if isinstance(made, Tensor) else made, strict=False):
-            op.bind(name, result)
-            if result.name in self._control.dense:
-                self._control.dense.add(name)
+            self._control.bind(name, result)
 
 
-def _is_refused(node: Node) -> str | None:
+def _rename_tensors(body: onnx.GraphProto, rename: Rename) -> None:
+    """tf2onnx writes some ops as a loop."""
+    for each in (*body.input, *body.output, *body.initializer):
+        each.name = rename(each.name)
+    for node in body.node:
+        node.input[:], node.output[:] = list(map(rename, node.input)), list(map(rename, node.output))
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _rename_tensors(attribute.g, rename)
+
+
+def _obstacle(node: Node) -> str | None:
+    """tf2onnx would convert these, to something else."""
     if node.type.startswith(_RANDOM) and node.type not in registry.library_ops:
-        return "its results are random, so no build could be verified; export the model with training=False"
-    if node.type not in COMPLEX and any(tensor.dtype.is_complex for tensor in (*node.inputs, *node.outputs)):
-        return "of complex numbers, only the parts, angle and magnitude of a real FFT are converted"
+        return "its results are random, so no build could be verified"
+    if node.type == "NonMaxSuppressionV5" and tf.get_static_value(node.inputs[5]) != 0:
+        return "it is a soft NMS"
     return None
+
+
+def _is_complex(node: Node) -> bool:
+    tensors = (*node.inputs, *node.outputs)
+    return node.type not in ("Const", "Identity") and any(tensor.dtype.is_complex for tensor in tensors)
+
+
+def _real(array: Array) -> Array:
+    return np.stack([array.real, array.imag], axis=-1) if array.dtype.kind == "c" else array
 
 
 def _fix_inputs(cut: Cut, frozen: Mapping[str, Any], ranks: Mapping[str, int]) -> dict[str, str]:
@@ -195,6 +223,7 @@ def convert(
         graphs.refuse_state(definition, cut.outputs.values())
         weights = graphs.lift_weights(definition, model.variables)
         definition = graphs.pruned(graphs.folded(definition, ports), ports)
+        graphs.rename_functions(definition)
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(definition, name="")
         if any(node.op == "Merge" for node in definition.node):

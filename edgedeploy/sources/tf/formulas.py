@@ -91,6 +91,13 @@ def strided_slice(op: Emitter, x: Tensor, begin: Tensor, end: Tensor, strides: T
     return op.Unsqueeze(x, added) if added else x
 
 
+def split(op: Emitter, x: Tensor, sizes: Tensor, axis: int, count: int) -> list[Tensor]:
+    """One size may be -1, for whatever is left."""
+    parts = op.vector(sizes)
+    rest = op.Gather(op.Shape(x), [axis]) - op.ReduceSum(op.Max(parts, 0))
+    return op.node("Split", [x, op.Where(op.Less(parts, 0), rest, parts)], count, axis=axis)
+
+
 def gather(op: Emitter, x: Tensor, indices: Tensor, axis: int, batch_dims: int) -> Tensor:
     if not batch_dims:
         return op.Gather(x, indices, axis=axis)
@@ -274,7 +281,9 @@ Step = Callable[[list[Tensor]], Sequence[Tensor]]
 
 def while_loop(op: Emitter, initial: Sequence[Tensor], condition: Step, body: Step, rows: int = 0) -> list[Tensor]:
     """`body` returns the next values, then `rows` tensors that are stacked over the trips."""
+    origin = op.origin
     (going,) = condition(list(initial))
+    op.origin = origin
 
     def trip(arguments: list[Tensor]) -> list[Tensor]:
         results = body(arguments[2:])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ GraphDef = Any
 NodeDef = Any
 
 _INLINE_WEIGHTS = 1024  # elements. Larger weights stay out of the graph, which every step would copy.
+_imports = itertools.count()
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 _UPDATES = ("Assign", "ResourceScatter", "ResourceApply", "ResourceStridedSliceAssign", "ScatterUpdate", "ScatterAdd")
 
@@ -92,8 +94,20 @@ def inlined(graph: GraphDef, keep: Iterable[str]) -> GraphDef:
 
 def folded(graph: GraphDef, keep: Iterable[str]) -> GraphDef:
     """tf2onnx needs axes, paddings and the like to be constants."""
-    branches = ["loop"] if any(node.op == "Switch" for node in graph.node) else []  # removes the dead ones
-    return _grappler(graph, keep, ["constfold", *branches, "dependency"])
+    return _grappler(graph, keep, ["constfold", "dependency"])
+
+
+def rename_functions(graph: GraphDef) -> None:
+    """TensorFlow keeps every function of the process by name, and refuses another of the same name."""
+    suffix = f"_import{next(_imports)}"
+    own = {function.signature.name for function in graph.library.function}
+    for function in graph.library.function:
+        function.signature.name += suffix
+    for node in all_nodes(graph) if own else ():
+        node.op += suffix * (node.op in own)
+        for called in (each for attr in node.attr.values() for each in (attr.func, *attr.list.func)):
+            if called.name in own:
+                called.name += suffix
 
 
 def become(node: NodeDef, op: str, inputs: Iterable[str] = ()) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from . import formulas
 from .emit import Emitter, Tensor, Unsupported
@@ -32,6 +33,41 @@ def _resize(op: Emitter, node: Node, x: Tensor, size: Tensor) -> Tensor:
     mode = "linear" if node.type == "ResizeBilinear" else "nearest"
     options = {"align_corners": node.get_attr("align_corners"), "half_pixel": node.get_attr("half_pixel_centers")}
     return op.cast(formulas.resize(op, op.cast(x, "float32"), size, mode, **options), result_type(node))
+
+
+def _filtered_resize(op: Emitter, node: Node, x: Tensor, size: Tensor, *placement: Tensor) -> Tensor:
+    """ONNX has none of these filters exactly. Each is a matrix per axis, which TensorFlow gives for unit impulses."""
+    if None in x.dims[1:3]:
+        raise Unsupported("its filter needs an image whose height and width are fixed in the model")
+    options = {attr.name: node.get_attr(attr.name) for attr in node.op_def.attr if attr.name != "T"}
+    y = formulas.channels_first(op, op.cast(x, "float32"))
+    if placement and placement[0].const is None and node.inputs[2].op.type == "RealDiv":  # as tf.image.resize has it
+        placement = (op.constant(np.float32(size.ints()) / np.float32(x.dims[1:3])), placement[1])
+    for axis in (1, 0):
+        impulses = np.eye(x.dims[1 + axis] or 0, dtype="float32")[None, :, None]
+        given = {
+            key: np.float32([value.array[axis], neutral])
+            for key, value, neutral in zip(("scale", "translation"), placement, (1, 0), strict=False)
+        }
+        responses = getattr(tf.raw_ops, node.type)(images=impulses, size=[size.ints()[axis], 1], **given, **options)
+        y = op.Transpose(op.MatMul(y, responses.numpy()[0, :, 0].T), perm=[0, 1, 3, 2])
+    return formulas.channels_last(op, y)
+
+
+def _patches(op: Emitter, node: Node, x: Tensor) -> Tensor:
+    """A convolution whose every filter picks one element of the window."""
+    (_, height, width, _), channels = node.get_attr("ksizes"), x.dims[3]
+    if channels is None:
+        raise Unsupported("its number of channels is not fixed in the model")
+    picks = np.eye(height * width * channels, dtype="float32").reshape(-1, height, width, channels)
+    y = op.Conv(
+        formulas.channels_first(op, op.cast(x, "float32")),
+        picks.transpose(0, 3, 1, 2),
+        strides=node.get_attr("strides")[1:3],
+        dilations=node.get_attr("rates")[1:3],
+        auto_pad="SAME_UPPER" if text(node, "padding") == "SAME" else "VALID",
+    )
+    return op.cast(formulas.channels_last(op, y), x.dtype)
 
 
 def _conv_transpose(op: Emitter, node: Node, sizes: Tensor, kernel: Tensor, x: Tensor) -> Tensor:
@@ -127,6 +163,7 @@ FORMULAS: dict[str, Formula] = {
     **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), _batch_norm),
     **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2"), _conv_transpose),
     **dict.fromkeys(("ResizeBilinear", "ResizeNearestNeighbor"), _resize),
+    **dict.fromkeys(("ResizeArea", "ResizeBicubic", "ScaleAndTranslate"), _filtered_resize),
     **dict.fromkeys(("LowerBound", "UpperBound"), _search_sorted),
     **dict.fromkeys(("Mod", "TruncateMod"), lambda op, node, a, b: op.Mod(a, b, fmod=1)),
     **{f"FakeQuantWithMinMax{form}": _fake_quant for form in ("Args", "Vars", "VarsPerChannel")},
@@ -141,6 +178,7 @@ FORMULAS: dict[str, Formula] = {
     "DivNoNan": _unless_zero(lambda op, x, y: x / y, 1),
     "Erfc": lambda op, node, x: 1 - op.Erf(x),
     "Expm1": lambda op, node, x: op.Exp(x) - 1,
+    "ExtractImagePatches": _patches,
     "FloorDiv": lambda op, node, a, b: formulas.floor_div(op, a, b),
     "FloorMod": lambda op, node, a, b: formulas.floor_mod(op, a, b),
     "GatherV2": lambda op, node, x, at, axis: formulas.gather(op, x, at, axis.ints()[0], node.get_attr("batch_dims")),
@@ -161,6 +199,7 @@ FORMULAS: dict[str, Formula] = {
     "SelectV2": lambda op, node, condition, yes, no: op.Where(condition, yes, no),
     "ShapeN": lambda op, node, *tensors: [op.cast(op.Shape(x), result_type(node)) for x in tensors],
     "SpaceToBatchND": lambda op, node, x, block, by: formulas.space_to_batch(op, x, block.ints(), by),
+    "SplitV": lambda op, node, x, sizes, axis: formulas.split(op, x, sizes, axis.ints()[0], len(node.outputs)),
     "StridedSlice": _strided_slice,
     "TensorScatterAdd": _scatter("add"),
     "TensorScatterMax": _scatter("max"),
@@ -174,12 +213,33 @@ FORMULAS: dict[str, Formula] = {
     "Xdivy": _unless_zero(lambda op, x, y: x / y, 0),
     "Xlog1py": _unless_zero(lambda op, x, y: x * op.Log(y + 1), 0),
     "Xlogy": _unless_zero(lambda op, x, y: x * op.Log(y), 0),
-    # A complex tensor has one more axis, of its two parts.
-    "RFFT": lambda op, node, x, length: formulas.spectrum(op, x, length.ints()),
-    "RFFT2D": lambda op, node, x, lengths: formulas.spectrum(op, x, lengths.ints()),
-    "ComplexAbs": lambda op, node, z: formulas.complex_abs(op, z),
-    "Real": lambda op, node, z: formulas.complex_part(op, z, 0),
-    "Imag": lambda op, node, z: formulas.complex_part(op, z, 1),
-    "Angle": lambda op, node, z: formulas.atan2(op, formulas.complex_part(op, z, 1), formulas.complex_part(op, z, 0)),
 }
-COMPLEX = frozenset({"RFFT", "RFFT2D", "ComplexAbs", "Real", "Imag", "Angle", "Identity"})
+
+
+def _parts(op: Emitter, z: Tensor) -> tuple[Tensor, Tensor]:
+    return formulas.complex_part(op, z, 0), formulas.complex_part(op, z, 1)
+
+
+def _joined(op: Emitter, *parts: Tensor) -> Tensor:
+    return op.Concat(*(op.Unsqueeze(part, [-1]) for part in parts), axis=-1)
+
+
+def _complex_product(op: Emitter, node: Node, left: Tensor, right: Tensor) -> Tensor:
+    (a, b), (c, d) = _parts(op, left), _parts(op, right)
+    return _joined(op, a * c - b * d, a * d + b * c)
+
+
+def _partwise(formula: Callable[..., Tensor]) -> Formula:
+    return lambda op, node, z, *rest: _joined(op, *(formula(op, node, part, *rest) for part in _parts(op, z)))
+
+
+# For the nodes that take or give a complex tensor, which is held with one more axis, of its two parts.
+COMPLEX: dict[str, Formula] = {
+    **dict.fromkeys(("RFFT", "RFFT2D"), lambda op, node, x, lengths: formulas.spectrum(op, x, lengths.ints())),
+    "Angle": lambda op, node, z: formulas.atan2(op, *reversed(_parts(op, z))),
+    "ComplexAbs": lambda op, node, z: formulas.complex_abs(op, z),
+    "Imag": lambda op, node, z: formulas.complex_part(op, z, 1),
+    "Mul": _complex_product,
+    "Real": lambda op, node, z: formulas.complex_part(op, z, 0),
+    "StridedSlice": _partwise(_strided_slice),
+}

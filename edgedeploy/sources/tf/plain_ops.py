@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import onnx
@@ -22,8 +22,6 @@ _REWRITERS = (
     rewriter.rewrite_quantize_and_dequantize,
     rewriter.rewrite_conv_dilations,
     rewriter.rewrite_eye,
-    rewriter.rewrite_generic_loop,
-    rewriter.rewrite_cond,
     rewriter.rewrite_biasadd_with_conv2d,
 )
 # tf2onnx has handlers for these, but what they write cannot be built: other domains' operators, or nothing at all.
@@ -44,8 +42,10 @@ def _leave(graph: Any, node: Any, **_: Any) -> None:
     node.domain = LEFT
 
 
-def convert(tf_graph: Any, inputs: list[str], outputs: list[str], keep: Collection[str]) -> onnx.GraphProto:
-    """Every node carries the name of the TensorFlow node that it came from."""
+def convert(
+    tf_graph: Any, inputs: list[str], outputs: list[str], left: Collection[str], rewired: Mapping[str, list[str]]
+) -> onnx.GraphProto:
+    """`left` names the nodes to leave, and `rewired` gives some other inputs. Nodes carry TensorFlow's names."""
     # tf2onnx fails on attributes of these types, and none of its handlers reads one.
     definitions = {node.type: node.op_def for node in tf_graph.get_operations()}.values()
     unread = {
@@ -55,36 +55,35 @@ def convert(tf_graph: Any, inputs: list[str], outputs: list[str], keep: Collecti
     known, _ = tf_utils.compute_const_folding_using_tf(tf_graph, None, outputs)
     nodes, _, _, shapes, dtypes, _ = tf_utils.tflist_to_onnx(tf_graph, {})
     types = {node.op_type for node in nodes}
+    for node in nodes:
+        node.input[:] = rewired.get(node.name, list(node.input))
     graph = Graph(nodes, shapes, dtypes, input_names=inputs, output_names=outputs, opset=OPSET)
     tfonnx.fold_constants_using_tf(graph, known)
-    try:
-        tfonnx.run_rewriters(graph, _REWRITERS, False)
-        graph.delete_unused_nodes(graph.outputs)
-        graph.topological_sort(graph.get_nodes())
-    except Exception as error:  # it raises what it likes
-        raise Refusal(
-            "unsupported-structure",
-            f"tf2onnx cannot convert the graph's loops or branches: {cause(error)}",
-            "export the model with TensorFlow 2, or cut the graph before them with `outputs:`",
-        ) from error
+    tfonnx.run_rewriters(graph, _REWRITERS, False)
+    graph.delete_unused_nodes(graph.outputs)
+    graph.topological_sort(graph.get_nodes())
 
     origins: dict[str, str] = {}
     mapping = handler.tf_op.create_mapping(OPSET, None)
-    mapping = {name: (_tracked(function, origins), dict(options)) for name, (function, options) in mapping.items()}
-    mapping |= {name: (_leave, {}) for name in types if name in keep or name in _NO_HANDLER or name not in mapping}
-    for name in ("If", "Loop") if "Switch" in types else ():  # the rewriters made these from TensorFlow 1's ops
-        mapping[name] = (lambda *_, **__: None, {})
+    mapping = {
+        name: (_tracked(function, origins, left), dict(options)) for name, (function, options) in mapping.items()
+    }
+    mapping |= {name: (_leave, {}) for name in types if name in _NO_HANDLER or name not in mapping}
     _, _, failures = tfonnx.tensorflow_onnx_mapping(graph, mapping)
     if failures:
         raise failures[0]
     proto = graph.make_graph("")
-    _rename(proto, origins)
+    for node in proto.node:
+        node.name = origins.get(node.name, node.name)
     return proto
 
 
-def _tracked(function: Callable[..., None], origins: dict[str, str]) -> Callable[..., None]:
+def _tracked(function: Callable[..., None], origins: dict[str, str], left: Collection[str]) -> Callable[..., None]:
     def handle(graph: Any, node: Any, **options: Any) -> None:
         name, op_type, make_node = node.name, options.get("tf_op", node.type), graph.make_node
+        if name in left:
+            node.type = op_type
+            return _leave(graph, node)
 
         def noting(*arguments: Any, **keywords: Any) -> Any:
             made = make_node(*arguments, **keywords)
@@ -98,13 +97,9 @@ def _tracked(function: Callable[..., None], origins: dict[str, str]) -> Callable
             raise unconvertible(name, op_type, cause(error)) from error
         finally:
             del graph.make_node
+        return None
+        if name in left:
+            node.type = op_type
+            return _leave(graph, node)
 
     return handle
-
-
-def _rename(graph: onnx.GraphProto, origins: dict[str, str]) -> None:
-    for node in graph.node:
-        node.name = origins.get(node.name, node.name)
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _rename(attribute.g, origins)

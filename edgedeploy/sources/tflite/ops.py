@@ -82,12 +82,6 @@ def _split(op: Emitter, call: Call, axis: Tensor, x: Tensor) -> list[Tensor]:
     return op.node("Split", [x], len(call.shapes), axis=axis.ints()[0], num_outputs=len(call.shapes))
 
 
-def _split_v(op: Emitter, call: Call, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tensor]:
-    parts = op.vector(sizes)
-    rest = op.Gather(op.Shape(x), op.vector(axis)) - op.ReduceSum(op.Max(parts, 0))
-    return op.node("Split", [x, op.Where(op.Less(parts, 0), rest, parts)], len(call.shapes), axis=axis.ints()[0])
-
-
 def _unpack(op: Emitter, call: Call, x: Tensor) -> list[Tensor]:
     axis, count = call.option("axis"), len(call.shapes)
     return [op.Squeeze(part, [axis]) for part in op.node("Split", [x, [1] * count], count, axis=axis)]
@@ -212,7 +206,7 @@ FORMULAS: dict[str, Formula] = {
     "SOFTMAX": _softmax,
     "SPACE_TO_BATCH_ND": lambda op, call, x, block, by: formulas.space_to_batch(op, x, block.ints(), by),
     "SPLIT": _split,
-    "SPLIT_V": _split_v,
+    "SPLIT_V": lambda op, call, x, sizes, axis: formulas.split(op, x, sizes, axis.ints()[0], len(call.shapes)),
     "SQUARE": lambda op, call, x: x * x,
     "SQUARED_DIFFERENCE": lambda op, call, a, b: (gap := a - b) * gap,
     "SQUEEZE": _squeeze,

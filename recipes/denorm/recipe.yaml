@@ -1,0 +1,2 @@
+source: saved_model
+samples: sample.npz

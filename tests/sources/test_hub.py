@@ -1,0 +1,62 @@
+"""hf:// against a folder that stands in for the hub."""
+
+import shutil
+
+import huggingface_hub
+import numpy as np
+import pytest
+from huggingface_hub import errors
+
+from edgedeploy import sources
+from edgedeploy.errors import MissingError, UsageError
+from tests.sources.test_onnx import WEIGHTS, save_external
+from tests.support.sources import locate
+
+
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    remote, cache = tmp_path / "remote", tmp_path / "cache"
+    (remote / "onnx").mkdir(parents=True)
+
+    def download(name, path, revision):
+        if name != "owner/repo":
+            raise ConnectionError("the network is down")
+        if not (remote / path).is_file():
+            raise errors.EntryNotFoundError(path)
+        (cache / str(revision) / path).parent.mkdir(parents=True, exist_ok=True)
+        return shutil.copyfile(remote / path, cache / str(revision) / path)
+
+    def listing(name, revision):
+        return [str(path.relative_to(remote)) for path in remote.rglob("*") if path.is_file()]
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", listing)
+    save_external(remote / "onnx/model.onnx")
+    return remote
+
+
+@pytest.mark.parametrize("address", ["hf://owner/repo@v2/onnx/model.onnx", "hf://owner/repo@v2"])
+def test_a_file_comes_with_its_external_data(repository, address):
+    located = locate(address)
+    assert "v2" in located.path.parts
+    np.testing.assert_array_equal(sources.read_model(located.path)[1]["w"], WEIGHTS)
+
+
+def test_a_saved_model_comes_with_its_variables(repository, shared):
+    folder = shared / "cases/models/keyword_spotting/saved_model"
+    shutil.copytree(folder, repository / "export")
+    assert sources.fingerprint(locate("hf://owner/repo/export")) == sources.fingerprint(locate(folder))
+
+
+@pytest.mark.parametrize(
+    ("address", "error", "words"),
+    [
+        ("hf://owner/repo/model.onnx", UsageError, "did you mean 'onnx/model.onnx'"),
+        ("hf://owner", UsageError, "hf://owner/repo/file"),
+        ("hf://owner/repo/../model.onnx", UsageError, "not a Hugging Face address"),
+        ("hf://other/repo/model.onnx", MissingError, "the network is down"),
+    ],
+)
+def test_a_bad_address_gives_the_next_step(repository, address, error, words):
+    with pytest.raises(error, match=words):
+        locate(address)

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+from edgedeploy import sources
+from edgedeploy.sources import Request
+from tests.support.models import assert_same, normal
+from tests.support.sources import PORTABLE, imported_graph, locate, run_imported, run_reference, sample
+from tests.support.tflite import custom_op_model
+
+
+@pytest.mark.parametrize("name", PORTABLE)
+def test_ops_compute_what_tensorflow_does(zoo, tmp_path, name):
+    feeds, expected = sample(zoo / name)
+    assert_same(run_imported(locate(zoo / "functions.tflite", signature=name), feeds, tmp_path), expected)
+
+
+def test_the_reference_runs_the_chosen_signature(zoo):
+    feeds, expected = sample(zoo / "pads")
+    assert_same(run_reference(locate(zoo / "functions.tflite", signature="pads"), feeds), expected)
+
+
+def test_a_fused_lstm_starts_from_zero_on_every_run(zoo, tmp_path):
+    feeds, expected = sample(zoo / "lstm")
+    located = locate(zoo / "lstm.tflite", signature="serving_default")
+    assert_same(run_imported(located, feeds, tmp_path), expected)
+    assert_same(sources.reference_outputs(located, Request(), [feeds, feeds]).outputs[1], expected)
+
+
+def test_a_quantised_model_keeps_its_clamps(zoo, tmp_path):
+    feeds, unclamped = sample(zoo / "quantised")
+    located = locate(zoo / "quantised.tflite", signature="serving_default")
+    (got,), (expected,) = run_imported(located, feeds, tmp_path).values(), run_reference(located, feeds).values()
+    assert np.abs(expected - unclamped["y0"]).max() > 1
+    np.testing.assert_allclose(got, expected, atol=expected.max() / 255)
+    assert sources.import_model(located, Request(), tmp_path).quantised
+
+
+def test_a_model_can_be_cut_at_any_tensor_with_an_input_frozen(shared, tmp_path):
+    case = shared / "cases/models/traffic_ssd_quantised"
+    feeds = dict(np.load(case / "inputs.npz"))
+    located, state = locate(case / "model.tflite"), "raw_inputs/init_lstm_h"
+    request = Request(outputs=("concat_1", "raw_outputs/lstm_c"), frozen={state: 128})
+    got = run_imported(located, {name: x for name, x in feeds.items() if name != state}, tmp_path, request)
+    expected = run_reference(located, {**feeds, state: np.full_like(feeds[state], 128)}, request)
+    for name, levels in expected.items():
+        assert got[name].dtype == levels.dtype
+        assert np.abs(got[name].astype(int) - levels).mean() < 1
+
+
+def test_detection_post_processing_keeps_its_options(shared, tmp_path):
+    case = shared / "cases/models/traffic_ssd_quantised"
+    graph = imported_graph(locate(case / "model.tflite"), np.load(case / "inputs.npz"), tmp_path)
+    node = graph.outputs["TFLite_Detection_PostProcess"].node
+    assert node.attrs["max_detections"] == np.load(case / "expected.npz")["TFLite_Detection_PostProcess"].shape[1]
+    assert {"y_scale", "nms_iou_threshold", "nms_score_threshold", "num_classes"} <= set(node.attrs)
+
+
+def test_sparse_weights_are_made_dense(shared, tmp_path):
+    case = shared / "cases/models/blazeface_sparse"
+    got = run_imported(locate(case / "model.tflite"), dict(np.load(case / "inputs.npz")), tmp_path)
+    assert_same(got, dict(np.load(case / "expected.npz")), 1e-4)
+
+
+X = normal(1, 4, 6, 3)
+WINDOW = [1, 2, 2, 2, 2, 0, 0, 0, 0, 0]  # a C struct: SAME, the strides, the window, no activation, computed padding
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "inputs", "constants", "shapes"),
+    [
+        ("Convolution2DTransposeBias", [1, 2, 2], [X], [normal(5, 2, 2, 3), normal(5)], [(1, 8, 12, 5)]),
+        ("Convolution2DTransposeBias", [2, 2, 1], [X], [normal(5, 3, 3, 3), normal(5)], [(1, 6, 13, 5)]),
+        ("MaxPoolingWithArgmax2D", WINDOW, [X], [], [(1, 2, 3, 3)] * 2),
+    ],
+)
+def test_mediapipes_ops_compute_what_litert_does(tmp_path, name, options, inputs, constants, shapes):
+    located = locate(custom_op_model(tmp_path / "model.tflite", [(name, options)], inputs, constants, shapes))
+    feeds = {"t0": X}
+    got, expected = run_imported(located, feeds, tmp_path), run_reference(located, feeds)
+    first = next(iter(expected))  # LiteRT holds a pooling's indices in a form of its own
+    assert_same(got, {first: expected[first]})
+
+
+def test_unpooling_puts_each_maximum_back(tmp_path):
+    ops, shapes = (
+        [("MaxPoolingWithArgmax2D", WINDOW), ("MaxUnpooling2D", [2, *WINDOW[1:]])],
+        [(1, 2, 3, 3)] * 2 + [X.shape],
+    )
+    located = locate(custom_op_model(tmp_path / "model.tflite", ops, [X], [], shapes))
+    largest = X.reshape(1, 2, 2, 3, 2, 3).max(axis=(2, 4)).repeat(2, 1).repeat(2, 2)
+    assert_same(run_imported(located, {"t0": X}, tmp_path), {"t3": np.where(largest == X, X, 0)})
+    assert_same(run_reference(located, {"t0": X}), {"t3": np.where(largest == X, X, 0)})
