@@ -44,7 +44,9 @@ def clean(
     from edgedeploy.paths import cache_root
 
     freed = Cache(cache_root()).clean()
-    for folder in (cache_root() / name for name in ("logs", "envs", "unpacked", "relowered", "tensorrt") if everything):
+    for folder in (
+        cache_root() / name for name in ("logs", "envs", "unpacked", "relowered", "engines", "tensorrt") if everything
+    ):
         freed += folder_size(folder)
         shutil.rmtree(folder, ignore_errors=True)
     say(f"Freed {shown_size(freed)}.")

@@ -28,7 +28,9 @@ from edgedeploy.graph.core import (
     constant,
     show_dims,
 )
-from edgedeploy.graph.infer import SMALL, Sketch, infer, infer_items
+from edgedeploy.graph.infer import infer
+from edgedeploy.graph.shape_rules import Sketch
+from edgedeploy.graph.sizes import SMALL, infer_items
 
 Operand = Value | Array | np.generic | float | Sequence[Any]
 Result = Value | Sequence[Value | None]  # None stands for an output that nothing reads

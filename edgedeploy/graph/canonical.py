@@ -15,7 +15,8 @@ import numpy as np
 
 from edgedeploy.graph import schemas
 from edgedeploy.graph.core import INT64, Axis, Dim, Node, Value, constant
-from edgedeploy.graph.infer import invalid, items_of, slice_range
+from edgedeploy.graph.shape_rules import invalid
+from edgedeploy.graph.sizes import items_of, slice_range
 
 if TYPE_CHECKING:
     from edgedeploy.graph.builder import Builder

@@ -12,7 +12,7 @@ from edgedeploy import limits
 from edgedeploy.errors import ModelError
 from edgedeploy.graph.builder import Builder
 from edgedeploy.graph.core import BOOL, INT64, Axis, Decline, Dim, Graph, Value, constant, placeholder
-from edgedeploy.graph.infer import Sketch
+from edgedeploy.graph.shape_rules import Sketch
 
 Item = Value | list[Value] | None
 Attrs = Mapping[str, Any]

@@ -14,7 +14,7 @@ from onnx import helper
 from edgedeploy.graph import ort, schemas
 from edgedeploy.graph.core import Array, Decline, Node
 from edgedeploy.graph.downgrade import downgrade
-from edgedeploy.graph.infer import slice_range
+from edgedeploy.graph.sizes import slice_range
 
 
 class CannotRun(Exception):

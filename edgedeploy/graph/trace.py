@@ -20,7 +20,7 @@ from edgedeploy.errors import ModelError
 from edgedeploy.graph import control, schemas, sequences
 from edgedeploy.graph.builder import Builder, Visit, as_results
 from edgedeploy.graph.core import FLOAT, INT64, Array, CustomOp, Decline, DType, Node, Value, constant
-from edgedeploy.graph.infer import Sketch
+from edgedeploy.graph.shape_rules import Sketch
 from edgedeploy.graph.upgrade import upgrade
 
 Item = Value | list[Value] | None  # a tensor, a sequence, or an empty optional

@@ -14,7 +14,7 @@ from edgedeploy.errors import ModelError
 from edgedeploy.graph import schemas
 from edgedeploy.graph.builder import Builder
 from edgedeploy.graph.core import BOOL, FLOAT, Value, constant
-from edgedeploy.graph.infer import Sketch
+from edgedeploy.graph.shape_rules import Sketch
 
 Operands = list[Value | None]
 Attrs = dict[str, Any]
@@ -113,6 +113,8 @@ def upgrade(
         attrs.get("nearest_mode"),
     ) == _TF_NEAREST:
         attrs.update(coordinate_transformation_mode="half_pixel", nearest_mode="round_prefer_ceil")
+    elif name == "STFT" and x.known_dims is not None and x.rank == 2:  # as PyTorch writes it, and ONNX Runtime takes it
+        operands[0] = op.Unsqueeze(x, [2])
     elif name == "RoiAlign" and opset < 16:
         attrs.setdefault("coordinate_transformation_mode", "output_half_pixel")
     elif name == "GroupNormalization" and opset < 21:

@@ -11,12 +11,12 @@ from collections.abc import Mapping, Sequence
 
 from edgedeploy.errors import ModelError
 from edgedeploy.graph import Axis, Builder, Decline, Dim, Graph, Node, Result, Value, placeholder, rewrite, schemas
-from edgedeploy.graph.infer import items_of
+from edgedeploy.graph.sizes import items_of
 from edgedeploy.normalise.shapes import BATCH
 
 _ALONG_AXIS = frozenset(
-    """ArgMax ArgMin Compress Concat GatherElements Hardmax LogCumSumExp LogSoftmax LpNormalization ScatterElements
-    Softmax Split TopK""".split()  # noqa: SIM905
+    """ArgMax ArgMin Compress Concat Gather GatherElements Hardmax LogCumSumExp LogSoftmax LpNormalization
+    ScatterElements Softmax Split TopK""".split()  # noqa: SIM905
 )
 _BATCH_FIRST = frozenset(
     """AveragePool Conv ConvTranspose DepthToSpace GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample
@@ -46,8 +46,11 @@ def mixes_rows(node: Node, how: str = "mixes the rows of a batch") -> ModelError
 
 def _spanned(node: Node, x: Value) -> Sequence[int]:
     """The axes of the first input along which the node combines values."""
-    if node.op in _ALONG_AXIS or (node.op == "Gather" and node.inputs[1].const is not None):
+    if node.op in _ALONG_AXIS:
         return [node.attribute("axis", 0)]
+    if node.op in ("GatherND", "ScatterND"):
+        first = node.attribute("batch_dims", 0)
+        return range(first, first + node.inputs[1].dim(-1))
     if node.op in ("LayerNormalization", "RMSNormalization"):
         return range(node.attrs["axis"], x.rank)
     if node.op in _BATCH_FIRST:
@@ -83,6 +86,8 @@ class _Freer:
         if batched is None:
             return None
         try:
+            if node.op in ("GatherND", "ScatterND") and self._addresses_one_row(node, batched):
+                return self._indexed(op, node, batched)
             results = self._freed(op, node, batched)
         except Decline as reason:
             raise mixes_rows(node, f"hides where the rows go: {reason}") from None
@@ -103,6 +108,12 @@ class _Freer:
             return [self._repeat(op, node, x)]
         if node.op == "Resize" and (sizes := node.optional(3)) is not None and "axes" not in node.attrs:
             return op.copy(node, [x, node.optional(1), None, self._with_batch(op, sizes, batch_axes(x)[0], x, node)])
+        if node.op == "AffineGrid":
+            size = self._size(op, x, node.output.dim(0) // self.stored)
+            grid = op.copy(node, [x, op.Concat(size, op.slice(node.inputs[1], 0, 1), axis=0)])[0]
+            return [op.assume(grid, (x.dims[0], *node.output.dims[1:]))]
+        if node.op == "Col2Im" and batch_axes(x) == [0]:
+            return [op.assume(op.copy(node)[0], (x.dims[0], *node.output.dims[1:]))]
         if node.op == "Concat":
             return op.copy(node, [self._widened(op, value, batch_axes(batched)[0], batched) for value in node.inputs])
         if node.op in _RECURRENT:
@@ -116,6 +127,19 @@ class _Freer:
             if node.op != "MatMul" or axis < -2:
                 return op.copy(node, [v and self._aligned(op, v, axis, batched) for v in node.operands])
         return op.copy(node)
+
+    def _addresses_one_row(self, node: Node, batched: Value) -> bool:
+        """Constant indices that start with the row's number, as assignment to a slice is exported."""
+        x, indices = node.inputs[:2]
+        if self.stored > 1 or indices.const is None or node.attribute("batch_dims") or indices.rank < 2:
+            return False
+        one_row = _at(x.dims[0], 1) == _at(batched.dims[0], 1) == indices.dim(0) == 1
+        return one_row and batch_axes(batched) == [0] and indices.dim(-1) > 1
+
+    def _indexed(self, op: Builder, node: Node, batched: Value) -> Value:
+        """With the batch last, the same indices serve every row."""
+        x, *updates = (op.move_axis(self._widened(op, v, 0, batched), 0, -1) for v in node.inputs[::2])
+        return op.move_axis(op.copy(node, [x, node.inputs[1].array[0, ..., 1:], *updates])[0], -1, 0)
 
     def _reshape(self, op: Builder, node: Node, x: Value, axis: int | None) -> Value:
         (source,) = batch_axes(x)

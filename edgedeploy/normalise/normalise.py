@@ -138,7 +138,8 @@ def normalise(
             row_axes = _grown_axes(stored, graph, refusal)
             if size is None:
                 for node in graph.nodes:
-                    if all(value.known_dims is not None for value in node.outputs):
+                    indexes = node.op.startswith(("Gather", "Scatter"))
+                    if not indexes and all(value.known_dims is not None for value in node.outputs):
                         check_rows(node, [value for value in node.outputs if value.is_static])
         wanted = f"{batch.wanted.min} to {batch.wanted.max}" if isinstance(batch.wanted, Range) else batch.wanted
         journal.note(f"the batch is {wanted}, and is verified against the source run row by row")

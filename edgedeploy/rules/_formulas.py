@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from edgedeploy.graph import INT64, Builder, Decline, Dim, Node, Value, constant
-from edgedeploy.graph.infer import product
+from edgedeploy.graph.sizes import product
 
 LARGEST_TENSOR = 1 << 26  # elements of a table or an intermediate result that is larger than the node's own tensors
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from edgedeploy.graph import INT64, Builder, Decline, Node, Value, constant
 from edgedeploy.graph.bounds import bounds
-from edgedeploy.graph.infer import slice_range
+from edgedeploy.graph.sizes import slice_range
 from edgedeploy.rules._indexing import FEW_SLICES, check_table, join_slices, pad_spatial, positions, replaced
 from edgedeploy.rules.registry import rule
 

@@ -58,6 +58,13 @@ def test_an_even_split_keeps_its_parts(opset, ceiling):
     assert_same(by_ort(export(load(source), ceiling).model(), feeds), {"y0": X[:, :, :2], "y1": X[:, :, 2:]})
 
 
+def test_an_stft_of_a_rank_2_signal_is_read_as_pytorch_means_it():
+    signal, window = normal(1, 32), np.hanning(8).astype("float32")
+    source, feeds = single_node("STFT", signal, Const(8), Const(window), opset=17)
+    spectra = np.fft.rfft(signal.reshape(1, 4, 8) * window)
+    assert_same(by_ort(export(load(source), 17).model(), feeds), {"y0": np.stack([spectra.real, spectra.imag], -1)})
+
+
 def test_tensorflows_half_pixel_nearest_resize_is_kept():
     attrs = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "floor"}
     empty = Const(np.zeros(0, "float32"))

@@ -28,6 +28,10 @@ BAKED = {
     "expand": (f"{ints('s', 1, 4, 6)} a = ReduceMax<axes = [1]>(x) y = Expand(a, s)", 0),
     "squeezed": (f"{ints('z', 0)} a = Squeeze(x, z) b = MatMul(a, w) {ints('t', 1, 4, 6)} y = Reshape(b, t)", 0),
     "resized_by_sizes": (f"{ints('s', 1, 4, 12)} y = Resize(x, , , s)", 0),
+    "slice_assignment": (
+        "i = Constant<value = int64[1, 2, 2] {0, 3, 0, 1}>() a = GatherND(x, i) b = Neg(a) y = ScatterND(x, i, b)",
+        0,
+    ),
     "sequence_first": (
         f"a = Transpose<perm = [1, 0, 2]>(x) {ints('s', 4, 6)} b = Reshape(a, s) c = MatMul(b, w) "
         f"{ints('h', 4, 2, 3)} d = Reshape(c, h) e = Softmax(d) {ints('t', 4, 1, 6)} y = Reshape(e, t)",
