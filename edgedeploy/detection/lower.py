@@ -55,12 +55,12 @@ def _fault(graph: Graph, result: Result, capabilities: Capabilities, opset: int)
     if result.left:
         node, reason = result.left[0]
         return f"{node.label} needs a run-time shape: {reason}"
-    old = set(graph.nodes)
-    kept = [value for node in result.graph.nodes if node in old for value in node.outputs]
-    added = Graph({f"{index}": value for index, value in enumerate(kept)}, result.graph.outputs)
-    if len(added.nodes) > _MOST_NODES + len(graph.nodes):
-        return f"it would take {len(added.nodes):,} nodes"
-    for obstacle in legalise(added, capabilities, opset).obstacles:
+    if (growth := len(result.graph.nodes) - len(graph.nodes)) > _MOST_NODES:
+        return f"it would take {growth:,} more nodes"
+    # An obstacle anywhere after the model's own convolutions would take NMS to the host with it.
+    body = ancestors(node.output for node in graph.nodes if "Conv" in node.op)
+    given = {f"{index}": value for index, value in enumerate(value for node in body for value in node.outputs)}
+    for obstacle in legalise(Graph(given, result.graph.outputs), capabilities, opset).obstacles:
         if obstacle.node.custom is None and "::" not in obstacle.node.op:  # the recipe's own rules may serve those
             return f"{obstacle.node.label} cannot run there: {obstacle.reason}"
     return None
@@ -140,9 +140,10 @@ def _report(graph: Graph, result: Result, method: Method, capabilities: Capabili
             f"{node.label} sorts only the best {capabilities.nms.top_k:,} of {count:,} detections, the most that "
             f"{capabilities.name} can; set nms.mode to host if later ones matter"
         )
-    for name, axes in result.graph.lengths.items():
-        counts = " and ".join(f"'{each}'" for each in axes.values())
-        journal.note(f"output '{name}' is padded to a fixed shape, and {counts} holds its true length; `run` trims it")
+    lengths = result.graph.lengths
+    for true in dict.fromkeys(name for axes in lengths.values() for name in axes.values()):
+        names = ", ".join(f"'{name}'" for name, axes in lengths.items() if true in axes.values())
+        journal.note(f"the device pads {names} to a fixed shape; '{true}' holds the true length, to which `run` trims")
 
 
 def _report_native(graph: Graph, capabilities: Capabilities, journal: Journal) -> None:

@@ -152,7 +152,7 @@ def optional(operands: Operands, index: int) -> Padded | None:
 
 def others(operands: Operands, start: int = 1) -> list[Value | None]:
     """The operands from `start` on, none of which may be padded."""
-    return [operand and operand.whole for operand in operands[start:]]
+    return [operand.whole if operand else None for operand in operands[start:]]
 
 
 def axis_of(node: Node, x: Padded) -> int:

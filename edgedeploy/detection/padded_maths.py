@@ -45,7 +45,7 @@ def elementwise(pad: Padding, node: Node, operands: Operands) -> Padded:
     # The padding must not divide by zero: that stops an integer kernel, and looks like an overflow of FP16.
     risky = {"Div": 1, "Mod": 1, "Log": 0, "Reciprocal": 0, "Sqrt": 0}.get(node.op)
     safe = [x and Padded(pad.fill(x, 1), x.lengths) if index == risky else x for index, x in enumerate(operands)]
-    return pad.make(pad.op.copy(node, [x and _aligned(pad, x, sizes) for x in safe])[0], sizes)
+    return pad.make(pad.op.copy(node, [_aligned(pad, x, sizes) if x else None for x in safe])[0], sizes)
 
 
 @handles("Expand")

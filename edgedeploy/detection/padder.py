@@ -15,6 +15,7 @@ from edgedeploy.detection.ops import FUSED_OPS
 from edgedeploy.detection.padded import HANDLERS, Padded, Padding
 from edgedeploy.detection.selection import Method
 from edgedeploy.detection.sizes import Size
+from edgedeploy.detection.stacking import stack_branches
 from edgedeploy.detection.suppression import Suppression, describe, suppress
 from edgedeploy.graph import INT32, Axis, Builder, Decline, Graph, Node, Value
 
@@ -55,6 +56,9 @@ class _Padder:
         def padded(value: Value) -> Padded:
             return new.get(value) or Padded(value)
 
+        def operands(node: Node) -> list[Padded | None]:
+            return [padded(value) if value else None for value in node.operands]
+
         def record(node: Node, results: Sequence[Padded]) -> None:
             for old, result in zip(node.outputs, results, strict=True):
                 new[old] = result
@@ -64,7 +68,7 @@ class _Padder:
         for depth, (nodes, suppressions) in enumerate(_by_depth(graph)):
             for node in nodes:
                 with self.op.at(node.origin):
-                    results = self._node(node, [value and padded(value) for value in node.operands], depth > 0)
+                    results = self._node(node, operands(node), depth > 0)
                 record(node, results)
             groups: dict[Hashable, list[Suppression]] = defaultdict(list)
             for node in suppressions:
@@ -73,7 +77,7 @@ class _Padder:
                         found = describe(self.pad, graph, node, padded)
                         groups[found.kind].append(found)
                     except Decline as reason:
-                        record(node, self._leave(node, [value and padded(value) for value in node.operands], reason))
+                        record(node, self._leave(node, operands(node), reason))
             for group in groups.values():
                 with self.op.at(group[0].node.origin):
                     for each, result in zip(group, suppress(self.pad, group, self.method), strict=True):
@@ -81,7 +85,7 @@ class _Padder:
         return [padded(value) for value in graph.outputs.values()]
 
     def _node(self, node: Node, operands: Sequence[Padded | None], behind_nms: bool) -> Sequence[Padded]:
-        values = tuple(operand and operand.value for operand in operands)
+        values = tuple(operand.value if operand else None for operand in operands)
         plain = not any(operand and operand.lengths for operand in operands)
         if node.op in FUSED_OPS and plain and not any(value and depends_on_data(value) for value in values):
             return [
@@ -107,7 +111,7 @@ class _Padder:
     def _leave(self, node: Node, operands: Sequence[Padded | None], reason: Decline) -> list[Padded]:
         if not any(operand and depends_on_data(operand.value) for operand in operands):
             self.left.append((node, str(reason)))
-        results = self.op.copy(node, [operand and self.pad.trimmed(operand) for operand in operands])
+        results = self.op.copy(node, [self.pad.trimmed(operand) if operand else None for operand in operands])
         if node.op in FUSED_OPS:
             results = tuple(lower_fused(self.op, results[0].node or node, None))
         return [Padded(value) for value in results]
@@ -168,4 +172,5 @@ def pad_graph(graph: Graph, method: Method, top_k: int | None = None) -> Result:
         if result.lengths:
             lengths[name] = {axis: names[size] for axis, size in result.lengths.items()}
     ordered = {name: outputs[name] for name in (*graph.outputs, *names.values())}
-    return Result(dataclasses.replace(graph, outputs=ordered, lengths=lengths), padder.left, padder.short_sorts)
+    padded = stack_branches(dataclasses.replace(graph, outputs=ordered, lengths=lengths), set(graph.nodes))
+    return Result(padded, padder.left, padder.short_sorts)

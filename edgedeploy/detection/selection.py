@@ -153,14 +153,13 @@ class Tensor(Method):
         overlap = _overlaps(op, ranked)
         if ranked.labels is not None:
             overlap -= op.Abs(op.Unsqueeze(ranked.labels, [2]) - op.Unsqueeze(ranked.labels, [1]))
-        spared = op.Where(op.Greater(overlap, problem.iou), 0.0, op.Unsqueeze(ranked.ranks, [1]))
+        live, starts, found = op.Unsqueeze(ranked.ranks, [1]), row_starts(op, ranked.ranks), []
+        spared = op.Where(op.Greater(overlap, problem.iou), 0.0, live)
         table = op.Reshape(op.Where(op.Less(spared, op.Unsqueeze(ranked.ranks, [2])), spared, 0.0), [-1, size])
-        starts = op.Reshape(row_starts(op, ranked.ranks), [-1])
-        live, found = ranked.ranks, []
         for _ in range(limit):
-            found.append(op.ReduceMax(live, [1], keepdims=0))
+            found.append(op.ReduceMax(live, [2], keepdims=0))
             live = op.Min(live, op.Gather(table, op.cast(found[-1], INT32) + starts, axis=0))
-        return op.Transpose(op.Reshape(op.Concat(*found, axis=0), [limit, -1]), perm=[1, 0])
+        return op.Concat(*found, axis=1)
 
 
 def _overlaps(op: Builder, ranked: Ranked) -> Value:

@@ -13,7 +13,7 @@ import numpy as np
 from edgedeploy.graph import INT32, INT64, Builder, Decline, Node, Value, constant
 from edgedeploy.graph.bounds import bounds
 from edgedeploy.graph.core import Array
-from edgedeploy.graph.infer import SMALL
+from edgedeploy.graph.sizes import SMALL
 
 ENDLESS = 2**30  # stands for the largest integer, which exporters write for "no limit", and leaves room to add to
 

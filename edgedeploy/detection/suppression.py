@@ -58,7 +58,7 @@ def describe(pad: Padding, graph: Graph, node: Node, padded: Callable[[Value], P
     if node.attrs["center_point_box"]:
         centres, halves = op.slice(corners, 1, 0, 2), op.slice(corners, 1, 2, 4) * 0.5
         corners = op.Concat(centres - halves, centres + halves, axis=1)
-    most, iou, threshold = (each and padded(each) for each in map(node.optional, (2, 3, 4)))
+    most, iou, threshold = (padded(each) if each else None for each in map(node.optional, (2, 3, 4)))
     limit = pad.sizes.least(pad.sizes.most((pad.read(most) or [Size(0)])[0], 0), total)
     if scores.value.shape[:2] == (1, 1):
         limit = pad.sizes.least(limit, rows_read(graph, node) or total)
@@ -72,9 +72,9 @@ def describe(pad: Padding, graph: Graph, node: Node, padded: Callable[[Value], P
         scores.size(2),
         limit,
         op.reshape(iou.whole, []) if iou else constant(0.0),
-        threshold and op.reshape(threshold.whole, []),
-        shift and rows(op.cast(padded(shift.labels).value, FLOAT)),
-        shift and shift.classes,
+        op.reshape(threshold.whole, []) if threshold else None,
+        rows(op.cast(padded(shift.labels).value, FLOAT)) if shift else None,
+        shift.classes if shift else None,
     )
 
 
@@ -102,7 +102,7 @@ def _problem(pad: Padding, group: Sequence[Suppression]) -> Problem:
         first.iou,
         first.threshold,
         present=present,
-        labels=first.labels and look_up([labels for _, labels in tables if labels]),
+        labels=look_up([labels for _, labels in tables if labels]) if first.labels else None,
         classes=first.classes,
     )
 

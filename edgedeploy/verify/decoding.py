@@ -46,7 +46,7 @@ def _name(given: str | Columns | None, names: Sequence[str]) -> str:
 def task_outputs(task: Task, names: Sequence[str]) -> list[str]:
     """Those of the model's outputs that the task reads."""
     given = [task.mask, task.boxes, task.scores, task.objectness, task.classes, task.count]
-    return list(dict.fromkeys(_name(each, names) for each in [each for each in given if each] or [None]))
+    return list(dict.fromkeys(_name(each, names) for each in given if each)) or [_name(None, names)]
 
 
 def _read(outputs: Tensors, given: str | Columns | None) -> Array:

@@ -100,6 +100,14 @@ class _Columns:
         runs = ([(name, column + offset) for offset in range(4)] for name, column in plain)
         self.box = next((run for run in runs if set(run) <= set(plain)), None)
         self.scale = self.numbers[self.score] if self.score else 1.0
+        self.padding = self._padding(want[self.score[0]][..., self.score[1]]) if self.score else None
+
+    def _padding(self, scores: Array) -> float | None:
+        """The score up to which a row only fills the list. None for scores of either sign, where only 0 does."""
+        threshold = self.group.threshold or 0
+        if threshold < 0 or scores.min(initial=0) < -1:
+            return None
+        return threshold if ((scores > 0) & (scores < threshold)).any() else 0  # some models pad with their first box
 
     def rows(self, tables: dict[str, Array], outputs: Tensors, index: int) -> _Rows:
         size = next(iter(tables.values())).shape[1]
@@ -113,7 +121,7 @@ class _Columns:
         if self.score:
             scores = tables[self.score[0]][index, :, self.score[1]]
             if self.group.kind in ("nms", "filter") and not self.group.count:
-                live = scores > 0 if (self.group.threshold or 0) >= 0 and scores.min(initial=0) >= -1 else scores != 0
+                live = scores != 0 if self.padding is None else scores > self.padding
             scores = scores[live] / (self.scale if self.group.largest else -self.scale)
         return _Rows(
             pick(self.labels)[live],

@@ -141,7 +141,7 @@ def _limits(node: Node) -> tuple[float | None, float | None]:
     if node.op in FUSED_OPS:
         return float(node.attrs["nms_score_threshold"]), float(node.attrs["nms_iou_threshold"])
     test = _comparison(node)
-    return test and _number(test.inputs[1]), None
+    return _number(test.inputs[1]) if test else None, None
 
 
 def _describe(graph: Graph, names: Sequence[str], kind: str, upstream: Sequence[Node]) -> SetOutputs | None:

@@ -25,6 +25,7 @@ def results(way, operator, feeds, constants, attrs, batch=None):
     if way != "reference":
         graph = rewrite(graph, lambda op, node: lower_fused(op, node, METHODS[way]() if way in METHODS else None))
         assert all(node.custom not in (COMBINED, POST_PROCESS) for node in graph.nodes)
+    assert all(value.dims[0] == (batch or len(feeds["scores"])) for value in graph.outputs.values())
     return Runner(graph)(feeds)
 
 

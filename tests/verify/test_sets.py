@@ -85,6 +85,12 @@ def test_a_wrong_list_fails(got, tolerance):
     assert not passes(got, tolerance)
 
 
+def test_a_list_may_be_padded_with_its_first_box():
+    filler = (0.1, 1, 0.0, 0.0, 0.5, 0.5)
+    expected, got = fields([*ROWS, filler], 6, count=5), fields([*ROWS[:4], filler, filler], 6, count=4)
+    assert set_error(FIELDS, expected, got, FP16) <= FP16
+
+
 def test_a_count_must_agree_with_the_rows():
     assert set_error(FIELDS, fields(ROWS), fields(ROWS, count=6), FP16) > FP16
 
