@@ -55,7 +55,7 @@ class Schema:
     def __init__(self, native: onnx.defs.OpSchema) -> None:
         self.native = native
         self.since: int = native.since_version
-        self.kinds = {name: int(attribute.type.value) for name, attribute in native.attributes.items()}
+        self.kinds = {name: int(attribute.type) for name, attribute in native.attributes.items()}
         self.required = {name for name, attribute in native.attributes.items() if attribute.required}
         self.defaults = {
             name: read_attribute(attribute.default_value)

@@ -123,10 +123,10 @@ def input_shapes(
             if isinstance(has, Axis) and _is_named(has) and not isinstance(wants, Axis):
                 named.setdefault(has.name, wants)
     for name, dims in asked.items():
-        if (axis := _open_batch_axis(dims)) is not None and isinstance(dim := dims[axis], Axis):
+        if (at := _open_batch_axis(dims)) is not None and isinstance(dim := dims[at], Axis):
             if dim.name not in named:
                 journal.note(f"input '{name}' has an open batch, which is set to 1; `batch:` chooses another")
-            dims[axis] = named.setdefault(dim.name, 1) if _is_named(dim) else 1
+            dims[at] = named.setdefault(dim.name, 1) if _is_named(dim) else 1
     for dims in asked.values():
         dims[:] = [named.get(dim.name, probe or dim) if isinstance(dim, Axis) else dim for dim in dims]
     if still := {name: dims for name, dims in asked.items() if any(isinstance(dim, Axis) for dim in dims)}:

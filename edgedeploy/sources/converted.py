@@ -13,7 +13,7 @@ from edgedeploy.errors import ModelError, UsageError, did_you_mean
 from edgedeploy.sources.identity import file_digest, fingerprint
 from edgedeploy.sources.locating import TITLES
 from edgedeploy.sources.values import Imported, Located, Reference, Request
-from edgedeploy.workers import Worker
+from edgedeploy.workers import Worker, WorkerFailure
 
 if TYPE_CHECKING:
     from edgedeploy.graph.core import Tensors
@@ -44,7 +44,14 @@ def worker(located: Located) -> Worker:
 
 
 def ask(runtime: Worker, action: str, **arguments: Any) -> dict[str, Any]:
-    answer = runtime.call(action, deadline=DEADLINE, **arguments)
+    try:
+        answer = runtime.call(action, deadline=DEADLINE, **arguments)
+    except WorkerFailure as failure:
+        # TensorFlow's messages can hold a whole graph.
+        cause = failure.cause.strip().partition("\n")[0][:300]
+        message = f"{runtime.tool} could not read or run the model: {cause}"
+        hint = "check that the model loads and runs in this TensorFlow; cutting it with `outputs:` may avoid the cause"
+        raise ModelError(failure.code, message, hint, log=failure.log) from failure
     if refusal := answer.get("refusal"):
         hint = did_you_mean(*refusal["near"]) if refusal.get("near") else refusal["hint"]
         raise (UsageError if refusal.get("usage") else ModelError)(refusal["code"], refusal["message"], hint)

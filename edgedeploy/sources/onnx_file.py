@@ -66,7 +66,7 @@ def read_model(path: Path) -> tuple[onnx.ModelProto, Tensors]:
 
 def _skeleton(path: Path) -> tuple[onnx.ModelProto, dict[str, Span]]:
     """The model without the content of its large initializers, and where that content lies."""
-    model, spans = onnx.ModelProto(), {}
+    model, spans = onnx.ModelProto(), dict[str, Span]()
     try:
         with wire.mapped(path) as data:
             for field in wire.fields(data):

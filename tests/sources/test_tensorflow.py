@@ -53,6 +53,12 @@ def test_keras_files_keep_their_layer_names_and_their_generations_meaning(zoo, t
     assert_both_match(locate(zoo / file), feeds, {output: expected[output]}, tmp_path, request)
 
 
+@pytest.mark.parametrize("file", ["recurrent2.h5", "recurrent2", "recurrent2.tflite", "recurrent3.keras"])
+def test_recurrent_layers_convert_from_every_format(zoo, tmp_path, file):
+    located = locate(zoo / file, signature="serving_default" if file.endswith("tflite") else None)
+    assert_both_match(located, *sample(zoo / file.partition(".")[0]), tmp_path)
+
+
 @pytest.mark.parametrize("path", ["tensorflow1", "frozen.pb"])
 @pytest.mark.parametrize("output", ["y", "hidden"])
 def test_tensorflow_1_graphs_take_frozen_inputs_ranks_and_cuts(zoo, tmp_path, path, output):

@@ -82,6 +82,29 @@ def save_keras(folder):
     save_sample(folder / "lstm", {"steps": x}, {"y": recurrent(x)})
 
 
+def save_recurrent(folder):
+    """Every kind of recurrent layer, with an open batch."""
+    import keras
+    import tf_keras
+
+    x = real(2, 3, 4)
+    for generation, api in (("recurrent3", keras), ("recurrent2", tf_keras)):
+        layers, steps = api.layers, api.Input((3, 4), name="steps")
+        y = layers.ConvLSTM1D(2, 1, return_sequences=True)(layers.Reshape((3, 2, 2))(steps))
+        y = layers.Bidirectional(layers.GRU(3, return_sequences=True))(layers.Reshape((3, 4))(y))
+        model = api.Model(steps, layers.SimpleRNN(2, name="y")(layers.LSTM(3, return_sequences=True)(y)))
+        model.save(folder / f"{generation}.{'keras' if api is keras else 'h5'}")
+        save_sample(folder / generation, {"steps": x}, {"y": model(x)})
+    module = tf.Module()
+    module.weights = model.weights
+    call = tf.function(lambda steps: {"y": model(steps)}, autograph=False)
+    tf.saved_model.save(module, str(folder / "recurrent2"), call.get_concrete_function(tf.TensorSpec((None, 3, 4))))
+    converter = tf.lite.TFLiteConverter.from_concrete_functions(
+        [call.get_concrete_function(tf.TensorSpec(x.shape))], module
+    )
+    (folder / "recurrent2.tflite").write_bytes(converter.convert())
+
+
 def save_quantised(folder):
     """The calibration data is a quarter of the sample's size, so the result is clamped."""
     kernel, x = real(3, 3, 3, 4), real(1, 6, 6, 3)
@@ -109,7 +132,9 @@ def save_tensorflow1(folder):
             sign = tf.cond(tf.shape(values)[0] > 1, lambda: 1.0, lambda: -1.0)
             return tf.cond(values[0] > 0, lambda: tf.tanh(doubled), lambda: doubled * sign)
 
-        y = tf.identity(tf.map_fn(row, hidden), name="y")
+        rows = tf.map_fn(row, hidden)
+        rows = tf.cond(tf.size(rows) > 0, lambda: tf.reshape(rows, tf.shape(rows)), lambda: tf.zeros([0, 30]))
+        y = tf.reshape(rows, [tf.shape(rows)[0], 30], name="y")
         session.run(v1.global_variables_initializer())
         results = session.run({"y": y, "hidden": "hidden:0"}, {given: x, gain: 0.5})
         save_sample(folder / "tensorflow1", {"x": x, "gain": np.float32(0.5)}, results)
@@ -136,5 +161,5 @@ def save_refused(folder):
 if __name__ == "__main__":
     root = Path(sys.argv[1])
     save_functions(root, PORTABLE | TENSORFLOW_ONLY, PORTABLE)
-    for save in (save_keras, save_quantised, save_refused, save_tensorflow1):
+    for save in (save_keras, save_recurrent, save_quantised, save_refused, save_tensorflow1):
         save(root)

@@ -13,12 +13,11 @@ import onnx
 import tensorflow as tf
 from onnx import numpy_helper
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
-from tf2onnx.shape_inference import infer_shape_for_graph
 
 from . import graphs, plain_ops, registry
 from .control import Control, Function
 from .emit import Array, Emitter, Tensor, Unsupported, fitted, info
-from .frames import Frames, Regions, Rename
+from .frames import Frames, Regions, Rename, with_ranks
 from .graphs import node_of
 from .models import Cut, Model
 from .ops import COMPLEX, FORMULAS, Node
@@ -178,13 +177,13 @@ def _fix_inputs(cut: Cut, frozen: Mapping[str, Any], ranks: Mapping[str, int]) -
         raise Refusal("unknown-input", f"the model has no input '{name}'", usage=True, near=(name, cut.inputs))
     names = {node_of(tensor): name for name, tensor in cut.inputs.items()}
     for node in cut.graph.node:
-        name = names.get(node.name)
-        if name is None:
+        if node.name not in names:
             if node.op == "PlaceholderWithDefault":
                 dtype = node.attr["dtype"].type
                 graphs.become(node, "Identity", node.input)
                 node.attr["T"].type = dtype
             continue
+        name = names[node.name]
         dtype = tf.as_dtype(node.attr["dtype" if "dtype" in node.attr else "T"].type)
         stated = node.attr["shape"].shape if "shape" in node.attr else None
         if stated is None and "_output_shapes" in node.attr:
@@ -226,8 +225,7 @@ def convert(
         graphs.rename_functions(definition)
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(definition, name="")
-        if any(node.op == "Merge" for node in definition.node):
-            graph = infer_shape_for_graph(graph)
+        graph = with_ranks(graph)
         results = [graph.get_tensor_by_name(tensor) for tensor in cut.outputs.values()]
     except (ValueError, KeyError, tf.errors.OpError) as error:
         hint = "check `outputs:` and the shapes and values of the inputs, or export the model again"

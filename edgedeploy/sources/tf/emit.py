@@ -156,8 +156,8 @@ class Emitter:
 
     def save(self, folder: Path, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor], opset: int) -> None:
         """Large weights go to a file of their own, so that none is copied and the model may pass 2 GB."""
-        ports = ([info(name, value) for name, value in side.items()] for side in (inputs, outputs))
-        graph = helper.make_graph(self.nodes, "source", *ports, value_info=self.declared)
+        given, results = ([info(name, value) for name, value in side.items()] for side in (inputs, outputs))
+        graph = helper.make_graph(self.nodes, "source", given, results, value_info=self.declared)
         read, domains = set(outputs), {""}
         for node in all_nodes(self.nodes):
             read.update(node.input)

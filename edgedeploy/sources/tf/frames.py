@@ -9,11 +9,15 @@ from typing import Any
 
 import numpy as np
 import onnx
+import tensorflow as tf
+from tf2onnx.shape_inference import infer_shape_for_op
 
 from . import formulas
 from .control import Control
 from .emit import Tensor, Unsupported
 from .ops import Node
+
+_LOSE_RANKS = ("Merge", "TensorArrayReadV3", "TensorArrayGatherV3")
 
 Rename = Callable[[str], str]
 Scope = tuple[Any, ...]  # from the outside in: a loop's name, or a branch's predicate and side
@@ -31,6 +35,28 @@ def _kind(node: Node) -> str:
 
 def _input(merge: Node, kind: str) -> Any:
     return next((tensor for tensor in merge.inputs if _kind(tensor.op) == kind), None)
+
+
+def with_ranks(graph: Any) -> Any:
+    """The graph with the ranks that TensorFlow loses at a Merge or a TensorArray, which many conversions need.
+
+    tf2onnx would copy one side's sizes to the other too, and so empty a model that has a branch for no detections.
+    """
+    while True:
+        progress = False
+        for node in graph.get_operations():
+            if not node.type.endswith(_LOSE_RANKS) or node.outputs[0].shape.rank is not None:
+                continue
+            if _kind(node) != "Merge":
+                infer_shape_for_op(node)
+            elif len(ranks := {tensor.shape.rank for tensor in node.inputs} - {None}) == 1:
+                node.outputs[0].set_shape([None] * ranks.pop())
+            progress |= node.outputs[0].shape.rank is not None
+        if not progress:
+            return graph
+        definition = graph.as_graph_def(add_shapes=True)
+        with tf.Graph().as_default() as graph:
+            tf.import_graph_def(definition, name="")
 
 
 class Frames:

@@ -120,7 +120,7 @@ class KerasModel(Model):
         return {name: ends[name] if name in ends else _last_output(layers[name]) for name in outputs}
 
     def _function(self, outputs: Sequence[str] | None) -> tuple[Any, list[str]]:
-        key = outputs and tuple(outputs)
+        key = None if outputs is None else tuple(outputs)
         if key not in self._functions:
             results = self._results(outputs)
             ports = list(self._ports.values())

@@ -42,11 +42,11 @@ def _filtered_resize(op: Emitter, node: Node, x: Tensor, size: Tensor, *placemen
     options = {attr.name: node.get_attr(attr.name) for attr in node.op_def.attr if attr.name != "T"}
     y = formulas.channels_first(op, op.cast(x, "float32"))
     if placement and placement[0].const is None and node.inputs[2].op.type == "RealDiv":  # as tf.image.resize has it
-        placement = (op.constant(np.float32(size.ints()) / np.float32(x.dims[1:3])), placement[1])
+        placement = (op.constant(np.array(size.ints(), "float32") / np.array(x.dims[1:3], "float32")), placement[1])
     for axis in (1, 0):
         impulses = np.eye(x.dims[1 + axis] or 0, dtype="float32")[None, :, None]
         given = {
-            key: np.float32([value.array[axis], neutral])
+            key: np.array([value.array[axis], neutral], "float32")
             for key, value, neutral in zip(("scale", "translation"), placement, (1, 0), strict=False)
         }
         responses = getattr(tf.raw_ops, node.type)(images=impulses, size=[size.ints()[axis], 1], **given, **options)

@@ -83,7 +83,8 @@ def _tracked(function: Callable[..., None], origins: dict[str, str], left: Colle
         name, op_type, make_node = node.name, options.get("tf_op", node.type), graph.make_node
         if name in left:
             node.type = op_type
-            return _leave(graph, node)
+            _leave(graph, node)
+            return
 
         def noting(*arguments: Any, **keywords: Any) -> Any:
             made = make_node(*arguments, **keywords)
@@ -97,9 +98,5 @@ def _tracked(function: Callable[..., None], origins: dict[str, str], left: Colle
             raise unconvertible(name, op_type, cause(error)) from error
         finally:
             del graph.make_node
-        return None
-        if name in left:
-            node.type = op_type
-            return _leave(graph, node)
 
     return handle

@@ -31,7 +31,7 @@ _STATE = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 def _levels(tensor: Table) -> tuple[Array, Array] | None:
     """The scale and zero point, shaped to broadcast, if the tensor's integers stand for real numbers."""
     parameters = tensor.quantization
-    scale = np.float32(listed(parameters and parameters.scale))
+    scale = np.array(listed(parameters and parameters.scale), FLOAT)
     if not scale.any() or numpy_type(tensor.type).kind not in "iu":
         return None
     shape = [-1] + [1] * max(len(listed(tensor.shape)) - 1 - parameters.quantizedDimension, 0) if scale.size > 1 else []

@@ -156,7 +156,7 @@ def _densify(values: Array, shape: list[int], sparsity: Table) -> Array:
         if enum_name("DimensionType", level.format) == "DENSE":
             counts, indices = level.denseSize, np.tile(np.arange(level.denseSize), len(positions))
         else:
-            counts, indices = np.diff(np.int64(listed(level.arraySegments.values))), listed(level.arrayIndices.values)
+            counts, indices = np.diff(listed(level.arraySegments.values)), np.array(listed(level.arrayIndices.values))
         positions = np.column_stack([np.repeat(positions, counts, axis=0), np.asarray(indices, "int64")])
     coordinates = [positions[:, order.index(axis)] for axis in range(len(shape))]
     for number, axis in enumerate(blocked):

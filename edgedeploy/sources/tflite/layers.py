@@ -146,7 +146,7 @@ def _resize(op: Emitter, call: Call, x: Tensor, size: Tensor) -> Tensor:
 
 def _lstm(op: Emitter, call: Call, x: Tensor, *given: Any) -> Tensor:
     """A Scan, since ONNX's LSTM has no projection or layer norm, and clips the gates where this clips the cell."""
-    operands = [*given, *[None] * 23]
+    operands: list[Any] = [*given, *[None] * 23]
     from_input, from_state, biases, norms = operands[0:4], operands[4:8], operands[11:15], operands[19:23]
     peepholes = [operands[8], operands[9], None, operands[10]]  # the gates' order is input, forget, cell, output
     projection, projection_bias = operands[15:17]
