@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -55,7 +55,7 @@ class Schema:
     def __init__(self, native: onnx.defs.OpSchema) -> None:
         self.native = native
         self.since: int = native.since_version
-        self.kinds = {name: int(attribute.type) for name, attribute in native.attributes.items()}
+        self.kinds = {name: int(cast("int", attribute.type)) for name, attribute in native.attributes.items()}
         self.required = {name for name, attribute in native.attributes.items() if attribute.required}
         self.defaults = {
             name: read_attribute(attribute.default_value)
