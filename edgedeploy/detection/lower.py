@@ -18,6 +18,7 @@ from edgedeploy.graph.runner import Runner
 from edgedeploy.journal import Journal, Rewrite
 from edgedeploy.lowering.capabilities import Capabilities
 from edgedeploy.lowering.legalise import find_obstacle, legalise
+from edgedeploy.lowering.ports import adapt_outputs
 from edgedeploy.recipe.nms import MOST_CANDIDATES, Nms
 
 _STEP = "detection"
@@ -60,7 +61,9 @@ def _fault(graph: Graph, result: Result, capabilities: Capabilities, opset: int)
     # An obstacle anywhere after the model's own convolutions would take NMS to the host with it.
     body = ancestors(node.output for node in graph.nodes if "Conv" in node.op)
     given = {f"{index}": value for index, value in enumerate(value for node in body for value in node.outputs)}
-    for obstacle in legalise(Graph(given, result.graph.outputs), capabilities, opset).obstacles:
+    for obstacle in legalise(
+        adapt_outputs(Graph(given, result.graph.outputs), capabilities), capabilities, opset
+    ).obstacles:
         if obstacle.node.custom is None and "::" not in obstacle.node.op:  # the recipe's own rules may serve those
             return f"{obstacle.node.label} cannot run there: {obstacle.reason}"
     return None

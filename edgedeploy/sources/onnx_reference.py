@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from onnx import helper
 from edgedeploy import extras
 from edgedeploy.errors import EdgeDeployError, ModelError
 from edgedeploy.graph import ort, schemas
-from edgedeploy.graph.core import Tensors
+from edgedeploy.graph.core import DType, Tensors
 from edgedeploy.graph.trace import model_opset, needed_nodes, reads
 from edgedeploy.sources.onnx_file import read_model
 from edgedeploy.sources.tf.emit import all_nodes
+from edgedeploy.sources.unsigned import with_unsigned_weights
 from edgedeploy.sources.values import Located, Reference, Request
 
 Run = Callable[[Tensors], Sequence[Any]]
@@ -38,7 +39,7 @@ def reference_outputs(
     notes: list[str] = []
     if not second_opinion:
         try:
-            return Reference(f"ONNX Runtime {extras.version('onnxruntime')}", results(_in_ort(model)))
+            return Reference(f"ONNX Runtime {extras.version('onnxruntime')}", results(_in_ort(model, types)))
         except ort.OrtError as error:
             notes.append(f"ONNX Runtime cannot run the source ({error}), so onnx.reference is the reference")
     try:
@@ -94,10 +95,11 @@ def _fits(port: onnx.ValueInfoProto, shape: tuple[int, ...]) -> bool:
     )
 
 
-def _in_ort(model: onnx.ModelProto) -> Run:
+def _in_ort(model: onnx.ModelProto, types: Mapping[str, DType]) -> Run:
     """A model of an opset that is too new for it means the same under an older one, if no operator changed since."""
     stamped = onnx.ModelProto()
     stamped.CopyFrom(model)
+    with_unsigned_weights(stamped.graph, types)
     opset = model_opset(model)
     known = (schemas.schema(node.op_type, opset) for node in all_nodes(model.graph.node) if not node.domain)
     if opset > ort.OPSET and not model.functions and all(each and each.since <= ort.OPSET for each in known):

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import onnx
 import pytest
@@ -11,6 +13,7 @@ from edgedeploy.graph.runner import Runner
 from edgedeploy.journal import Journal
 from edgedeploy.lowering.integers import widen_small_integers
 from edgedeploy.lowering.quantised import dequantise
+from edgedeploy.sources.unsigned import with_unsigned_weights
 from tests.support.models import Const, assert_same, make_model, normal, reference, single_node
 
 
@@ -27,7 +30,9 @@ def codes(*shape, dtype="uint8", seed=0):
 
 
 def by_runtime(model, feeds):
-    session = ort.Session(model.SerializeToString())
+    exact = copy.deepcopy(model)
+    with_unsigned_weights(exact.graph, {name: array.dtype for name, array in feeds.items()})
+    session = ort.Session(exact.SerializeToString())
     return dict(zip(session.outputs, session.run(feeds), strict=True))
 
 

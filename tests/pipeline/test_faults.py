@@ -40,9 +40,14 @@ def earlier(tmp_path):
     return recipe, out, tree_hashes(out)
 
 
+def heed_ctrl_c():
+    """A shell starts its background jobs with SIGINT ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def start(recipe, out, *flags):
     command = [sys.executable, "-m", "edgedeploy", "build", recipe, "-t", "myriad", "-o", out, "--no-cache", *flags]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c)
 
 
 def start_and_hold(recipe, out):

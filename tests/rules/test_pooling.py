@@ -99,7 +99,7 @@ def test_lp_pool_is_the_root_of_a_mean(window, p):
     check(pooling.lp_pool_as_average, "LpPool", window, p=p)
 
 
-@pytest.mark.parametrize(("op", "spatial"), itertools.product(["GlobalAveragePool", "GlobalMaxPool"], [1, 2, 3]))
+@pytest.mark.parametrize(("op", "spatial"), list(itertools.product(["GlobalAveragePool", "GlobalMaxPool"], [1, 2, 3])))
 def test_a_global_pool_is_a_reduction(op, spatial):
     check_rule(pooling.global_pool_as_reduction, op, normal(2, 3, *[4] * spatial))
 

@@ -137,3 +137,12 @@ def test_finding_and_hashing_a_model_imports_no_numerical_library(tmp_path):
     )
     command = [sys.executable, "-c", script, save_external(tmp_path / "model.onnx")]
     assert subprocess.check_output(command, text=True).strip() == "set()"
+
+
+def test_the_reference_of_an_integer_product_does_not_saturate(tmp_path):
+    x, weights = np.full((1, 4), 255, "uint8"), np.full((4, 2), 127, "int8")
+    model = make_model(
+        [helper.make_node("MatMulInteger", ["x", "w"], ["y"])], {"x": x}, ["y"], {"w": weights}, opset=17
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    assert run_reference(locate(tmp_path / "model.onnx"), {"x": x})["y"].tolist() == [[4 * 255 * 127] * 2]

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
+import edgedeploy
 from edgedeploy import sources
 from edgedeploy.errors import ModelError, UsageError
 from edgedeploy.sources import Request
@@ -53,7 +54,7 @@ def test_keras_files_keep_their_layer_names_and_their_generations_meaning(zoo, t
     assert_both_match(locate(zoo / file), feeds, {output: expected[output]}, tmp_path, request)
 
 
-@pytest.mark.parametrize("file", ["recurrent2.h5", "recurrent2", "recurrent2.tflite", "recurrent3.keras"])
+@pytest.mark.parametrize("file", ["recurrent2.h5", "recurrent2", "recurrent_lite.tflite", "recurrent3.keras"])
 def test_recurrent_layers_convert_from_every_format(zoo, tmp_path, file):
     located = locate(zoo / file, signature="serving_default" if file.endswith("tflite") else None)
     assert_both_match(located, *sample(zoo / file.partition(".")[0]), tmp_path)
@@ -65,7 +66,15 @@ def test_tensorflow_1_graphs_take_frozen_inputs_ranks_and_cuts(zoo, tmp_path, pa
     feeds, expected = sample(zoo / "tensorflow1")
     request = Request(None if output == "y" else (output,), {"gain": 0.5}, {"x": 2})
     assert_both_match(locate(zoo / path), feeds, {output: expected[output]}, tmp_path, request)
-    assert [port.name for port in sources.read_model(tmp_path / "model.onnx")[0].graph.input] == ["x"]
+
+
+@pytest.mark.parametrize("path", ["tensorflow1", "frozen.pb"])
+def test_a_build_with_a_frozen_input_takes_only_the_others(zoo, tmp_path, path):
+    feeds, expected = sample(zoo / "tensorflow1")
+    settings = {"rename.gain": "factor", "inputs.factor.value": 0.5, "inputs.x.shape": list(feeds["x"].shape)}
+    build = edgedeploy.build(zoo / path, "myriad", tmp_path / "out", settings=settings)
+    assert [port.name for port in build.manifest.device_inputs] == ["x"]
+    assert_same(build.run({"x": feeds["x"]}), {"y": expected["y"]}, 0.01)
 
 
 @pytest.mark.parametrize("file", ["lambda.keras", "lambda.h5"])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import edgedeploy
 from edgedeploy import sources
 from edgedeploy.sources import Request
 from tests.support.models import assert_same, normal
@@ -40,7 +41,9 @@ def test_a_model_can_be_cut_at_any_tensor_with_an_input_frozen(shared, tmp_path)
     feeds = dict(np.load(case / "inputs.npz"))
     located, state = locate(case / "model.tflite"), "raw_inputs/init_lstm_h"
     request = Request(outputs=("concat_1", "raw_outputs/lstm_c"), frozen={state: 128})
-    got = run_imported(located, {name: x for name, x in feeds.items() if name != state}, tmp_path, request)
+    settings = {"outputs": list(request.outputs), "inputs": {state: {"value": 128}}, "tolerance": 0.25}
+    build = edgedeploy.build(case / "model.tflite", "jetson-orin", tmp_path / "out", settings=settings)
+    got = build.run({name: x for name, x in feeds.items() if name != state})
     expected = run_reference(located, {**feeds, state: np.full_like(feeds[state], 128)}, request)
     for name, levels in expected.items():
         assert got[name].dtype == levels.dtype

@@ -215,6 +215,16 @@ TENSORFLOW_ONLY = {
         real(2, 6, 4, 2),
     ),
     "patches": (lambda x: tf.image.extract_patches(x, [1, 2, 3, 1], [1, 2, 2, 1], [1] * 4, "SAME"), real(2, 6, 5, 2)),
+    "crops": (
+        lambda x, boxes: [
+            tf.image.crop_and_resize(x, boxes * 0.5, [1, 0, 1], size, method, extrapolation_value=7)
+            for method in ("bilinear", "nearest")
+            for size in ([3, 4], [1, 2])
+        ],
+        real(2, 6, 5, 2),
+        np.float32([[0.1, 0.2, 1.3, 1.7], [1.5, 1.9, 0.3, 0.1], [-0.3, 0.7, 1.1, 2.7]]),  # plain, flipped, overhanging
+    ),
+    "loops_that_tf2onnx_writes": (lambda x: tf.linalg.band_part(tf.tanh(x), 0, -1), real(4, 4)),
     "cepstrum": (tf.signal.mfccs_from_log_mel_spectrograms, real(2, 8)),
     "cases": (branches, real(2, 3), np.int32(1)),
     "fake_quant": (fake_quant, real(20, 3)),

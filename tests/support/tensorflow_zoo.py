@@ -99,10 +99,11 @@ def save_recurrent(folder):
     module.weights = model.weights
     call = tf.function(lambda steps: {"y": model(steps)}, autograph=False)
     tf.saved_model.save(module, str(folder / "recurrent2"), call.get_concrete_function(tf.TensorSpec((None, 3, 4))))
-    converter = tf.lite.TFLiteConverter.from_concrete_functions(
-        [call.get_concrete_function(tf.TensorSpec(x.shape))], module
-    )
-    (folder / "recurrent2.tflite").write_bytes(converter.convert())
+    fixed = api.Input((3, 4), batch_size=2, name="steps")  # TFLite's converter needs that, and has no ConvLSTM
+    y = layers.LSTM(3, return_sequences=True)(layers.Bidirectional(layers.GRU(3, return_sequences=True))(fixed))
+    lite = api.Model(fixed, layers.SimpleRNN(2, name="y")(y))
+    (folder / "recurrent_lite.tflite").write_bytes(tf.lite.TFLiteConverter.from_keras_model(lite).convert())
+    save_sample(folder / "recurrent_lite", {"steps": x}, {"y": lite(x)})
 
 
 def save_quantised(folder):

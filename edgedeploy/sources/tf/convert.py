@@ -171,11 +171,12 @@ def _real(array: Array) -> Array:
     return np.stack([array.real, array.imag], axis=-1) if array.dtype.kind == "c" else array
 
 
-def _fix_inputs(cut: Cut, frozen: Mapping[str, Any], ranks: Mapping[str, int]) -> dict[str, str]:
-    """Freezes inputs, and gives a rank to those with none. Returns the inputs that remain."""
+def _fix_inputs(cut: Cut, frozen: Mapping[str, Any], ranks: Mapping[str, int]) -> dict[str, Array]:
+    """Freezes inputs, and gives a rank to those with none. Returns the frozen values."""
     for name in frozen.keys() - cut.inputs.keys():
         raise Refusal("unknown-input", f"the model has no input '{name}'", usage=True, near=(name, cut.inputs))
     names = {node_of(tensor): name for name, tensor in cut.inputs.items()}
+    values = {}
     for node in cut.graph.node:
         if node.name not in names:
             if node.op == "PlaceholderWithDefault":
@@ -194,7 +195,8 @@ def _fix_inputs(cut: Cut, frozen: Mapping[str, Any], ranks: Mapping[str, int]) -
         if name in frozen:
             try:
                 dims = None if shape.rank is None else tuple(shape)
-                graphs.become_constant(node, fitted(frozen[name], np.dtype(dtype.as_numpy_dtype), dims))
+                values[name] = fitted(frozen[name], np.dtype(dtype.as_numpy_dtype), dims)
+                graphs.become_constant(node, values[name])
             except Unsupported as reason:
                 raise Refusal(
                     "bad-value", f"input '{name}' {reason}", f"correct inputs.{name}.value", usage=True
@@ -209,13 +211,14 @@ def _fix_inputs(cut: Cut, frozen: Mapping[str, Any], ranks: Mapping[str, int]) -
             graphs.become_placeholder(
                 node, dtype, [None] * ranks[name] if shape.rank is None and name in ranks else shape
             )
-    return {name: tensor for name, tensor in cut.inputs.items() if name not in frozen}
+    return values
 
 
 def convert(
     model: Model, cut: Cut, frozen: Mapping[str, Any], ranks: Mapping[str, int], folder: Path
 ) -> dict[str, Any]:
-    inputs = _fix_inputs(cut, frozen, ranks)
+    fixed = _fix_inputs(cut, frozen, ranks)
+    inputs = {name: tensor for name, tensor in cut.inputs.items() if name not in fixed}
     ports = [*inputs.values(), *cut.outputs.values()]
     try:
         definition = graphs.pruned(graphs.inlined(cut.graph, ports), ports)
@@ -236,6 +239,7 @@ def convert(
     sources = [graph.get_tensor_by_name(tensor) for tensor in inputs.values()]
     given = {name: converter.tensor(name, source) for name, source in zip(inputs, sources, strict=True)}
     operands = list(given.values())
+    given |= {name: Tensor(op, name, value.dtype, value.shape) for name, value in fixed.items()}  # declared, and unread
     needed = graphs.ancestors(definition, cut.outputs.values(), control=False)
     for node in graph.get_operations():
         if node.type == "Placeholder" and node.outputs[0].name not in inputs.values():

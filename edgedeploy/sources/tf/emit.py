@@ -205,3 +205,8 @@ def all_nodes(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
     for node in found:
         found += [inner for attribute in node.attribute if attribute.HasField("g") for inner in attribute.g.node]
     return found
+
+
+def operands(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and the names that its subgraphs read, which may be tensors from outside."""
+    return [name for each in all_nodes([node]) for name in each.input]

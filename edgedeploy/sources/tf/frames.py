@@ -14,7 +14,7 @@ from tf2onnx.shape_inference import infer_shape_for_op
 
 from . import formulas
 from .control import Control
-from .emit import Tensor, Unsupported
+from .emit import Tensor, Unsupported, operands
 from .ops import Node
 
 _LOSE_RANKS = ("Merge", "TensorArrayReadV3", "TensorArrayGatherV3")
@@ -137,7 +137,7 @@ class Regions:
         self._producers = {name: index for index, node in enumerate(self._nodes) for name in node.output}
         self._depths: dict[str, int] = {}
         for node in self._nodes:
-            depth = max((self._depths.get(name, 0) for name in node.input), default=0)
+            depth = max((self._depths.get(name, 0) for name in operands(node)), default=0)
             if node.op_type.removeprefix("Ref") in ("Enter", "Exit", "Switch", "Merge"):
                 depth = len(frames.scopes[graph.get_operation_by_name(node.name).outputs[0].name])
             self._depths.update(dict.fromkeys(node.output, depth))
@@ -149,7 +149,7 @@ class Regions:
             name = pending.pop()
             if name in self._producers and self._depths[name] >= depth and self._producers[name] not in needed:
                 needed.add(self._producers[name])
-                pending += self._nodes[self._producers[name]].input
+                pending += operands(self._nodes[self._producers[name]])
         finished: dict[str, list[Tensor]] = {}
         for node in (self._nodes[index] for index in sorted(needed)):
             kind = node.op_type.removeprefix("Ref")

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from . import formulas
+from .crops import crop_and_resize
 from .emit import Emitter, Tensor, Unsupported
 
 Node = Any  # a tf.Operation
@@ -174,6 +175,7 @@ FORMULAS: dict[str, Formula] = {
     "BatchToSpaceND": lambda op, node, x, block, crops: formulas.batch_to_space(op, x, block.ints(), crops),
     "BroadcastArgs": lambda op, node, a, b: formulas.broadcast_shape(op, a, b),
     "Bucketize": lambda op, node, x: formulas.bucketize(op, x, node.get_attr("boundaries")),
+    "CropAndResize": crop_and_resize,
     "Cross": _cross,
     "DivNoNan": _unless_zero(lambda op, x, y: x / y, 1),
     "Erfc": lambda op, node, x: 1 - op.Erf(x),

@@ -232,7 +232,8 @@ def convert(located: Located, request: Request, folder: Path) -> dict[str, Any]:
     for name, value in outputs.items():
         op.origin = name
         op.bind(name, value)
-    inputs = {name: port for name, port in ports.items() if port.const is None}
+    # A frozen input stays declared, though nothing reads it.
+    inputs = {name: replace(port, name=name, const=None) for name, port in ports.items()}
     op.save(folder, inputs, {name: replace(value, shape=None) for name, value in outputs.items()}, OPSET)
     stateful = any(tensor.isVariable for tensor in file.graph.tensors)
     return {
