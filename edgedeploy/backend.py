@@ -6,14 +6,14 @@ Importing a backend, `toolchain` and `options` must stay cheap: an unchanged reb
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
     from edgedeploy.folder.manifest import Artifact, Label, Port
-    from edgedeploy.graph import CustomOp, Graph, Tensors
+    from edgedeploy.graph import CustomOp, Graph, Node, Tensors
     from edgedeploy.lowering.capabilities import Capabilities
     from edgedeploy.recipe.base import Section
     from edgedeploy.recipe.schema import Frame, Precision
@@ -54,6 +54,7 @@ class Trial:
     outputs: Sequence[Tensors] = ()  # one per feed, by the names of model.onnx; none if it was not run
     exact: bool = False  # FP32 throughout, so it is held to the rewrites' bound and not to the tolerance
     detail: str = ""
+    locate: Callable[[], Node | None] | None = None  # after a mismatch: the first node whose result differs
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from edgedeploy_myriad import failures, local
 from edgedeploy_myriad.audit import audit
 from edgedeploy_myriad.blob import read_blob
 from edgedeploy_myriad.capabilities import MyriadCapabilities
+from edgedeploy_myriad.misread import find_misread
 from edgedeploy_myriad.options import MyriadOptions
 from edgedeploy_myriad.stages import Stage, by_kind, costly_layers
 
@@ -68,7 +69,8 @@ def _run_on_cpu(job: CompileJob) -> Trial:
         outputs = local.run_on_cpu(job.folder / local.XML, job.feeds, *names, job.scratch, job.deadline)
     except WorkerFailure as failure:
         return Trial(CPU_LEVEL, "not run", detail=f"the CPU plugin failed: {failures.cause_of(failure.cause)}")
-    return Trial(CPU_LEVEL, "emulated", outputs, detail="the IR that was compiled: FP16 weights, FP32 arithmetic")
+    detail = "the IR that was compiled: FP16 weights, FP32 arithmetic"
+    return Trial(CPU_LEVEL, "emulated", outputs, detail=detail, locate=lambda: find_misread(job))
 
 
 def _culprit(job: CompileJob, failure: WorkerFailure, shaves: int) -> str | None:

@@ -16,6 +16,10 @@ _NOISE = re.compile(r"\x1b\[[\d;]*m|\[ ?[A-Z_]+ ?\]|(?:at )?\S+\.[ch]pp:\d+:?")
 _MEMORY = re.compile(r"allocat|memory", re.IGNORECASE)
 
 
+class Differs(Exception):
+    """A part of the graph runs, and gives the wrong results."""
+
+
 def cause_of(message: str) -> str:
     """The compiler's message on one line, without its status codes and the paths of its own source."""
     return " ".join(_NOISE.sub(" ", message).split())[:500]
@@ -54,6 +58,8 @@ def find_culprit(graph: Graph, attempt: Callable[[Graph, float], object], deadli
             good = middle
         except WorkerFailure as failure:
             bad, timed_out = middle, failure.kind == "timeout"
+        except Differs:
+            bad, timed_out = middle, False
     # A deadline that not even one node meets says nothing about that node.
     return None if not bad or (timed_out and not good) else graph.nodes[good]
 

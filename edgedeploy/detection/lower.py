@@ -19,6 +19,7 @@ from edgedeploy.journal import Journal, Rewrite
 from edgedeploy.lowering.capabilities import Capabilities
 from edgedeploy.lowering.legalise import find_obstacle, legalise
 from edgedeploy.lowering.ports import adapt_outputs
+from edgedeploy.lowering.split import with_subgraphs
 from edgedeploy.recipe.nms import MOST_CANDIDATES, Nms
 
 _STEP = "detection"
@@ -39,6 +40,10 @@ def _tail(graph: Graph) -> list[Node]:
         if node.op in NMS_OPS or any(map(depends_on_data, node.outputs)) or any(v.node in tail for v in node.inputs):
             tail[node] = None
     return list(tail)
+
+
+def _convolves(nodes: Sequence[Node]) -> bool:
+    return any("Conv" in node.op for node in with_subgraphs(nodes))
 
 
 def _methods(capabilities: Capabilities, nms: Nms, insist: bool) -> Iterator[Method]:
@@ -101,7 +106,8 @@ def _standard(graph: Graph) -> Graph:
 
 def _report_caps(graph: Graph, caps: Sequence[Cap], feeds: Sequence[Tensors], journal: Journal) -> None:
     more = f"raise nms.candidates (at most {MOST_CANDIDATES}), or set nms.mode to host, which has no cap"
-    for cap in caps:
+    # An unrolled loop has several caps for one of the user's nodes, and the largest list speaks for them.
+    for cap in {cap.origin: cap for cap in sorted(caps, key=lambda cap: cap.total)}.values():
         journal.note(
             f"NMS at node '{cap.origin}' considers the best {cap.candidates:,} of {cap.total:,} candidates. "
             f"Where more pass the score threshold, detections that score below those are lost; {more}"
@@ -163,7 +169,7 @@ def _without_nms(graph: Graph, capabilities: Capabilities, opset: int, journal: 
         return graph
     method = Tensor(None, capabilities.nms.table_entries, insist=True)
     result = pad_graph(graph, method)
-    if _fault(graph, result, capabilities, opset) and may_split and not any("Conv" in node.op for node in tail):
+    if _fault(graph, result, capabilities, opset) and may_split and not _convolves(tail):
         return graph
     _report(graph, result, method, capabilities, journal)
     return result.graph
@@ -188,7 +194,7 @@ def lower_detections(
         if not may_split:
             raise UsageError("nms-mode", "nms.mode is host, but the recipe forbids a split", "change one of the two")
         return _on_host(graph, "the recipe asks for it", journal)
-    host_serves = nms.mode == "auto" and may_split and not any("Conv" in node.op for node in tail)
+    host_serves = nms.mode == "auto" and may_split and not _convolves(tail)
     methods = list(_methods(capabilities, nms, insist=not host_serves))
     if not methods:
         raise UsageError(
@@ -211,6 +217,13 @@ def lower_detections(
         partial = partial or (None if host_serves else (method, result))
     if partial:
         method, result = partial
+        if nms.mode == "auto" and (growth := len(result.graph.nodes) - len(graph.nodes)) > _MOST_NODES:
+            raise ModelError(
+                "nms-too-large",
+                f"{first.label} cannot move to the host, and {capabilities.name} would need {growth:,} more nodes to "
+                f"run NMS as {method.name}, which may take its compiler many minutes",
+                "lower nms.candidates, or set nms.mode to tensor to build it anyway; TensorRT from 8.5 has NMS itself",
+            )
         _report(graph, result, method, capabilities, journal)
         _report_caps(result.graph, method.caps, feeds, journal)
         if any(node.op in NMS_OPS for node, _ in result.left):

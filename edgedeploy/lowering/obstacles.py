@@ -31,7 +31,7 @@ def _action(obstacle: Obstacle) -> str:
     if obstacle.cause and obstacle.cause.startswith("input"):
         return f"give {obstacle.cause} a fixed shape"
     feeding = next((value.name for value in node.inputs if value.name and value.node), None)
-    cut = f"cut the graph before it (outputs: [{feeding}])" if feeding else "remove it from the model"
+    cut = f"cut the graph before it (outputs: [{feeding}])" if feeding else "cut the graph before it with `outputs:`"
     return cut if obstacle.cause else f"{cut}, or add a rule for {name} in a file that `rules:` names"
 
 

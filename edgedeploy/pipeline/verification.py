@@ -205,9 +205,12 @@ class Verification:
             raise ModelError("mismatch", f"the host tail fails on what {trial.level} gives: {error}", REPORT) from None
         self.checks += checks
         if (failed := failures(checks)) and (trial.exact or not self._drifted):
+            node = trial.locate() if trial.locate else None
             raise ModelError(
                 "mismatch",
-                f"verification failed: in {trial.level}, {describe(failed[0])}; the step 'compile' introduced it, "
-                "since the graph that the compiler was given is right",
-                "the vendor's tool misreads a node; find it by cutting the graph with `outputs:`, and rewrite it",
+                f"verification failed: in {trial.level}, {describe(failed[0])}; the step 'compile' introduced it"
+                f"{culprit(node, self.conversion.journal.rewrites)}, though the graph that it was given is right",
+                "the vendor's tool misreads that node, or fuses it wrongly; cut the graph before it with `outputs:`"
+                if node
+                else "the vendor's tool misreads a node; find it by cutting the graph with `outputs:`",
             )

@@ -7,7 +7,7 @@ import pytest
 
 import edgedeploy
 from edgedeploy.detection import lower_detections
-from edgedeploy.errors import UsageError
+from edgedeploy.errors import ModelError, UsageError
 from edgedeploy.graph.load import load
 from edgedeploy.journal import Journal
 from edgedeploy.recipe.nms import Nms
@@ -87,6 +87,13 @@ def test_an_nms_too_large_for_the_device_goes_to_the_host_unless_a_split_is_forb
     found, journal = lower(model, MYRIAD, may_split=False)
     assert not found.host
     assert any("considers the best" in note for note in journal.notes)
+
+
+def test_a_huge_tail_that_must_stay_on_the_device_is_built_only_on_request(monkeypatch):
+    monkeypatch.setattr("edgedeploy.detection.lower._MOST_NODES", 50)
+    with pytest.raises(ModelError, match=r"more nodes.*\n.*lower nms.candidates"):
+        lower(nms_model(1, 1, 100, 20), MYRIAD, may_split=False)
+    assert not lower(nms_model(1, 1, 100, 20), MYRIAD, may_split=False, mode="tensor")[0].host
 
 
 def test_the_shift_between_classes_goes_to_the_host_with_its_nms():

@@ -157,6 +157,13 @@ def test_the_node_at_which_a_compiler_hangs_is_found():
     assert failures.find_culprit(around(lambda op, x: op.Floor(x)).graph, attempt, 60).origin == "the/user's node"
 
 
+@pytest.mark.parametrize(("factor", "origin"), [(3.0, "the/user's node"), (0.5, None)])
+def test_a_node_that_openvino_misreads_is_named(tmp_path, factor, origin):
+    sketch = around(lambda op, x: op.Max(x, x * factor))  # Model Optimizer takes it for a leaky ReLU
+    node = compile_graph(sketch.graph, sketch.feeds, tmp_path).compiled.trials[0].locate()
+    assert (node and node.origin) == origin
+
+
 def test_a_compile_is_stopped_at_its_deadline(tmp_path):
     sketch = Sketch(lambda op, s: op.Conv(s.f(1, 64, 256, 256), s.w(64, 64, 3, 3)))
     with pytest.raises(ModelError, match=r"was stopped.*: no answer after 1e-06 s(.|\n)*compile_timeout"):
