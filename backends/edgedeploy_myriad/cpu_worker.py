@@ -15,7 +15,8 @@ core.get_versions("CPU")  # loads the plugin while the graph is still being lowe
 def run(xml: str, feeds: List[List[str]], folder: str) -> List[List[str]]:
     """Tensors are .npy files, in the order of the model's ports."""
     model = core.read_model(xml)
-    request = core.compile_model(model, "CPU", CONFIG).create_infer_request()
+    # Naming a cache is the only switch for the plugin's generated kernels, which compute some sound IRs wrongly.
+    request = core.compile_model(model, "CPU", dict(CONFIG, CACHE_DIR=folder)).create_infer_request()
     results = []
     for sample, feed in enumerate(feeds):
         for index, path in enumerate(feed):

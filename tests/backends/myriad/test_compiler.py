@@ -11,6 +11,8 @@ from edgedeploy.graph.export import export
 from edgedeploy.workers import WorkerFailure
 from edgedeploy_myriad import backend, failures, local, recompile, toolchain
 from edgedeploy_myriad.blob import read_blob
+from edgedeploy_myriad.spelling import respell
+from tests.support.models import assert_same
 from tests.support.myriad import Sketch, compile_graph
 from tests.support.stock import stock_commands, stock_variables
 
@@ -162,6 +164,17 @@ def test_a_node_that_openvino_misreads_is_named(tmp_path, factor, origin):
     sketch = around(lambda op, x: op.Max(x, x * factor))  # Model Optimizer takes it for a leaky ReLU
     node = compile_graph(sketch.graph, sketch.feeds, tmp_path).compiled.trials[0].locate()
     assert (node and node.origin) == origin
+
+
+def test_the_cpu_check_does_not_blame_a_sound_ir_for_the_plugins_generated_kernels(tmp_path):
+    def norm(op, s):
+        x = op.Tanh(s.f(16, 2, 16, 8))
+        largest = op.Max(op.ReduceMax(op.Abs(x), [3]), 2.0**-14)
+        unit = x / largest
+        return largest * op.Sqrt(op.ReduceSum(unit * unit, [3]))
+
+    sketch = Sketch(norm)
+    assert_same(compile_graph(respell(sketch.graph), sketch.feeds, tmp_path).cpu_outputs, sketch.run(), 1e-4)
 
 
 def test_a_compile_is_stopped_at_its_deadline(tmp_path):
