@@ -170,6 +170,15 @@ def _conv(op: Builder, node: Node) -> Result | None:
     return op.node("Conv", [x, weights, *node.operands[2:]], wider)
 
 
+def _transpose(op: Builder, node: Node) -> Result | None:
+    """The CPU plugin that checks the IR loses track of axis 0 if it moves and another axis is as long."""
+    x, perm = node.inputs[0], node.attrs["perm"]
+    if not 2 < x.rank < MAX_RANK or perm[0] == 0 or x.shape[0] == 1 or x.shape[0] not in x.shape[1:]:
+        return None
+    lifted = op.Transpose(_lift(op, x, x.rank + 1), perm=[0, *(axis + 1 for axis in perm)])
+    return op.reshape(lifted, node.output.shape)
+
+
 def _top_k(op: Builder, node: Node) -> Result | None:
     return None if node.attrs["sorted"] else op.copy(node, sorted=1)
 
@@ -188,6 +197,7 @@ _SPELLINGS: dict[str, Callable[[Builder, Node], Result | None]] = {
     "Min": _extreme,
     "PRelu": _prelu,
     "TopK": _top_k,
+    "Transpose": _transpose,
 }
 
 
@@ -221,7 +231,9 @@ def _forks_in_a_batch_loop(node: Node, graph: Graph) -> bool:
     y, readers = node.output, graph.uses(node.output)
     if y.rank not in (4, 5) or y.shape[0] == 1 or not y.is_float or len(set(readers)) < 2 or node.op in _OUTSIDE_LOOPS:
         return False
-    return all(reader.op not in _OUTSIDE_LOOPS for reader in readers)
+    inside = [reader.op not in _OUTSIDE_LOOPS for reader in readers]
+    # The engine would write each image's result in place, and needs it aligned to 16 bytes.
+    return all(inside) or (any(inside) and node.op == "Conv" and math.prod(y.shape[1:]) % 8 > 0)
 
 
 def respell(graph: Graph) -> Graph:

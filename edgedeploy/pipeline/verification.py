@@ -23,6 +23,7 @@ from edgedeploy.verify.sets import has_rows
 ROUNDED_TOLERANCE = 0.01
 LOWERED = "lowered graph, FP32"
 REPORT = "this is a fault in edgedeploy or in a rule of your own; `outputs:` can cut the graph before that node"
+ROUNDS = "the source rounds as it computes, and a build does not: convert the float model, or raise `tolerance:`"
 
 
 class Verification:
@@ -138,8 +139,9 @@ class Verification:
             node = first_divergence(good, feed, device, conversion.prepared[0], self.bound) if good else None
             step = "split" if node is None and conversion.lowered.host else "legalise"
             where = f"the step '{step}' introduced it{culprit(node, rewrites)}"
+        hint = ROUNDS if self._source_rounds and good is None else REPORT
         return ModelError(
-            "mismatch", f"verification failed against {conversion.expected.runtime}: {symptom}; {where}", REPORT
+            "mismatch", f"verification failed against {conversion.expected.runtime}: {symptom}; {where}", hint
         )
 
     def _holds(self, graph: Graph) -> bool:

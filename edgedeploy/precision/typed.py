@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Collection
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from edgedeploy.graph import FLOAT, HALF, Graph, Node, Value, constant, schemas
 from edgedeploy.lowering.capabilities import Capabilities
 from edgedeploy.lowering.legalise import find_obstacle
-from edgedeploy.precision.kinds import converted, has_floats, is_geometry, retyped
+from edgedeploy.precision.kinds import HEAVY, converted, has_floats, is_geometry, retyped
 
 
 def _in_half(node: Node, operands: list[Value | None]) -> Node:
@@ -46,6 +47,19 @@ def has_no_half(node: Node, capabilities: Capabilities, opset: int) -> bool:
     return find_obstacle(_in_half(node, operands), capabilities, opset) is not None
 
 
+def _unfused(add: Node) -> Node:
+    """An FP32 layer plus an FP16 shortcut, as layer - (-shortcut). TensorRT-RTX 1.7 fails as it fuses the sum."""
+    for layer, shortcut in itertools.permutations(add.inputs):
+        cast = shortcut.made_by("Cast")
+        if layer.node and layer.node.op in HEAVY and cast and cast.inputs[0].dtype == HALF:
+            negation = Node("Neg", [shortcut], {}, add.origin)
+            negation.outputs = (Value(FLOAT, shortcut.known_dims, negation),)
+            difference = Node("Sub", [], {}, add.origin)
+            difference.outputs = add.outputs
+            return retyped(difference, [layer, negation.output], [FLOAT])
+    return add
+
+
 def write_half(graph: Graph, fp32_nodes: Collection[Node]) -> Graph:
     """Every other node works in FP16. The ports keep their types."""
     new: dict[Value, Value] = {}
@@ -67,5 +81,7 @@ def write_half(graph: Graph, fp32_nodes: Collection[Node]) -> Graph:
         half = node not in fp32_nodes and has_floats(node)
         operands = [v and read(v, half and _narrows(node, i), node.origin) for i, v in enumerate(node.operands)]
         made = _in_half(node, operands) if half else retyped(node, operands, (v.dtype for v in node.outputs))
+        if made.op == "Add" and made.output.dtype == FLOAT:
+            made = _unfused(made)
         new.update(zip(node.outputs, made.outputs, strict=True))
     return dataclasses.replace(graph, outputs={name: read(v, False, name) for name, v in graph.outputs.items()})

@@ -49,6 +49,7 @@ LEGAL = {
     "split outputs": lambda op, s: op.node("Split", [s.i(2, 6), [2, 4]], {"axis": 1}, 2),
     "joins": lambda op, s: (op.Concat(s.i(2, 3), s.i(2, 1), axis=1), op.Concat(s.f(2, 3), s.w(1, 3), axis=0)),
     "slices": lambda op, s: (op.slice(s.f(2, 3, 4, 5, 6), 3, 1, 4, 2), op.slice(s.i(4, 9), 1, 1, 8)),
+    "a swap of equal axes": lambda op, s: op.Transpose(s.f(3, 14, 3), perm=[2, 1, 0]),
     "rank 8": lambda op, s: op.Transpose(s.f(2, 2, 2, 2, 2, 2, 2, 3), perm=[7, 1, 0, 3, 2, 5, 4, 6]),
     "repeats": lambda op, s: (op.Tile(s.f(2, 3), [2, 3]), op.Expand(s.f(2, 1), [3, 2, 4])),
     "blocks": lambda op, s: (
@@ -80,6 +81,10 @@ LEGAL = {
     "masks before convolutions": lambda op, s: [
         op.Conv(s.f(1, 2, *size) * s.w(*size), s.w(4, 2, 3, 3), pads=[1] * 4) for size in ((3, 3), (1, 12))
     ],
+    "an unaligned fork in a batch": lambda op, s: (
+        op.Concat(s.f(17, 4, 3, 3), y := op.Conv(s.f(17, 3, 3, 3), s.w(4, 3, 3, 3), pads=[1] * 4), axis=3),
+        op.Pad(y, [0, 1, 0, 0, 0, 2, 0, 0]),
+    ),
     "a fork in a batch": lambda op, s: op.Concat(
         op.Conv(
             x := op.Relu(op.Conv(op.Relu(op.Conv(s.f(2, 3, 8, 8), s.w(4, 3, 1, 1))), s.w(4, 4, 1, 1))), s.w(2, 4, 1, 1)

@@ -10,10 +10,13 @@ from edgedeploy.backend import CompileJob
 from edgedeploy.folder.manifest import Port
 from edgedeploy.graph import Axis, Builder, Decline, Graph, placeholder, schemas
 from edgedeploy.graph.export import export
+from edgedeploy.graph.runner import Runner
 from edgedeploy.lowering.legalise import find_obstacle
+from edgedeploy.precision.typed import write_half
 from edgedeploy.recipe.schema import Range
 from edgedeploy_trt import backend
 from edgedeploy_trt.options import Options
+from tests.support.models import assert_same, normal
 
 OPTIONS = Options(tensorrt="rtx", sm=89)
 N = Axis("n")
@@ -161,3 +164,15 @@ def test_the_real_builder_builds_a_seeded_sample_of_what_the_table_allows(part, 
     ]
     assert len(graphs) > 60
     assert refusals(graphs, tmp_path) == []
+
+
+def test_an_fp32_layer_may_take_an_fp16_shortcut(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgedeploy_trt.compiler.local_gpu", lambda: None)
+    op, x = Builder(), placeholder("x", "float32", (1, 64, 24, 24))
+    stem = op.Tanh(x)
+    shortcut, layer = (op.Conv(stem, normal(64, 64, 1, 1, seed=seed, scale=0.1)) for seed in (1, 2))
+    total = op.Add(shortcut, layer)
+    graph = Graph({"x": x}, {"y": op.Conv(total, normal(4, 64, 1, 1, scale=0.1))})
+    mixed, feeds = write_half(graph, {layer.node, total.node}), {"x": normal(*x.shape)}
+    assert refusals([mixed], tmp_path) == []
+    assert_same(Runner(mixed)(feeds), Runner(graph)(feeds), 2e-3)
