@@ -16,6 +16,8 @@ from edgedeploy_myriad.blob import MAX_RANK
 
 LONGEST_WAY = 64  # nodes
 _BROADCASTING = ("Add", "And", "Div", "Greater", "Less", "Mul", "Pow", "Sub", "Sum", "Where")
+_ON_THE_ENGINE = ("AveragePool", "Conv", "ConvTranspose", "GlobalMaxPool", "MaxPool")
+_FUSED_WITH_IT = ("Add", "Clip", "LeakyRelu", "Mul", "Relu", "Reshape")
 _OUTSIDE_LOOPS = ("Concat", "Gather", "Max", "Reshape", "Slice", "Split", "TopK", "Transpose")
 
 
@@ -179,6 +181,26 @@ def _transpose(op: Builder, node: Node) -> Result | None:
     return op.reshape(lifted, node.output.shape)
 
 
+def _engine_writes(value: Value) -> bool:
+    while (node := value.node) and node.op in _FUSED_WITH_IT:
+        computed = [each for each in node.inputs if each.const is None]
+        if len(computed) != 1:
+            return False
+        value = computed[0]
+    return node is not None and node.op in _ON_THE_ENGINE
+
+
+def _concat(op: Builder, node: Node) -> Result | None:
+    """The engine would write its part of a row in place, which it can start only every 16 bytes."""
+    if not 2 <= node.attrs["axis"] == node.output.rank - 1:
+        return None
+    starts = itertools.accumulate((part.shape[-1] for part in node.inputs), initial=0)
+    parts = [
+        op.Max(x, x) if start % 8 and _engine_writes(x) else x for x, start in zip(node.inputs, starts, strict=False)
+    ]
+    return None if parts == list(node.inputs) else op.copy(node, parts)[0]
+
+
 def _top_k(op: Builder, node: Node) -> Result | None:
     return None if node.attrs["sorted"] else op.copy(node, sorted=1)
 
@@ -190,6 +212,7 @@ _SPELLINGS: dict[str, Callable[[Builder, Node], Result | None]] = {
     **dict.fromkeys(("Gather", "GatherND"), _gather),
     "MatMul": _matmul,
     "Clip": _clip,
+    "Concat": _concat,
     "Conv": _conv,
     "Equal": _equal,
     "GlobalAveragePool": lambda op, node: _reduce(op, node, "ReduceMean", range(2, node.output.rank)),
@@ -231,9 +254,7 @@ def _forks_in_a_batch_loop(node: Node, graph: Graph) -> bool:
     y, readers = node.output, graph.uses(node.output)
     if y.rank not in (4, 5) or y.shape[0] == 1 or not y.is_float or len(set(readers)) < 2 or node.op in _OUTSIDE_LOOPS:
         return False
-    inside = [reader.op not in _OUTSIDE_LOOPS for reader in readers]
-    # The engine would write each image's result in place, and needs it aligned to 16 bytes.
-    return all(inside) or (any(inside) and node.op == "Conv" and math.prod(y.shape[1:]) % 8 > 0)
+    return all(reader.op not in _OUTSIDE_LOOPS for reader in readers)
 
 
 def respell(graph: Graph) -> Graph:

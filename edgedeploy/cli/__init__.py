@@ -102,3 +102,5 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(error.exit_code)
     finally:
         logger.removeHandler(handler)
+        if argv is None:
+            gc.freeze()  # or the interpreter walks every object on its way out

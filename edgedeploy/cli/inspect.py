@@ -62,7 +62,8 @@ def _say_facts(facts: Mapping[str, Any]) -> None:
         if isinstance(value, (list, tuple)):
             if value:
                 say(f"{title}:")
-                say_table([_row(item) for item in value], 2)
+                header = [[name.upper() for name in value[0]]] if isinstance(value[0], Mapping) else []
+                say_table([*header, *map(_row, value)], 2)
         else:
             say(f"{title}: {_cell(value)}")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -43,10 +44,12 @@ class Plan:
 def code_version(package: str) -> str:
     """Of the files themselves, since an install from git changes without a new version number."""
     root = Path(sys.modules[package].__file__ or "")
+    tree = os.walk(root.parent) if root.name == "__init__.py" else [(str(root.parent), [], [root.name])]
     digest = hashlib.sha256()
-    for path in sorted(root.parent.rglob("*")) if root.name == "__init__.py" else [root]:
-        if path.suffix != ".pyc" and path.is_file():
-            digest.update(path.name.encode() + path.read_bytes())
+    for folder, _, names in sorted(tree):  # with no Path objects, since every rebuild waits for this
+        for name in sorted(names) if not folder.endswith("__pycache__") else ():
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(name.encode() + file.readall())
     return digest.hexdigest()[:12]
 
 

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import copy
+import inspect
+import itertools
+import textwrap
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+from pydantic_core.core_schema import ModelSchema
 
 from edgedeploy import registry
 from edgedeploy.recipe.forms import SHORT_FORMS
@@ -18,15 +23,32 @@ _SHAPE_TEXT = {"type": "string", "pattern": rf"^\(?{_AXIS}(\s*[xX\u00d7*, ]\s*{_
 _NOTES = ("description", "default")
 
 
-class _Untitled(GenerateJsonSchema):
+def _docstrings(model: type) -> dict[str, str]:
+    """Of each key. Pydantic can read them too, but does so at import, which would slow every command."""
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(model))).body
+    found = {}
+    for pair in itertools.pairwise(ast.iter_child_nodes(definition)):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=key)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[key] = inspect.cleandoc(text)
+    return found
+
+
+class _Generator(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
+
+    def model_schema(self, schema: ModelSchema) -> Json:
+        section = super().model_schema(schema)
+        for key, text in _docstrings(schema["cls"]).items():
+            section["properties"][key]["description"] = text
+        return section
 
 
 def json_schema() -> Json:
     options = {name: registry.backend(name).options for name in registry.backend_names()}
     models = [(model, "validation") for model in (Settings, *options.values())]
-    definitions = models_json_schema(models, schema_generator=_Untitled)[1]["$defs"]  # type: ignore[arg-type]
+    definitions = models_json_schema(models, schema_generator=_Generator)[1]["$defs"]  # type: ignore[arg-type]
     for section in definitions.values():
         section["properties"] = {key: _loosened(kind) for key, kind in section["properties"].items()}
         section.pop("required", None)  # a later layer may add what an earlier one lacks

@@ -81,9 +81,8 @@ LEGAL = {
     "masks before convolutions": lambda op, s: [
         op.Conv(s.f(1, 2, *size) * s.w(*size), s.w(4, 2, 3, 3), pads=[1] * 4) for size in ((3, 3), (1, 12))
     ],
-    "an unaligned fork in a batch": lambda op, s: (
-        op.Concat(s.f(17, 4, 3, 3), y := op.Conv(s.f(17, 3, 3, 3), s.w(4, 3, 3, 3), pads=[1] * 4), axis=3),
-        op.Pad(y, [0, 1, 0, 0, 0, 2, 0, 0]),
+    "an unaligned join of rows": lambda op, s: op.Conv(
+        op.Concat(*(op.Conv(s.f(1, 3, 3, 3), s.w(4, 3, 3, 3), pads=[1] * 4) for _ in "ab"), axis=3), s.w(4, 4, 3, 3)
     ),
     "a fork in a batch": lambda op, s: op.Concat(
         op.Conv(
