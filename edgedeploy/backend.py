@@ -54,7 +54,9 @@ class Trial:
     outputs: Sequence[Tensors] = ()  # one per feed, by the names of model.onnx; none if it was not run
     exact: bool = False  # FP32 throughout, so it is held to the rewrites' bound and not to the tolerance
     detail: str = ""
-    locate: Callable[[], Node | None] | None = None  # after a mismatch: the first node whose result differs
+    # These are asked only after a mismatch.
+    faithful: Callable[[], bool] = lambda: False  # whether rounding alone explains the outputs
+    locate: Callable[[], Node | None] = lambda: None  # the first node whose result differs
 
 
 @dataclass(frozen=True)

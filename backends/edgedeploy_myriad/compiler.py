@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,7 @@ from edgedeploy_myriad import failures, local
 from edgedeploy_myriad.audit import audit
 from edgedeploy_myriad.blob import read_blob
 from edgedeploy_myriad.capabilities import MyriadCapabilities
-from edgedeploy_myriad.misread import find_misread
+from edgedeploy_myriad.misread import find_misread, is_faithful
 from edgedeploy_myriad.options import MyriadOptions
 from edgedeploy_myriad.stages import Stage, by_kind, costly_layers
 
@@ -70,7 +71,8 @@ def _run_on_cpu(job: CompileJob) -> Trial:
     except WorkerFailure as failure:
         return Trial(CPU_LEVEL, "not run", detail=f"the CPU plugin failed: {failures.cause_of(failure.cause)}")
     detail = "the IR that was compiled: FP16 weights, FP32 arithmetic"
-    return Trial(CPU_LEVEL, "emulated", outputs, detail=detail, locate=lambda: find_misread(job))
+    faithful, locate = partial(is_faithful, job.graph, job.feeds, outputs), partial(find_misread, job)
+    return Trial(CPU_LEVEL, "emulated", outputs, detail=detail, faithful=faithful, locate=locate)
 
 
 def _culprit(job: CompileJob, failure: WorkerFailure, shaves: int) -> str | None:

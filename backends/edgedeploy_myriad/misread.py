@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 
 import numpy as np
 
 from edgedeploy.backend import CompileJob
-from edgedeploy.graph import Graph, Node, constant, rewrite
+from edgedeploy.graph import Graph, Node, Tensors, constant, rewrite
 from edgedeploy.graph.core import ancestors
 from edgedeploy.graph.export import export
 from edgedeploy.graph.runner import Runner
@@ -27,27 +28,26 @@ def _with_fp16_weights(graph: Graph) -> Graph:
     return rewrite(graph, replace={value: constant(array, value.dtype) for value, array in rounded.items()})
 
 
+def is_faithful(graph: Graph, feeds: Sequence[Tensors], results: Sequence[Tensors]) -> bool:
+    """Whether the IR's results are what the rounding of the graph's weights alone would give."""
+    run = Runner(_with_fp16_weights(graph))
+    pairs = zip(map(run, feeds), results, strict=True)
+    return all(relative_error(want[name], got[name]) <= TOLERANCE for want, got in pairs for name in want)
+
+
 def find_misread(job: CompileJob) -> Node | None:
+    """For a graph whose IR is not faithful."""
+
     def attempt(part: Graph, deadline: float) -> None:
         export(part, MyriadCapabilities.opset).save(job.scratch / "part.onnx")
-        local.convert(job.scratch / "part.onnx", job.scratch, deadline)
-        names = list(part.inputs), list(part.outputs)
-        results = local.run_on_cpu(job.scratch / local.XML, job.feeds, *names, job.scratch, deadline)
-        run = Runner(_with_fp16_weights(part))
-        for feed, got in zip(job.feeds, results, strict=True):
-            if any(relative_error(want, got[name]) > TOLERANCE for name, want in run(feed).items()):
+        with contextlib.suppress(WorkerFailure):  # a part that does not load says nothing about the whole
+            local.convert(job.scratch / "part.onnx", job.scratch, deadline)
+            names = list(part.inputs), list(part.outputs)
+            results = local.run_on_cpu(job.scratch / local.XML, job.feeds, *names, job.scratch, deadline)
+            if not is_faithful(part, job.feeds, results):
                 raise failures.Differs
 
-    def tolerant(part: Graph, deadline: float) -> None:
-        with contextlib.suppress(WorkerFailure):  # a part that does not load says nothing about the whole
-            attempt(part, deadline)
-
     progress("OpenVINO's IR gives other results; running parts of the graph to find the node")
-    node = failures.find_culprit(job.graph, tolerant, job.deadline)
-    if node is None or any(each.op == "TopK" for each in ancestors(node.outputs)):
-        return None  # equal values may be ranked in any order, so a difference behind a TopK proves nothing
-    if node is job.graph.nodes[-1]:  # the search ends there too when every part agrees
-        with contextlib.suppress(failures.Differs):
-            tolerant(job.graph, job.deadline)
-            return None
-    return node
+    node = failures.find_culprit(job.graph, attempt, job.deadline)
+    # Equal values may be ranked in any order, so a difference behind a TopK proves nothing.
+    return None if node is None or any(each.op == "TopK" for each in ancestors(node.outputs)) else node

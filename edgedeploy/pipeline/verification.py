@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from edgedeploy.backend import Trial
 from edgedeploy.errors import EdgeDeployError, ModelError
 from edgedeploy.folder import contract
 from edgedeploy.folder.manifest import Check
-from edgedeploy.graph import Graph, Tensors
+from edgedeploy.graph import Graph, Node, Tensors
 from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.graph.runner import Runner
 from edgedeploy.lowering.lower import Stage
@@ -23,7 +23,7 @@ from edgedeploy.verify.sets import has_rows
 ROUNDED_TOLERANCE = 0.01
 LOWERED = "lowered graph, FP32"
 REPORT = "this is a fault in edgedeploy or in a rule of your own; `outputs:` can cut the graph before that node"
-ROUNDS = "the source rounds as it computes, and a build does not: convert the float model, or raise `tolerance:`"
+ROUNDS = "convert the float model, or raise `tolerance:`"
 
 
 class Verification:
@@ -139,7 +139,10 @@ class Verification:
             node = first_divergence(good, feed, device, conversion.prepared[0], self.bound) if good else None
             step = "split" if node is None and conversion.lowered.host else "legalise"
             where = f"the step '{step}' introduced it{culprit(node, rewrites)}"
-        hint = ROUNDS if self._source_rounds and good is None else REPORT
+        hint = REPORT
+        if self._source_rounds and good in (None, conversion.graph) and not self._holds(conversion.lowered.in_float):
+            samples = "" if conversion.samples.real else "set `samples:` to real inputs, on which that matters less; "
+            hint = f"the source rounds as it computes, and a build does not: {samples}{ROUNDS}"
         return ModelError(
             "mismatch", f"verification failed against {conversion.expected.runtime}: {symptom}; {where}", hint
         )
@@ -175,22 +178,25 @@ class Verification:
         precision = conversion.settings.precision.upper()
         checks = self._at_precision(Trial(f"model.onnx, {precision}", "emulated", device_outputs))
         self.checks += checks
-        if not (failed := failures(checks)):
-            return
-        if not conversion.samples.real:
-            self._drifted = True
-            conversion.journal.warn(
-                f"in {precision}, on random data, {describe(failed[0])}; random data says little about precision, "
-                "so set `samples:` to real inputs before you trust this build"
+        if failed := failures(checks):
+            feed, tolerance = conversion.prepared[0], conversion.judge.tolerance
+            self._drift(
+                failed[0], lambda: first_divergence(conversion.lowered.device, feed, emulation, feed, tolerance)
             )
-            return
-        feed = conversion.prepared[0]
-        node = first_divergence(conversion.lowered.device, feed, emulation, feed, conversion.judge.tolerance)
-        raise ModelError(
-            "precision-loss",
-            f"verification failed: in {precision}, {describe(failed[0])}; "
-            f"the step 'precision' introduced it{culprit(node, ())}",
-            "raise `tolerance:` if your task can bear this error, or cut the graph before that node with `outputs:`",
+
+    def _drift(self, failed: Check, locate: Callable[[], Node | None]) -> None:
+        precision = self.conversion.settings.precision.upper()
+        if self.conversion.samples.real:
+            raise ModelError(
+                "precision-loss",
+                f"verification failed: in {precision}, {describe(failed)}; "
+                f"the step 'precision' introduced it{culprit(locate(), ())}",
+                "raise `tolerance:` if your task can bear this, or cut the graph before that node with `outputs:`",
+            )
+        self._drifted = True
+        self.conversion.journal.warn(
+            f"in {precision}, on random data, {describe(failed)}; random data says little about precision, "
+            "so set `samples:` to real inputs before you trust this build"
         )
 
     def trial(self, trial: Trial) -> None:
@@ -206,13 +212,17 @@ class Verification:
         except CannotRun as error:
             raise ModelError("mismatch", f"the host tail fails on what {trial.level} gives: {error}", REPORT) from None
         self.checks += checks
-        if (failed := failures(checks)) and (trial.exact or not self._drifted):
-            node = trial.locate() if trial.locate else None
-            raise ModelError(
-                "mismatch",
-                f"verification failed: in {trial.level}, {describe(failed[0])}; the step 'compile' introduced it"
-                f"{culprit(node, self.conversion.journal.rewrites)}, though the graph that it was given is right",
-                "the vendor's tool misreads that node, or fuses it wrongly; cut the graph before it with `outputs:`"
-                if node
-                else "the vendor's tool misreads a node; find it by cutting the graph with `outputs:`",
-            )
+        if not (failed := failures(checks)) or (self._drifted and not trial.exact):
+            return
+        if trial.faithful():
+            self._drift(failed[0], lambda: None)
+            return
+        node = trial.locate()
+        raise ModelError(
+            "mismatch",
+            f"verification failed: in {trial.level}, {describe(failed[0])}; the step 'compile' introduced it"
+            f"{culprit(node, self.conversion.journal.rewrites)}, though the graph that it was given is right",
+            "the vendor's tool misreads that node, or fuses it wrongly; cut the graph before it with `outputs:`"
+            if node
+            else "the vendor's tool misreads a node; find it by cutting the graph with `outputs:`",
+        )

@@ -117,7 +117,7 @@ def tiny_divisors(graph: Graph, spans: Spans) -> list[Hazard]:
 
 def vanishing(graph: Graph, spans: Spans) -> list[Hazard]:
     """An epsilon or a bias is small beside what it is added to, so only constants that multiply count."""
-    problem = "below FP16's smallest normal number, 6.1e-05"
+    problem = "near or below FP16's smallest normal number, 6.1e-05"
     return [
         Hazard(node, value, spans[value], problem, certain=True)
         for node, value in _tensors(graph)

@@ -1,6 +1,7 @@
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -159,11 +160,16 @@ def test_the_node_at_which_a_compiler_hangs_is_found():
     assert failures.find_culprit(around(lambda op, x: op.Floor(x)).graph, attempt, 60).origin == "the/user's node"
 
 
-@pytest.mark.parametrize(("factor", "origin"), [(3.0, "the/user's node"), (0.5, None)])
-def test_a_node_that_openvino_misreads_is_named(tmp_path, factor, origin):
-    sketch = around(lambda op, x: op.Max(x, x * factor))  # Model Optimizer takes it for a leaky ReLU
-    node = compile_graph(sketch.graph, sketch.feeds, tmp_path).compiled.trials[0].locate()
-    assert (node and node.origin) == origin
+def test_a_node_that_openvino_misreads_is_named(tmp_path):
+    sketch = around(lambda op, x: op.Max(x, x * 3.0))  # Model Optimizer takes it for a leaky ReLU
+    trial = compile_graph(sketch.graph, sketch.feeds, tmp_path).compiled.trials[0]
+    assert (trial.faithful(), trial.locate().origin) == (False, "the/user's node")
+
+
+def test_the_rounding_of_weights_is_not_taken_for_a_misreading(tmp_path):
+    sketch = Sketch(lambda op, s: s.feed(np.ones((1, 2), "float32")) @ np.float32([[1000.2], [-1000]]))
+    trial = compile_graph(sketch.graph, sketch.feeds, tmp_path).compiled.trials[0]
+    assert (trial.outputs[0]["y0"].item(), trial.faithful()) == (0, True)
 
 
 def test_the_cpu_check_does_not_blame_a_sound_ir_for_the_plugins_generated_kernels(tmp_path):
