@@ -65,10 +65,9 @@ def _fault(graph: Graph, result: Result, capabilities: Capabilities, opset: int)
         return f"it would take {growth:,} more nodes"
     # An obstacle anywhere after the model's own convolutions would take NMS to the host with it.
     body = ancestors(node.output for node in graph.nodes if "Conv" in node.op)
-    given = {f"{index}": value for index, value in enumerate(value for node in body for value in node.outputs)}
-    for obstacle in legalise(
-        adapt_outputs(Graph(given, result.graph.outputs), capabilities), capabilities, opset
-    ).obstacles:
+    ends = (*result.graph.inputs.values(), *(value for node in body for value in node.outputs))
+    tail = Graph({f"{index}": value for index, value in enumerate(ends)}, result.graph.outputs)
+    for obstacle in legalise(adapt_outputs(tail, capabilities), capabilities, opset).obstacles:
         if obstacle.node.custom is None and "::" not in obstacle.node.op:  # the recipe's own rules may serve those
             return f"{obstacle.node.label} cannot run there: {obstacle.reason}"
     return None
