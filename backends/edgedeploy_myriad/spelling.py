@@ -201,6 +201,13 @@ def _concat(op: Builder, node: Node) -> Result | None:
     return None if parts == list(node.inputs) else op.copy(node, parts)[0]
 
 
+def _max_pool(op: Builder, node: Node) -> Result | None:
+    """The compiler merges a halving pool into the convolution before it, and forgets that when it splits a batch."""
+    x = node.inputs[0]
+    halves = set(node.attrs["kernel_shape"]) == set(node.attrs["strides"]) == {2}
+    return op.copy(node, [op.Max(x, x)])[0] if halves and x.shape[0] > 1 and _engine_writes(x) else None
+
+
 def _top_k(op: Builder, node: Node) -> Result | None:
     return None if node.attrs["sorted"] else op.copy(node, sorted=1)
 
@@ -217,6 +224,7 @@ _SPELLINGS: dict[str, Callable[[Builder, Node], Result | None]] = {
     "Equal": _equal,
     "GlobalAveragePool": lambda op, node: _reduce(op, node, "ReduceMean", range(2, node.output.rank)),
     "Max": _maximum,
+    "MaxPool": _max_pool,
     "Min": _extreme,
     "PRelu": _prelu,
     "TopK": _top_k,

@@ -100,6 +100,8 @@ class Layer:
             return _untyped(item)
         if section is Image and str(value).lower() in ("true", "false"):
             return {} if str(value).lower() == "true" else None
+        if key == ("batch",) and isinstance(value, str) and re.fullmatch(r"\d+:\d+:\d+", value):
+            value = _shape(item)[0].value
         if section in SHORT_FORMS and not isinstance(value, dict):
             value = {SHORT_FORMS[section]: item}
         if isinstance(value, dict):

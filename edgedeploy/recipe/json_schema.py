@@ -54,6 +54,7 @@ def json_schema() -> Json:
         section.pop("required", None)  # a later layer may add what an earlier one lacks
     _allow(definitions["Input"]["properties"], "shape", _SHAPE_TEXT)
     _allow(definitions["Input"]["properties"], "image", {"type": "boolean"})
+    _allow(definitions["Settings"]["properties"], "batch", {"type": "string", "pattern": r"^\d+:\d+:\d+$"})
     for model, key in SHORT_FORMS.items():
         _allow(definitions, model.__name__, definitions[model.__name__]["properties"][key])
 

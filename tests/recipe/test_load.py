@@ -92,6 +92,7 @@ def test_outputs_need_no_brackets(resolve):
 
 def test_a_flag_can_give_an_axis_a_range(resolve):
     assert resolve(inputs=["x=1:8:32x5"]).settings.inputs["x"].shape == (Range(min=1, opt=8, max=32), 5)
+    assert resolve(sets=["batch=1:8:32"]).settings.batch == Range(min=1, opt=8, max=32)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

@@ -84,6 +84,9 @@ LEGAL = {
     "an unaligned join of rows": lambda op, s: op.Conv(
         op.Concat(*(op.Conv(s.f(1, 3, 3, 3), s.w(4, 3, 3, 3), pads=[1] * 4) for _ in "ab"), axis=3), s.w(4, 4, 3, 3)
     ),
+    "a pooled convolution in a batch": lambda op, s: op.MaxPool(
+        op.Relu(op.Conv(s.f(2, 3, 16, 16), s.w(32, 3, 3, 3), pads=[1] * 4)), kernel_shape=[2, 2], strides=[2, 2]
+    ),
     "a fork in a batch": lambda op, s: op.Concat(
         op.Conv(
             x := op.Relu(op.Conv(op.Relu(op.Conv(s.f(2, 3, 8, 8), s.w(4, 3, 1, 1))), s.w(4, 4, 1, 1))), s.w(2, 4, 1, 1)
