@@ -119,8 +119,20 @@ def _arg_extreme(op: Builder, node: Node) -> Result | None:
     return None if node.output.rank else op.reshape(op.copy(node, keepdims=1)[0], ())
 
 
+def _is_shuffle(order: Sequence[int], length: int) -> bool:
+    """Model Optimizer moves such an order into the next convolution's weights as if it were its own inverse."""
+    return (
+        len(order) == length
+        and sorted(order) == list(range(length))
+        and any(order[each] != index for index, each in enumerate(order))
+    )
+
+
 def _gather(op: Builder, node: Node) -> Result | None:
     x, indices = node.inputs
+    fixed = node.op == "Gather" and indices.const is not None and indices.rank == 1 and x.rank < MAX_RANK
+    if fixed and _is_shuffle(indices.ints(), x.shape[node.attrs["axis"]]):
+        return op.reshape(op.Gather(_lift(op, x, x.rank + 1), indices, axis=node.attrs["axis"] + 1), x.shape)
     if node.output.rank and indices.rank:
         return None
     return op.reshape(op.copy(node, [x, _lift(op, indices, indices.rank + 1)])[0], node.output.shape)
@@ -187,7 +199,7 @@ def _engine_writes(value: Value) -> bool:
         if len(computed) != 1:
             return False
         value = computed[0]
-    return node is not None and node.op in _ON_THE_ENGINE
+    return node is not None and (node.op in _ON_THE_ENGINE or node.op == "Concat")  # whose parts it may write
 
 
 def _concat(op: Builder, node: Node) -> Result | None:
@@ -265,10 +277,17 @@ def _forks_in_a_batch_loop(node: Node, graph: Graph) -> bool:
     return all(reader.op not in _OUTSIDE_LOOPS for reader in readers)
 
 
+def _is_sliced_beside_a_1d_layer(node: Node, graph: Graph) -> bool:
+    """The compiler's allocator gives up on an engine's 1-D result that is read both whole and in part."""
+    readers = {reader.op for reader in graph.uses(node.output)}
+    both = not readers.isdisjoint(("Slice", "Split")) and not readers.isdisjoint(_ON_THE_ENGINE)
+    return both and node.output.rank == 3 and _engine_writes(node.output)
+
+
 def respell(graph: Graph) -> Graph:
     def visit(op: Builder, node: Node) -> Result | None:
         result = _spelt(op, node, graph)
-        if _forks_in_a_batch_loop(node, graph):
+        if _forks_in_a_batch_loop(node, graph) or _is_sliced_beside_a_1d_layer(node, graph):
             y = as_results(node, result or op.copy(node))[0]
             return op.Max(y, y)
         return result

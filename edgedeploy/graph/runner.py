@@ -17,6 +17,8 @@ from edgedeploy.graph.kernels import CannotRun, run_node
 # ONNX Runtime's time to load a graph grows faster than the graph, so a long one runs in pieces.
 NODES_PER_SESSION = 1000
 LOADED_NODES = 25_000  # pieces past this many nodes are loaded for each run, to bound the memory
+LONGEST_SUM = 16_384  # terms; longer ones are added in FP64
+_SUMS = ("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum")
 
 Known = dict[Value, Array]
 Step = Callable[[Known], None]
@@ -39,7 +41,7 @@ class Runner:
         for native, group in itertools.groupby(nodes, in_ort):
             stretch = list(group)
             if not native:
-                self._steps += [_by_reference(node) for node in stretch]
+                self._steps += [(_in_double if _long_sum_axes(node) else _by_reference)(node) for node in stretch]
                 continue
             for start in range(0, len(stretch), NODES_PER_SESSION):
                 piece = stretch[start : start + NODES_PER_SESSION]
@@ -113,7 +115,32 @@ def _by_reference(node: Node) -> Step:
     return step
 
 
+def _long_sum_axes(node: Node) -> tuple[int, ...]:
+    """The axes of a sum or mean that ONNX Runtime, which adds in order and in FP32, would round too much."""
+    if node.op not in _SUMS:
+        return ()
+    x, y, axes = node.inputs[0], node.output, node.optional(1)
+    if not (x.is_static and y.is_static and y.is_float and x.const is None and x.size > LONGEST_SUM * y.size):
+        return ()
+    if node.op.startswith("Reduce"):
+        return tuple(axes.ints()) if axes and axes.const is not None else ()
+    whole = tuple(node.attribute("kernel_shape", x.shape[2:])) == x.shape[2:] and not any(node.attribute("pads", ()))
+    return tuple(range(2, x.rank)) if whole else ()
+
+
+def _in_double(node: Node) -> Step:
+    reduce, axes = np.sum if node.op == "ReduceSum" else np.mean, _long_sum_axes(node)
+
+    def step(known: Known) -> None:
+        result = reduce(known[node.inputs[0]], axes, np.float64)
+        known[node.output] = np.reshape(result, node.output.shape).astype(node.output.dtype)
+
+    return step
+
+
 def suits_ort(node: Node) -> bool:
+    if _long_sum_axes(node):
+        return False
     if node.custom or ort.distrusts(node) or any(value.dtype.isbuiltin != 1 for value in (*node.inputs, *node.outputs)):
         return False
     try:

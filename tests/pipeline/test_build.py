@@ -168,3 +168,14 @@ def test_the_manifest_has_the_keys_of_the_contract(tmp_path):
     }
     assert all(rewrite["reason"] for rewrite in manifest["rewrites"])
     assert {"edgedeploy", "onnxruntime"} <= set(manifest["tools"])
+
+
+def test_a_norm_over_a_large_plane_is_not_refused_for_the_rounding_of_its_sums(tmp_path):
+    model = parse(
+        "g (float[1, 2, 600, 600] x) => (float[1, 2, 600, 600] y) { r = Relu(x) y = InstanceNormalization(r, a, b) }",
+        weights={"a": np.ones(2, "float32"), "b": np.zeros(2, "float32")},
+    )
+    x = np.float32(0.7) + (normal(1, 2, 600, 600) > 0).astype("float32")
+    build = edgedeploy.build(project(tmp_path, model, {"x": x}), "myriad", tmp_path / "out")
+    exact = (x - x.mean((2, 3), "float64", keepdims=True)) / x.std((2, 3), "float64", keepdims=True)
+    assert_same(build.run({"x": x}), {"y": exact.astype("float32")}, 2e-3)

@@ -87,6 +87,14 @@ LEGAL = {
     "a pooled convolution in a batch": lambda op, s: op.MaxPool(
         op.Relu(op.Conv(s.f(2, 3, 16, 16), s.w(32, 3, 3, 3), pads=[1] * 4)), kernel_shape=[2, 2], strides=[2, 2]
     ),
+    "a shuffle before a convolution": lambda op, s: op.Conv(
+        op.Gather(s.f(1, 3, 4, 4), [1, 2, 0], axis=1), s.w(2, 3, 3, 3)
+    ),
+    "a sliced 1-D fork": lambda op, s: op.Concat(
+        op.Conv(x := op.Relu(op.Conv(s.f(1, 12, 400), s.w(24, 12, 1))), s.w(4, 24, 1)),
+        op.Conv(op.slice(x, 1, 0, 12), s.w(8, 12, 1)),
+        axis=1,
+    ),
     "a fork in a batch": lambda op, s: op.Concat(
         op.Conv(
             x := op.Relu(op.Conv(op.Relu(op.Conv(s.f(2, 3, 8, 8), s.w(4, 3, 1, 1))), s.w(4, 4, 1, 1))), s.w(2, 4, 1, 1)
