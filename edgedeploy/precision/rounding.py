@@ -65,12 +65,13 @@ def _patches(node: Node, x: Array, count: int, rng: np.random.Generator) -> Arra
 
 
 def _sample_patches(graph: Graph, layers: Collection[Node], feeds: Sequence[Tensors]) -> dict[Node, list[Array]]:
-    found, rng = defaultdict(list), np.random.default_rng(0)
+    found = defaultdict(list)
+    random = {layer: np.random.default_rng(0) for layer in layers}  # one each, since they are visited in any order
 
     def visit(value: Value, array: Array) -> None:
         for node in dict.fromkeys(graph.uses(value)):
             if node in layers and array.size:
-                found[node].append(_patches(node, array, _PATCHES // len(feeds), rng))
+                found[node].append(_patches(node, array, _PATCHES // len(feeds), random[node]))
 
     survey(graph, {layer.inputs[0] for layer in layers}, feeds, visit)
     return found

@@ -162,3 +162,10 @@ def test_fastestdet_in_int8_keeps_its_confident_detections(tmp_path, shared):
             np.testing.assert_allclose(got_box, box, atol=0.1)
             found.append(kind)
     assert found == [0, 0, 15, 41, 2]  # COCO's person, person, cat, cup and car
+
+
+def test_balanced_weights_are_the_same_on_each_build(shared, tmp_path):
+    recipe = shared / "cases/models/yolox_nms/recipe.yaml"
+    first, second = (edgedeploy.build(recipe, "myriad", tmp_path / name, cache=False).manifest for name in "ab")
+    assert any("errors cancel" in note for note in first.notes)
+    assert first.files["model.onnx"] == second.files["model.onnx"]
