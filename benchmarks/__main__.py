@@ -4,8 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import scaling, speed
-from edgedeploy.paths import environments_root
+from benchmarks import models, scaling, speed
+from edgedeploy.support.paths import environments_root
 
 ROOT = Path(__file__).parents[1]
 
@@ -14,7 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("--only", choices=["speed", "scaling"])
     parser.add_argument("--runs", type=int, default=5, help="each figure is the median of this many")
-    parser.add_argument("--shared", type=Path, default=ROOT.parent / "shared")
+    parser.add_argument("recipes", nargs="*", type=Path, help="to time in place of the built-in models")
     parser.add_argument("--scaling-target", default="jetson-orin", help="the default runs no vendor compiler")
     arguments = parser.parse_args()
 
@@ -24,7 +24,7 @@ def main() -> None:
         os.environ["EDGEDEPLOY_ENVS"] = str(environments_root())
         os.environ["EDGEDEPLOY_CACHE"] = str(Path(scratch, "cache"))
         if arguments.only != "scaling":
-            speed.report(arguments.shared.resolve(), Path(scratch), arguments.runs)
+            speed.report(arguments.recipes or models.make_models(Path(scratch)), Path(scratch), arguments.runs)
         if arguments.only != "speed":
             scaling.report(Path(scratch), arguments.scaling_target, min(arguments.runs, 3))
 

@@ -7,17 +7,17 @@ from statistics import median
 
 import yaml
 
+from benchmarks import stock
 from benchmarks.measure import EDGEDEPLOY, measure, table
-from tests.support import stock
+from edgedeploy.pipeline.recipes import load_recipe
+from edgedeploy_myriad.blob import read_blob
 
-MODELS = ("ultraface", "yunet", "fastestdet", "face_landmark", "face_mask_ssd")
 
-
-def stock_route(case: Path, shared: Path, scratch: Path) -> tuple[float, int]:
+def stock_route(path: Path, scratch: Path) -> tuple[float, int]:
     """Its seconds, and the stages of its blob."""
-    recipe = yaml.safe_load((case / "recipe.yaml").read_text())
+    recipe = yaml.safe_load(path.read_text())
     ((name, entry),) = recipe["inputs"].items()
-    model, seconds = case / recipe["source"], 0.0
+    model, seconds = path.parent / recipe["source"], 0.0
     if model.suffix != ".onnx":
         flags = ["--tflite", model]
         if model.suffix == ".pb":
@@ -25,21 +25,22 @@ def stock_route(case: Path, shared: Path, scratch: Path) -> tuple[float, int]:
             flags = ["--graphdef", model, "--inputs", f"{name}:0", "--outputs", outputs]
         model = scratch / "converted.onnx"
         seconds += measure([sys.executable, "-m", "tf2onnx.convert", *flags, "--output", model]).seconds
-    mo, compiler = stock.stock_commands(model, scratch, shared)
+    mo, compiler = stock.stock_commands(model, scratch)
     steps = [
         measure(command, stock.stock_variables()) for command in ([*mo, "--input_shape", entry["shape"]], compiler)
     ]
-    return seconds + sum(step.seconds for step in steps), int(steps[-1].output.split()[-2])
+    return seconds + sum(step.seconds for step in steps), read_blob(scratch / "model.blob").stage_count
 
 
-def report(shared: Path, scratch: Path, runs: int) -> None:
+def report(recipes: list[Path], scratch: Path, runs: int) -> None:
     times, stages = [], []
-    for name in MODELS:
-        case, out = shared / "cases" / "models" / name, scratch / name
-        build = [EDGEDEPLOY, "build", case / "recipe.yaml", "--target", "myriad", "--out", out]
+    for path in recipes:
+        name = load_recipe(path).name
+        out = scratch / name
+        build = [EDGEDEPLOY, "build", path, "--target", "myriad", "--out", out]
         rounds = []
         for _ in range(runs + 1):  # the routes take turns, and the first round only warms the file cache
-            seconds, stock_stages = stock_route(case, shared, scratch)
+            seconds, stock_stages = stock_route(path, scratch)
             rounds.append((seconds, measure([*build, "--no-cache"]).seconds, measure(build).seconds))
         base, uncached, unchanged = map(median, zip(*rounds[1:], strict=True))
         times.append([name, f"{base:.2f} s", *(f"{each:.2f} s ({each / base:.2f}x)" for each in (uncached, unchanged))])

@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from edgedeploy._version import __version__
-from edgedeploy.errors import EdgeDeployError
+from edgedeploy.support.errors import EdgeDeployError
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.build import Build
-    from edgedeploy.pipeline import build
+    from edgedeploy.api import build
+    from edgedeploy.runtime.build import Build
 
 __all__ = ["Build", "EdgeDeployError", "__version__", "build"]
 
-_LAZY = {"Build": "edgedeploy.folder.build", "build": "edgedeploy.pipeline"}
+_LAZY = {"Build": "edgedeploy.runtime.build", "build": "edgedeploy.api"}
 
 
 def __getattr__(name: str) -> object:

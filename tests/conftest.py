@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from edgedeploy.paths import environments_root
+from edgedeploy.support.paths import environments_root
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from edgedeploy_myriad.myriad import MyriadBackend
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.build import Build
+    from edgedeploy.runtime.build import Build
 
 __all__ = ["backend", "recompile"]
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from edgedeploy.errors import ModelError
-from edgedeploy.folder.manifest import Port
+from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph.core import show_dims
+from edgedeploy.support.errors import ModelError
 from edgedeploy_myriad.blob import ENGINE_CODE, Blob, BlobPort
 
 _MAXIMA = {ENGINE_CODE, 1, 60, 112, 118}

@@ -7,7 +7,7 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgedeploy.errors import UsageError
+from edgedeploy.support.errors import UsageError
 
 MAGIC = 9709
 NATIVE_VERSION = (6, 0)  # what the compiler stamps; OpenVINO loads no other, and depthai takes it too

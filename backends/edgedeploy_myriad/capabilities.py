@@ -6,8 +6,8 @@ import numpy as np
 
 from edgedeploy.graph import BOOL, FLOAT, INT32, INT64, Graph, Node
 from edgedeploy.graph.core import DType
-from edgedeploy.journal import Journal
-from edgedeploy.lowering.capabilities import Capabilities
+from edgedeploy.passes.capabilities import Advice, Capabilities
+from edgedeploy.support.journal import Journal
 from edgedeploy_myriad.blob import MAX_RANK
 from edgedeploy_myriad.operators import OPERATORS
 from edgedeploy_myriad.polish import polish
@@ -26,6 +26,7 @@ class MyriadCapabilities(Capabilities):
     }
     has_fp32 = False
     weight_headroom = 512.0
+    advice = Advice(for_large_nms="; TensorRT from 8.5 has NMS itself", for_fp32="build for TensorRT, which has FP32")
 
     def obstacle(self, node: Node) -> str | None:
         support = OPERATORS.get(node.op)

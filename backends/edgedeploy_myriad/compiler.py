@@ -9,16 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgedeploy import limits
-from edgedeploy.backend import Compiled, CompileJob, Trial
-from edgedeploy.errors import UsageError
-from edgedeploy.folder.manifest import Port
+from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph import Graph, Value
 from edgedeploy.graph.bounds import magnitude
 from edgedeploy.graph.export import export
 from edgedeploy.graph.runner import Runner
-from edgedeploy.progress import progress
-from edgedeploy.workers import WorkerFailure
+from edgedeploy.pipeline.backend import Compiled, CompileJob
+from edgedeploy.support import limits
+from edgedeploy.support.errors import UsageError
+from edgedeploy.support.progress import progress
+from edgedeploy.support.workers import WorkerFailure
+from edgedeploy.verify.levels import LevelRun
 from edgedeploy_myriad import failures, local
 from edgedeploy_myriad.audit import audit
 from edgedeploy_myriad.blob import read_blob
@@ -28,7 +29,7 @@ from edgedeploy_myriad.options import MyriadOptions
 from edgedeploy_myriad.stages import Stage, by_kind, costly_layers
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.build import Build
+    from edgedeploy.runtime.build import Build
 
 CPU_LEVEL = "OpenVINO IR on the CPU"
 EXACT_IN_FLOAT = 2**24
@@ -60,19 +61,19 @@ def _has_long_integers(job: CompileJob) -> bool:
     return any(max(int(array.max()), -int(array.min())) > EXACT_IN_FLOAT for array in arrays)
 
 
-def _run_on_cpu(job: CompileJob) -> Trial:
+def _run_on_cpu(job: CompileJob) -> LevelRun:
     if _has_long_integers(job):
-        return Trial(
+        return LevelRun(
             CPU_LEVEL, "not run", detail="the CPU plugin rounds integers above 2^24, and the samples make some"
         )
     names = list(job.graph.inputs), list(job.graph.outputs)
     try:
         outputs = local.run_on_cpu(job.folder / local.XML, job.feeds, *names, job.scratch, job.deadline)
     except WorkerFailure as failure:
-        return Trial(CPU_LEVEL, "not run", detail=f"the CPU plugin failed: {failures.cause_of(failure.cause)}")
+        return LevelRun(CPU_LEVEL, "not run", detail=f"the CPU plugin failed: {failures.cause_of(failure.cause)}")
     detail = "the IR that was compiled: FP16 weights, FP32 arithmetic"
     faithful, locate = partial(is_faithful, job.graph, job.feeds, outputs), partial(find_misread, job)
-    return Trial(CPU_LEVEL, "emulated", outputs, detail=detail, faithful=faithful, locate=locate)
+    return LevelRun(CPU_LEVEL, "emulated", outputs, detail=detail, faithful=faithful, locate=locate)
 
 
 def _culprit(job: CompileJob, failure: WorkerFailure, shaves: int) -> str | None:
@@ -95,7 +96,7 @@ def _culprit(job: CompileJob, failure: WorkerFailure, shaves: int) -> str | None
 
 def _compile_here(
     job: CompileJob, inputs: Sequence[Port], outputs: Sequence[Port], shaves: int
-) -> tuple[list[str], list[Stage], Trial]:
+) -> tuple[list[str], list[Stage], LevelRun]:
     pool = ThreadPoolExecutor(1)
     try:
         layer_types = local.convert(job.folder / "model.onnx", job.folder, job.deadline)
@@ -118,7 +119,9 @@ def compile_job(job: CompileJob, options: MyriadOptions) -> Compiled:
         from edgedeploy_myriad.remote import compile_remotely
 
         compile_remotely(job, inputs, outputs, options)
-        trial = Trial(CPU_LEVEL, "not run", detail="blobconverter made the IR, and this machine has no OpenVINO for it")
+        trial = LevelRun(
+            CPU_LEVEL, "not run", detail="blobconverter made the IR, and this machine has no OpenVINO for it"
+        )
     else:
         layer_types, stages, trial = _compile_here(job, inputs, outputs, options.shaves)
     blob = read_blob(job.folder / local.BLOB)
@@ -134,7 +137,7 @@ def compile_job(job: CompileJob, options: MyriadOptions) -> Compiled:
         inputs,
         outputs,
         f"An OAK camera (RVC2) with depthai 2 or 3, or an NCS2 with OpenVINO 2022.1. It uses {blob.shaves} shaves.",
-        [trial, Trial("the blob on Myriad X", "not run", detail="only a device can run a blob")],
+        [trial, LevelRun("the blob on Myriad X", "not run", detail="only a device can run a blob")],
         details,
         warnings=[f"the compiled IR was not checked: {trial.detail}"] if trial.label == "not run" else [],
     )

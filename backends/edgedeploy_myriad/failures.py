@@ -6,9 +6,9 @@ import re
 import time
 from collections.abc import Callable, Mapping
 
-from edgedeploy.errors import ModelError
 from edgedeploy.graph import Graph, Node
-from edgedeploy.workers import WorkerFailure
+from edgedeploy.support.errors import ModelError
+from edgedeploy.support.workers import WorkerFailure
 
 SEARCH_SECONDS = 120  # for finding a node that the compiler does not name
 TRIAL_SECONDS = 15  # a part of the graph that takes longer counts as hung

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from edgedeploy.devices.driver import Driver, Timing
-from edgedeploy.errors import MissingError
-from edgedeploy.workers import Worker, WorkerFailure
+from edgedeploy.runtime.driver import Driver, Timing
+from edgedeploy.support.errors import MissingError
+from edgedeploy.support.workers import Worker, WorkerFailure
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.build import Build
-    from edgedeploy.folder.manifest import Port
+    from edgedeploy.contracts.manifest import Port
     from edgedeploy.graph import Tensors
+    from edgedeploy.runtime.build import Build
 
 SEARCH_SECONDS = 20
 BOOT_SECONDS = 90  # to load the firmware and the blob

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgedeploy.backend import Finding
-from edgedeploy.errors import EdgeDeployError
-from edgedeploy.workers import Worker, WorkerFailure
-from edgedeploy.workers.pythons import find_python, setting
+from edgedeploy.contracts.finding import Finding
+from edgedeploy.support.errors import EdgeDeployError
+from edgedeploy.support.workers import Worker, WorkerFailure
+from edgedeploy.support.workers.pythons import find_python, setting
 from edgedeploy_myriad import toolchain
 from edgedeploy_myriad.stages import Stage
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.manifest import Port
+    from edgedeploy.contracts.manifest import Port
     from edgedeploy.graph import Tensors
 
 XML, WEIGHTS, BLOB = "model.xml", "model.bin", "model.blob"

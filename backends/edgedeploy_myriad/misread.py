@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgedeploy.backend import CompileJob
 from edgedeploy.graph import Graph, Node, Tensors, constant, rewrite
 from edgedeploy.graph.core import ancestors
 from edgedeploy.graph.export import export
 from edgedeploy.graph.runner import Runner
-from edgedeploy.progress import progress
-from edgedeploy.verify.judge import relative_error
-from edgedeploy.workers import WorkerFailure
+from edgedeploy.pipeline.backend import CompileJob
+from edgedeploy.support.progress import progress
+from edgedeploy.support.workers import WorkerFailure
+from edgedeploy.verify.metrics import output_error
 from edgedeploy_myriad import failures, local
 from edgedeploy_myriad.capabilities import MyriadCapabilities
 
@@ -32,7 +32,7 @@ def is_faithful(graph: Graph, feeds: Sequence[Tensors], results: Sequence[Tensor
     """Whether the IR's results are what the rounding of the graph's weights alone would give."""
     run = Runner(_with_fp16_weights(graph))
     pairs = zip(map(run, feeds), results, strict=True)
-    return all(relative_error(want[name], got[name]) <= TOLERANCE for want, got in pairs for name in want)
+    return all(output_error(want[name], got[name]) <= TOLERANCE for want, got in pairs for name in want)
 
 
 def find_misread(job: CompileJob) -> Node | None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgedeploy.backend import Backend, Compiled, CompileJob, Finding
+from edgedeploy.contracts.finding import Finding
+from edgedeploy.pipeline.backend import Backend, Compiled, CompileJob
 
 if TYPE_CHECKING:
-    from edgedeploy.lowering.capabilities import Capabilities
+    from edgedeploy.passes.capabilities import Capabilities
     from edgedeploy.recipe.schema import Frame
     from edgedeploy_myriad.options import MyriadOptions
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 class MyriadBackend(Backend["MyriadOptions"]):
     name = "myriad"
     summary = "a Myriad X blob, for any OAK camera (RVC2) or NCS2"
+    product = "blob"
 
     @property
     def options(self) -> type[MyriadOptions]:
@@ -30,7 +32,7 @@ class MyriadBackend(Backend["MyriadOptions"]):
         return Frame(color="bgr", layout="nchw")
 
     def toolchain(self, options: MyriadOptions) -> dict[str, str]:
-        from edgedeploy import extras
+        from edgedeploy.support import extras
         from edgedeploy_myriad.toolchain import ENVIRONMENT, VERSION
 
         if options.compiler == "blobconverter":
@@ -43,7 +45,7 @@ class MyriadBackend(Backend["MyriadOptions"]):
         return MyriadCapabilities()
 
     def warm(self, options: MyriadOptions) -> None:
-        from edgedeploy import extras
+        from edgedeploy.support import extras
         from edgedeploy_myriad import local
 
         if options.compiler == "blobconverter":

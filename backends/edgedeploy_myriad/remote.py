@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from edgedeploy.backend import CompileJob
-from edgedeploy.errors import EdgeDeployError, MissingError, ModelError, UsageError
-from edgedeploy.folder.manifest import Port
-from edgedeploy.paths import save_log
-from edgedeploy.progress import progress
-from edgedeploy.workers import Worker, WorkerFailure
+from edgedeploy.contracts.manifest import Port
+from edgedeploy.pipeline.backend import CompileJob
+from edgedeploy.support.errors import EdgeDeployError, MissingError, ModelError, UsageError
+from edgedeploy.support.paths import save_log
+from edgedeploy.support.progress import progress
+from edgedeploy.support.workers import Worker, WorkerFailure
 from edgedeploy_myriad import failures, local
 from edgedeploy_myriad.blob import read_blob, restamp
 from edgedeploy_myriad.options import MyriadOptions

@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from edgedeploy.graph import BOOL, INT32, Builder, Graph, Node, Result, Value, rewrite
+from edgedeploy.graph import BOOL, INT32, Builder, Graph, Node, Result, Value, rewrite, traits
 from edgedeploy.graph.builder import as_results
-from edgedeploy.optimise.affine import per_channel
-from edgedeploy.optimise.kinds import CONVOLUTIONS, ELEMENTWISE
+from edgedeploy.passes.optimise.affine import per_channel
 from edgedeploy_myriad import barriers
 from edgedeploy_myriad.blob import MAX_RANK
 
@@ -157,7 +156,7 @@ def _takes_a_stride(conv: Node) -> bool:
         if node.op == "Conv" and set(node.attrs["kernel_shape"]) == {1}:
             if any(node.attrs["pads"]):
                 return False
-        elif node.op not in ELEMENTWISE:
+        elif node.op not in traits.ELEMENTWISE:
             continue
         elif any(math.prod(v.shape[2:]) > 1 for v in node.inputs if v.shape != node.output.shape):
             return False
@@ -221,7 +220,7 @@ def _masks_a_convolution(node: Node, graph: Graph) -> bool:
         return False
     factors = [value for value in node.inputs if value.const is not None]
     varies = any(value.size > 1 and per_channel(value, node.output) is None for value in factors)
-    return varies and any(use.op in (*CONVOLUTIONS, "Mul", "Div", "Pad") for use in graph.uses(node.output))
+    return varies and any(use.op in (*traits.CONVOLUTIONS, "Mul", "Div", "Pad") for use in graph.uses(node.output))
 
 
 def _spelt(op: Builder, node: Node, graph: Graph) -> Result | None:

@@ -8,9 +8,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from edgedeploy.errors import MissingError
-from edgedeploy.workers import Worker
-from edgedeploy.workers.environments import Environment
+from edgedeploy.support.errors import MissingError
+from edgedeploy.support.workers import Worker
+from edgedeploy.support.workers.environments import Environment
 
 VERSION = "2022.1.0"
 OLDEST_GLIBC = (2, 27)  # of the openvino wheel

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgedeploy.backend import Finding
+from edgedeploy.contracts.finding import Finding
 
 RULE_FOLDERS = tuple(Path(root, "udev/rules.d") for root in ("/etc", "/run", "/usr/lib", "/lib"))
 _PRODUCTS = ("2485", "f63b")  # before and after the firmware boots

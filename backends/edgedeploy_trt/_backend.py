@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from edgedeploy.backend import Backend, Compiled, CompileJob, Finding
+from edgedeploy.contracts.finding import Finding
+from edgedeploy.pipeline.backend import Backend, Compiled, CompileJob
 
 if TYPE_CHECKING:
     from edgedeploy.graph import CustomOp
-    from edgedeploy.lowering.capabilities import Capabilities
+    from edgedeploy.passes.capabilities import Capabilities
     from edgedeploy.recipe.schema import Frame
     from edgedeploy_trt.options import Options
 
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 class TensorRt(Backend["Options"]):
     name = "trt"
     summary = "a TensorRT engine: classic TensorRT if it is installed and has a GPU, otherwise TensorRT-RTX"
+    product = "engine"
+    other_names = ("tensorrt",)
+    lowers_again = True
+    made_on_device = ("model.engine", "plugins")
 
     @property
     def options(self) -> type[Options]:

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from edgedeploy.backend import CompileJob
-from edgedeploy.errors import UsageError
-from edgedeploy.folder.manifest import Port
+from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph import Tensors
+from edgedeploy.pipeline.backend import CompileJob
+from edgedeploy.support.errors import UsageError
 from edgedeploy_trt.capabilities import is_typed
 from edgedeploy_trt.library import SCRIPTS, Library
 from edgedeploy_trt.options import Options

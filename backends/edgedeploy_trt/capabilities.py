@@ -8,12 +8,13 @@ import numpy as np
 
 from edgedeploy.graph import BOOL, FLOAT, INT32, INT64, Axis, Node, Value
 from edgedeploy.graph.core import DType
-from edgedeploy.lowering.capabilities import Capabilities
+from edgedeploy.passes.capabilities import Advice, Capabilities
 from edgedeploy_trt.element_types import NATIVE_INT64, UINT8_INPUTS, type_obstacle
 from edgedeploy_trt.forms import CHECKS
 from edgedeploy_trt.library import library_name
 from edgedeploy_trt.operators import RTX_PARSER, highest_opset, parsed_ops
 from edgedeploy_trt.options import Options, Version
+from edgedeploy_trt.spelling import unfused_sum
 
 LARGEST_RANK = 8
 LARGEST_TENSOR = 2**31 - 1  # elements
@@ -39,6 +40,11 @@ def _sized_by_data(values: Sequence[Value]) -> bool:
 
 class TensorRtCapabilities(Capabilities):
     """`version` is None for TensorRT-RTX."""
+
+    advice = Advice(
+        for_large_nms="; TensorRT from 8.5 has NMS itself",
+        for_int8="use TensorRT 8 or newer with no lower opset: in the recipe",
+    )
 
     def __init__(self, version: Version | None, options: Options) -> None:
         from edgedeploy_trt.nms_plugins import nms_support
@@ -85,6 +91,9 @@ class TensorRtCapabilities(Capabilities):
             return "takes sizes from shapes, and from a tensor's values only in NonZero and NonMaxSuppression"
         check = CHECKS.get(node.op)
         return type_obstacle(node, self._version) or (check(node, self._version) if check else None)
+
+    def respell_typed(self, node: Node) -> Node:
+        return unfused_sum(node) if node.op == "Add" and node.output.dtype == FLOAT else node
 
     def port_type(self, dtype: DType, *, is_input: bool) -> DType:
         if dtype == BOOL:

@@ -6,10 +6,11 @@ import platform
 import statistics
 from typing import Any
 
-from edgedeploy.backend import Compiled, CompileJob, Trial
-from edgedeploy.errors import EdgeDeployError, MissingError, ModelError
-from edgedeploy.paths import cache_root
-from edgedeploy.workers import WorkerFailure
+from edgedeploy.pipeline.backend import Compiled, CompileJob
+from edgedeploy.support.errors import EdgeDeployError, MissingError, ModelError
+from edgedeploy.support.paths import cache_root
+from edgedeploy.support.workers import WorkerFailure
+from edgedeploy.verify.levels import LevelRun
 from edgedeploy_trt.bundle import read_results, write_bundle, write_feeds
 from edgedeploy_trt.diagnose import cause_of, node_in
 from edgedeploy_trt.library import Library, choose, installed, library_name, local_gpu
@@ -58,11 +59,11 @@ def _build(job: CompileJob, options: Options, library: Library, *, reuse: bool) 
         raise _explained(failure, job, library, "build") from None
 
 
-def _try(job: CompileJob, library: Library, sms: list[int]) -> tuple[Trial, dict[str, Any]]:
+def _try(job: CompileJob, library: Library, sms: list[int]) -> tuple[LevelRun, dict[str, Any]]:
     gpu = local_gpu()
     if gpu is None or gpu.sm not in sms:
         reason = f"{gpu} cannot load it" if gpu else "this machine has no NVIDIA GPU"
-        return Trial(LEVEL, "not run", detail=reason), {}
+        return LevelRun(LEVEL, "not run", detail=reason), {}
     tensors = job.scratch / "tensors"
     write_feeds(job.folder, job.feeds, tensors)
     arguments: dict[str, Any] = {
@@ -78,12 +79,12 @@ def _try(job: CompileJob, library: Library, sms: list[int]) -> tuple[Trial, dict
     except WorkerFailure as failure:
         # An engine that was built ahead of time is not at fault where the driver is too old for its runtime.
         if failure.exception == "Missing" or "driver version is insufficient" in failure.cause:
-            return Trial(LEVEL, "not run", detail=f"{gpu} is not usable: {cause_of(failure.cause)}"), {}
+            return LevelRun(LEVEL, "not run", detail=f"{gpu} is not usable: {cause_of(failure.cause)}"), {}
         raise _explained(failure, job, library, "run") from None
     outputs = read_results(job.folder, len(job.feeds), tensors)
     median = statistics.median(ran["latencies_ms"])
     detail = f"{gpu}; median of {TIMED_RUNS} runs with transfers {median:.3g} ms"
-    return Trial(LEVEL, "device", outputs, detail=detail), {"latency_ms": median}
+    return LevelRun(LEVEL, "device", outputs, detail=detail), {"latency_ms": median}
 
 
 def compile_job(job: CompileJob, options: Options) -> Compiled:
@@ -96,7 +97,7 @@ def compile_job(job: CompileJob, options: Options) -> Compiled:
             f"No engine exists yet. This bundle is lowered for {name}, and its engine must be built on the machine "
             "that will run it: use `edgedeploy flash`, or copy the folder there and run `python3 build_engine.py`."
         )
-        trial = Trial(LEVEL, "not run", detail="no engine exists yet")
+        trial = LevelRun(LEVEL, "not run", detail="no engine exists yet")
         return Compiled("bundle", job.inputs, job.outputs, runtime, [trial], details)
 
     built = _build(job, options, library, reuse=not spec["plugin_ops"] and not spec["plugin_libraries"])

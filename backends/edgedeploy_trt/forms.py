@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from edgedeploy.graph import Node, schemas
+from edgedeploy.graph import Node, traits
 from edgedeploy.graph.bounds import bounds
 from edgedeploy_trt.options import Version
 
@@ -174,7 +174,7 @@ def _selection(node: Node, version: Version) -> str | None:
     return "selects only along the last four axes" if axis < x.rank - 4 else None
 
 
-@_checks(*schemas.REDUCTIONS)
+@_checks(*traits.REDUCTIONS)
 def _reduction(node: Node, version: Version) -> str | None:
     if _varies(node, 1) or node.attrs["noop_with_empty_axes"]:
         return "needs constant axes for a reduction"

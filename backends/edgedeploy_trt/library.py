@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from edgedeploy import extras
+from edgedeploy.support import extras
 from edgedeploy_trt.options import OLDEST, RTX_SMS, Options, Version, parse_version, show_version
 from edgedeploy_trt.scripts.nvidia_stack import CLASSIC, RTX
 
@@ -49,7 +49,7 @@ def library_name(version: Version | None) -> str:
 
 
 def _ask(question: str, **arguments: Any) -> object:
-    from edgedeploy.workers import Worker
+    from edgedeploy.support.workers import Worker
 
     worker = Worker("TensorRT", SCRIPTS / "nvidia_stack.py")
     return worker.call(question, deadline=PROBE_SECONDS, reuse=False, **arguments)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from edgedeploy import extras
-from edgedeploy.backend import Finding
-from edgedeploy.workers import Worker
+from edgedeploy.contracts.finding import Finding
+from edgedeploy.support import extras
+from edgedeploy.support.workers import Worker
 from edgedeploy_trt.library import SCRIPTS, Library, installed, library_name, local_gpu
 from edgedeploy_trt.scripts.nvidia_stack import CLASSIC, RTX
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from edgedeploy.detection.reference import by_class, filled, greedy, ranked
 from edgedeploy.graph.builder import Builder
 from edgedeploy.graph.core import FLOAT, INT32, Array, CustomOp, DType, TensorType, Value
-from edgedeploy.lowering.capabilities import NmsPlugin, NmsSupport
+from edgedeploy.passes.capabilities import NmsPlugin, NmsSupport
+from edgedeploy.tasks.boxes import by_class, filled, greedy, ranked
 from edgedeploy_trt.forms import LARGEST_K
 
 Attrs = Mapping[str, Any]

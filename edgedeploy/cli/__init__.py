@@ -16,8 +16,8 @@ from typing import Annotated
 import typer
 
 from edgedeploy._version import __version__
-from edgedeploy.errors import as_error
-from edgedeploy.progress import logger
+from edgedeploy.support.errors import as_error
+from edgedeploy.support.progress import logger
 
 COMMANDS = (
     "build", "check", "run", "compare", "inspect", "init", "plan", "targets", "doctor",
@@ -63,7 +63,7 @@ def _dispatch(arguments: list[str]) -> None:
     try:
         make_app(arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS)(arguments, "edgedeploy")
     except OSError:
-        from edgedeploy.pipeline.session import disk_errors
+        from edgedeploy.support.disk import disk_errors
 
         with disk_errors():
             raise

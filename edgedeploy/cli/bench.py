@@ -19,7 +19,7 @@ def command(
 ) -> None:
     """Measure a build's latency and throughput on a device."""
     from edgedeploy.devices import api
-    from edgedeploy.folder.build import Build
+    from edgedeploy.runtime.build import Build
 
     timing = api.bench(Build.open(folder), device, runs, allow_code=allow_code)
     ordered = sorted(timing.latencies_ms)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from edgedeploy.cli.common import Inputs, Json, NoCache, Sets, say, say_json, shown_path
+from edgedeploy.support.errors import EdgeDeployError
 
 
 def command(
@@ -31,19 +32,19 @@ def command(
 ) -> None:
     """Build a verified blob or engine."""
     from edgedeploy.cli.report import say_build
-    from edgedeploy.folder.build import Build
     from edgedeploy.pipeline.many import build_many
-    from edgedeploy.recipe.load import load_recipe
+    from edgedeploy.pipeline.recipes import load_recipe
+    from edgedeploy.runtime.build import Build
 
     recipes = [load_recipe(source, inputs=inputs or (), sets=sets or ()) for source in dict.fromkeys(sources)]
     alone = len(recipes) * len(set(targets)) == 1
     records: list[dict[str, Any]] = []
     exit_code = 0
     for name, target, result in build_many(recipes, list(dict.fromkeys(targets)), out, jobs=jobs, cache=not no_cache):
-        if isinstance(result, Build):
+        if not isinstance(result, EdgeDeployError):
             records.append({"folder": str(result.folder), **result.manifest.model_dump(mode="json")})
             if not as_json:
-                say_build(result)
+                say_build(Build(*result))
                 say("" if not alone else f"Next: edgedeploy run {_quoted(result.folder)} --inputs IN.npz --out OUT.npz")
         else:
             records.append({"name": name, "target": target, "error": result.as_json()})

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from edgedeploy.cli.common import Json, say, say_json, say_table
-from edgedeploy.units import shown_size
+from edgedeploy.support.units import shown_size
 
 app = typer.Typer(help="Show or empty the cache.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -14,8 +14,8 @@ app = typer.Typer(help="Show or empty the cache.", no_args_is_help=True, rich_ma
 @app.command()
 def info(as_json: Json = False) -> None:
     """Show where the cache is, and how large."""
-    from edgedeploy.cache import Cache, folder_size, size_cap
-    from edgedeploy.paths import cache_root, environments_root
+    from edgedeploy.support.cache import Cache, folder_size, size_cap
+    from edgedeploy.support.paths import cache_root, environments_root
 
     root, cap = cache_root(), size_cap()
     entries = Cache(root).entries()
@@ -40,8 +40,8 @@ def clean(
     ] = False,
 ) -> None:
     """Remove the cached results. Build folders are not touched."""
-    from edgedeploy.cache import Cache, folder_size
-    from edgedeploy.paths import cache_root
+    from edgedeploy.support.cache import Cache, folder_size
+    from edgedeploy.support.paths import cache_root
 
     freed = Cache(cache_root()).clean()
     for folder in (

@@ -13,12 +13,12 @@ def command(source: Source, target: Target, inputs: Inputs = None, sets: Sets = 
     """List every obstacle for a target, with its repair or the action needed. Needs no vendor SDK."""
     from edgedeploy.cli.report import say_remarks
     from edgedeploy.pipeline.check import check
+    from edgedeploy.pipeline.recipes import load_recipe
     from edgedeploy.pipeline.session import Session
-    from edgedeploy.recipe.load import load_recipe
 
     recipe = load_recipe(source, inputs=inputs or (), sets=sets or ())
     with Session() as session:
-        found = check(session.conversion(recipe, target))
+        found = check(session, recipe, target)
     if as_json:
         say_json({"ok": not found.blockers, **dataclasses.asdict(found)})
         raise typer.Exit(1 if found.blockers else 0)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from edgedeploy.cli.common import Inputs, Json, NoCache, Sets, say, say_json, say_table, shown_path
-from edgedeploy.errors import UsageError
+from edgedeploy.support.errors import UsageError
 
 if TYPE_CHECKING:
     from edgedeploy.compare import Comparison

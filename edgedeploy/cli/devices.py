@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from edgedeploy.cli.common import Json, say, say_json, say_table
-from edgedeploy.errors import MissingError
+from edgedeploy.support.errors import MissingError
 
 
 def command(

@@ -7,7 +7,7 @@ from edgedeploy.cli.common import Json, say_json, say_table
 
 def command(as_json: Json = False) -> None:
     """Show which tools are ready, and how to get the others. It installs nothing."""
-    from edgedeploy.doctor import examine
+    from edgedeploy.pipeline.doctor import examine
 
     findings = examine()
     if as_json:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from edgedeploy.cli.common import AllowCode, Folder, Json, say, say_json
-from edgedeploy.errors import UsageError
+from edgedeploy.support.errors import UsageError
 
 
 def _ask(question: str) -> bool:
@@ -42,8 +42,8 @@ def command(
 ) -> None:
     """Install a build on devices, or go back to the previous release."""
     from edgedeploy.devices import api
-    from edgedeploy.devices.driver import FlashRequest
-    from edgedeploy.folder.build import Build
+    from edgedeploy.runtime.build import Build
+    from edgedeploy.runtime.driver import FlashRequest
 
     request = FlashRequest(
         dry_run=dry_run,

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from edgedeploy.cli.common import say
-from edgedeploy.errors import UsageError
+from edgedeploy.support.errors import UsageError
 
 
 def command(
@@ -18,10 +18,10 @@ def command(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a commented recipe from a model's real inputs."""
+    from edgedeploy.cli.starter_recipe import open_inputs, starter_recipe
     from edgedeploy.pipeline.describe import describe_model
-    from edgedeploy.recipe.load import RECIPE_FILE, SUFFIXES
+    from edgedeploy.pipeline.recipes import RECIPE_FILE, SUFFIXES
     from edgedeploy.recipe.schema import Source
-    from edgedeploy.recipe.template import open_inputs, starter_recipe
 
     printed = str(out) == "-"
     out = out / RECIPE_FILE if out.is_dir() else out

@@ -14,7 +14,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Show what a model, a blob or a build folder holds."""
-    from edgedeploy import registry
+    from edgedeploy.pipeline import registry
 
     if (Path(path) / "manifest.json").exists():
         return _inspect_build(Path(path), as_json)
@@ -28,9 +28,9 @@ def command(
 
 
 def _inspect_build(folder: Path, as_json: bool) -> None:
-    from edgedeploy import registry
     from edgedeploy.cli.report import port_row, say_build
-    from edgedeploy.folder.build import Build
+    from edgedeploy.pipeline import registry
+    from edgedeploy.runtime.build import Build
 
     build = Build.open(folder)
     manifest = build.manifest

@@ -17,7 +17,7 @@ def command(
 ) -> None:
     """Lay a build out as another tool takes it."""
     from edgedeploy.devices import api
-    from edgedeploy.folder.build import Build
+    from edgedeploy.runtime.build import Build
 
     api.package(Build.open(folder), format_name, out)
     say(f"Wrote {out}")

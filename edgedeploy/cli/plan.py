@@ -14,13 +14,13 @@ def _pruned(value: object) -> object:
 
 def command(source: Source, target: Target, inputs: Inputs = None, sets: Sets = None, as_json: Json = False) -> None:
     """Print the steps of a build, with their settings and cache keys, without running them."""
+    from edgedeploy.pipeline.recipes import load_recipe
     from edgedeploy.pipeline.session import Session
-    from edgedeploy.recipe.load import load_recipe
 
     with Session() as session:
-        _, _, plan = session.plan(load_recipe(source, inputs=inputs or (), sets=sets or ()), target)
+        plan = session.plan(load_recipe(source, inputs=inputs or (), sets=sets or ()), target)
     if as_json:
-        return say_json(dataclasses.asdict(plan))
+        return say_json({"name": plan.name, "target": plan.target, "steps": list(map(dataclasses.asdict, plan.steps))})
     say(f"{plan.name} for {plan.target}")
     rows = []
     for step in plan.steps:

@@ -22,7 +22,7 @@ Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where to write 
 @app.command()
 def new(ops: Ops = None, library: Libraries = None, out: Out = Path()) -> None:
     """Write the outline of an op's definition from its TensorFlow registration."""
-    from edgedeploy.custom.scaffold import scaffold
+    from edgedeploy.sources.scaffold import scaffold
 
     files = [str(path) for path in scaffold(ops or (), library or (), out)]
     for file in files:

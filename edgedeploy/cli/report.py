@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from edgedeploy.cli.common import say, say_table, shown_path
-from edgedeploy.units import shown_size
+from edgedeploy.pipeline import registry
+from edgedeploy.support.units import shown_size
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.build import Build
-    from edgedeploy.folder.manifest import Check, Port
-    from edgedeploy.journal import Rewrite
+    from edgedeploy.contracts.manifest import Check, Port
+    from edgedeploy.runtime.build import Build
+    from edgedeploy.support.journal import Rewrite
 
 
 def port_row(kind: str, port: Port) -> list[str]:
@@ -60,7 +61,8 @@ def say_build(build: Build, *, full: bool = False) -> None:
         size = shown_size(artifact.stat().st_size)
         say(f"{shown_path(artifact)}  ({size}, {manifest.precision}, for {manifest.target})")
     else:
-        say(f"{shown_path(build.folder)}  ({manifest.precision} bundle for {manifest.target}; no engine exists yet)")
+        what = f"{manifest.precision} {manifest.artifact} for {manifest.target}"
+        say(f"{shown_path(build.folder)}  ({what}; no {registry.backend(manifest.backend).product} exists yet)")
     say(f"  {manifest.runtime}")
     ports = [port_row("input", port) for port in manifest.device_inputs]
     say_table([*ports, *(port_row("output", port) for port in manifest.device_outputs)], 2)

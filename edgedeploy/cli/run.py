@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from edgedeploy.cli.common import AllowCode, Folder, say, say_table
-from edgedeploy.errors import UsageError
+from edgedeploy.support.errors import UsageError
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.build import Build
     from edgedeploy.graph import Tensors
+    from edgedeploy.runtime.build import Build
 
 SHOWN_VALUES = 16
 
@@ -33,8 +33,8 @@ def command(
     allow_code: AllowCode = False,
 ) -> None:
     """Run a build on a device, or emulate it."""
-    from edgedeploy.folder.build import Build
-    from edgedeploy.folder.tensors import write_npz
+    from edgedeploy.runtime.build import Build
+    from edgedeploy.samples.npz import write_npz
 
     build = Build.open(folder)
     if out and (out.is_dir() or not out.parent.is_dir()):
@@ -42,7 +42,7 @@ def command(
     if camera:
         if inputs or out:
             raise UsageError("bad-usage", "--camera takes no --inputs or --out", "redirect its JSON lines to a file")
-        from edgedeploy.devices.api import stream
+        from edgedeploy.runtime.on_device import stream
 
         for tensors in stream(build, device or "oak", frames):
             result = build.finish(tensors, {})
@@ -65,7 +65,7 @@ def command(
 def _read_inputs(build: Build, given: list[str]) -> dict[str, Any]:
     import numpy as np
 
-    from edgedeploy.samples.files import read_npz
+    from edgedeploy.samples.npz import read_npz
 
     ports = build.manifest.inputs
     if not given:

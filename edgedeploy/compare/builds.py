@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import os
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -11,14 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgedeploy import registry
 from edgedeploy.compare.cases import Finished
 from edgedeploy.compare.results import Comparison, Entry, Figure, agreement, output_errors
-from edgedeploy.errors import ModelError, UsageError, as_error
-from edgedeploy.folder.build import Build
-from edgedeploy.pipeline.session import Session, disk_errors
-from edgedeploy.progress import progress
-from edgedeploy.recipe.load import Recipe, load_recipe
+from edgedeploy.pipeline import registry
+from edgedeploy.pipeline.recipes import Recipe, load_recipe
+from edgedeploy.pipeline.session import Session
+from edgedeploy.runtime import on_device
+from edgedeploy.runtime.build import Build
+from edgedeploy.support.disk import disk_errors
+from edgedeploy.support.errors import ModelError, UsageError, as_error
+from edgedeploy.support.progress import progress
 
 PathLike = str | os.PathLike[str]
 
@@ -59,7 +60,7 @@ def _folder_jobs(folders: Sequence[PathLike], taken: set[str]) -> list[_Job]:
 
 def _assign(devices: Sequence[str], jobs: Sequence[_Job]) -> dict[str, str]:
     """Each job's device. A bare address serves every job of its backend, and NAME=ADDRESS those of that name."""
-    from edgedeploy.devices.api import driver_for
+    from edgedeploy.runtime.on_device import driver_for
 
     assigned: dict[str, str] = {}
     for text in sorted(devices, key=lambda text: "=" in text):
@@ -85,17 +86,21 @@ def _from_manifest(entry: Entry, build: Build) -> Entry:
 def _on_device(done: Finished, build: Build, address: str, runs: int) -> None:
     from edgedeploy.devices import api
     from edgedeploy.verify.judge import Judge, describe, failures
+    from edgedeploy.verify.policy import Consequence, Level, Policy
 
     progress(f"running {done.entry.name} on {address}")
     cases = done.cases
-    given, build = build, api.for_device(build, address)
+    given, build = build, on_device.for_device(build, address)
     prepared = [build.prepare(case.feed) for case in cases]
-    got = [build.finish(*pair) for pair in zip(api.run_on_device(build, address, prepared), prepared, strict=True)]
+    got = [
+        build.finish(*pair) for pair in zip(on_device.run_on_device(build, address, prepared), prepared, strict=True)
+    ]
     checks = Judge.of(build.manifest).at_precision("the artifact", "device", [case.expected for case in cases], got)
     timing = api.bench(given, address, runs)
     how = f"{len(timing.latencies_ms)} runs on {timing.device}: {timing.method}"
     error = None
-    if (failed := failures(checks)) and build.manifest.real_samples:
+    consequence = Policy.of(build.manifest).consequence(Level.ARTIFACT, by_rounding=True)  # a device cannot tell
+    if (failed := failures(checks)) and consequence is Consequence.REFUSE:
         message = f"on {timing.device}, {describe(failed[0])}"
         error = ModelError("device-mismatch", message, "the emulation passed, so please report this with the build")
     done.device_outputs = got
@@ -110,13 +115,13 @@ def _on_device(done: Finished, build: Build, address: str, runs: int) -> None:
 
 
 def _finish(job: _Job, session: Session, root: Path, address: str | None, runs: int) -> Finished:
-    done, subject = Finished(Entry(job.name, job.target, job.precision)), job.subject
+    done, subject = Finished(Entry(job.name, job.target, job.precision), session), job.subject
     try:
         if isinstance(subject, Build):
             build = subject
         else:
-            build = session.build(subject, job.target, root / job.name)
-            done.convert = functools.partial(session.conversion, subject, job.target)
+            build = Build(*session.build(subject, job.target, root / job.name))
+            done.plan = session.plan(subject, job.target)
         done.entry = _from_manifest(done.entry, build)
         if address:
             _on_device(done, build, address, runs)

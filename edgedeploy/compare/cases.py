@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from edgedeploy.compare.results import Entry
-    from edgedeploy.graph import Tensors
-    from edgedeploy.pipeline.conversion import Conversion
+    from edgedeploy.graph import Graph, Tensors
+    from edgedeploy.pipeline.plan import Plan
+    from edgedeploy.pipeline.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -22,18 +23,30 @@ class Case:
 
 @dataclass
 class Finished:
-    entry: Entry
-    convert: Callable[[], Conversion] | None = None  # None for a folder that came without its recipe
-    device_outputs: Sequence[Tensors] | None = None  # for each case, if a device gave them
+    """The build may have come from the cache, so what its folder lacks is found by running part of its Plan."""
 
-    @cached_property
-    def conversion(self) -> Conversion | None:
-        return self.convert() if self.convert else None
+    entry: Entry
+    workspace: Workspace
+    plan: Plan | None = None  # None for a folder that came without its recipe
+    device_outputs: Sequence[Tensors] | None = None  # for each case, if a device gave them
 
     @cached_property
     def cases(self) -> Sequence[Case]:
         """The recipe's samples, or else the one whose outputs the folder stores."""
-        if self.conversion is None:
+        from edgedeploy.pipeline.evidence import samples_for
+        from edgedeploy.pipeline.reference import reference_for
+        from edgedeploy.pipeline.runner import run
+        from edgedeploy.support.journal import Journal
+
+        if self.plan is None:
             return [Case("stored sample", *self.entry.build.sample())] if self.entry.build else []
-        pairs = zip(self.conversion.samples.items, self.conversion.expected.outputs, strict=True)
+        model = run(self.plan, self.workspace, "normalise")["normalise"]
+        samples = samples_for(self.plan.recipe.settings, model, Journal())
+        reference = reference_for(self.plan, self.workspace, model.normalised, samples)
+        pairs = zip(samples.items, reference.outputs, strict=True)
         return [Case(sample.name, sample.feed, expected) for sample, expected in pairs]
+
+    def unrounded_graph(self) -> Graph | None:
+        from edgedeploy.pipeline.runner import run
+
+        return run(self.plan, self.workspace, "split")["split"].lowered.device if self.plan else None

@@ -16,15 +16,15 @@ from edgedeploy.compare.cases import Finished
 from edgedeploy.compare.pictures import Findings, Picture, findings, picture_of
 from edgedeploy.compare.results import Comparison
 from edgedeploy.compare.table import rows
-from edgedeploy.errors import EdgeDeployError
-from edgedeploy.folder.build import Build
-from edgedeploy.folder.emulation import device_graph
-from edgedeploy.folder.manifest import Label
+from edgedeploy.contracts.manifest import Label
 from edgedeploy.graph.kernels import CannotRun
-from edgedeploy.journal import Rewrite
-from edgedeploy.precision.layers import Layer, layer_errors
-from edgedeploy.progress import progress
+from edgedeploy.passes.precision.layers import Layer, layer_errors
 from edgedeploy.recipe.task import Task
+from edgedeploy.runtime.build import Build
+from edgedeploy.runtime.emulation import device_graph
+from edgedeploy.support.errors import EdgeDeployError
+from edgedeploy.support.journal import Rewrite
+from edgedeploy.support.progress import progress
 
 MOST_SAMPLES = 8
 MOST_NODES = 200  # listed for each rule
@@ -55,7 +55,7 @@ def _layers(build: Build, done: Finished) -> list[Layer]:
     manifest = build.manifest
     graph, fp32_nodes = device_graph(build.folder, manifest, allow_code=False)
     feeds = [build.prepare(case.feed) for case in done.cases[:MOST_SAMPLES]]
-    original = done.conversion.lowered.device if _has_half_weights(build) and done.conversion else None
+    original = done.unrounded_graph() if _has_half_weights(build) else None
     return layer_errors(
         graph, feeds, manifest.precision, typed=manifest.typed, fp32_nodes=fp32_nodes, original=original
     )
@@ -117,7 +117,7 @@ def render(comparison: Comparison, finished: Sequence[Finished]) -> str:
         frame=plots,
         plots=drawn,
         gaps=gaps,
-        partial={n for n, build in built.items() if _has_half_weights(build) and not finished[n].convert},
+        partial={n for n, build in built.items() if _has_half_weights(build) and not finished[n].plan},
         strips=list(strips.values()),
         rewrites={number: _by_rule(build.manifest.rewrites) for number, build in built.items()},
         most_nodes=MOST_NODES,

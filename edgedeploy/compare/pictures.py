@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from edgedeploy.folder.manifest import Port
+from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph.core import Array, Tensors
-from edgedeploy.images.frames import as_pictures
 from edgedeploy.recipe.task import Task
-from edgedeploy.verify import decoding
+from edgedeploy.samples.frames import as_pictures
+from edgedeploy.tasks import decoding
 
 LONGEST_SIDE = 480  # pixels, as stored in the page
 MOST_BOXES = 30
@@ -81,7 +81,7 @@ def _class_name(task: Task, index: int) -> str:
     return task.labels[index] if 0 <= index < len(task.labels) else f"#{index}"
 
 
-def _detected(task: Task, outputs: Tensors, size: decoding.Size) -> Findings:
+def _detected(task: Task, outputs: Tensors, size: decoding.FrameSize) -> Findings:
     found = decoding.detections(task, outputs, size, task.min_score)[0]
     corners = np.nan_to_num(found.corners[:MOST_BOXES], posinf=0, neginf=0)
     in_pixels = np.abs(corners).max(initial=0) > 4  # shares of the picture only stray a little past 1

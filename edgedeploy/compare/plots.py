@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from edgedeploy.precision.layers import Layer
-from edgedeploy.precision.ranges import HALF_MAX, HALF_NORMAL
+from edgedeploy.passes.precision.layers import Layer
+from edgedeploy.passes.precision.ranges import HALF_MAX, HALF_NORMAL
 
 WIDTH, HEIGHT = 520, 220
 LEFT, RIGHT, TOP, BOTTOM = 46, 8, 10, 26

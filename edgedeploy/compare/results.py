@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from edgedeploy.errors import EdgeDeployError
-from edgedeploy.folder.build import Build
-from edgedeploy.folder.manifest import Check, Label
+from edgedeploy.contracts.manifest import Check, Label
+from edgedeploy.runtime.build import Build
+from edgedeploy.support.errors import EdgeDeployError
 
 _AGREEMENT = "1 - "  # how a check's metric starts when it holds the task's disagreement
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from edgedeploy.compare.results import Entry, Figure
-from edgedeploy.folder.manifest import Label
-from edgedeploy.units import shown_size
+from edgedeploy.contracts.manifest import Label
+from edgedeploy.support.units import shown_size
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from edgedeploy.custom.sizes import Size, from_dim, to_dim
-from edgedeploy.errors import EdgeDeployError, ModelError
 from edgedeploy.graph.builder import Builder, Result
 from edgedeploy.graph.core import Array, CustomOp, Decline, DType, Node, TensorType, Value
+from edgedeploy.support.errors import EdgeDeployError, ModelError
 
 ATTRIBUTE_TYPES: dict[Any, Callable[[Any], Any]] = {
     int: int,

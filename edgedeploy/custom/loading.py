@@ -8,23 +8,21 @@ from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 
+from edgedeploy.custom import detection, pointnet
 from edgedeploy.custom.definition import Definition, place
-from edgedeploy.errors import UsageError
 from edgedeploy.graph.core import CustomOp
+from edgedeploy.support.errors import UsageError
 
 
 def load_custom_ops(files: Sequence[Path]) -> dict[str, CustomOp]:
     """The built-in operators and those that these files define, by name. A file's own replaces a built-in one."""
-    from edgedeploy.custom import pointnet
-    from edgedeploy.detection import ops
-
     defined: dict[str, CustomOp] = {}
     for file in files:
         for op in _defined_in(file):
             if defined.setdefault(op.name, op) is not op:
                 message = f"{op.name} is defined twice, the second time in {file}"
                 raise UsageError("bad-definition", message, "remove one of the definitions")
-    return {**ops.BUILT_IN, **pointnet.BUILT_IN, **defined}
+    return {**detection.BUILT_IN, **pointnet.BUILT_IN, **defined}
 
 
 def launcher_files(file: Path) -> list[Path]:

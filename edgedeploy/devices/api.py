@@ -1,48 +1,25 @@
-"""Chooses the driver for an address, and runs, times, flashes or packages a build with it."""
+"""Finds devices, and times, flashes or packages a build for them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from edgedeploy import registry
-from edgedeploy.devices.driver import Device, Driver, Flashed, FlashRequest, Timing
-from edgedeploy.errors import EdgeDeployError, UsageError, did_you_mean
+from edgedeploy.pipeline import registry
+from edgedeploy.runtime import on_device
+from edgedeploy.runtime.driver import Device, Driver, Flashed, FlashRequest, Timing
+from edgedeploy.support.errors import EdgeDeployError, UsageError, did_you_mean
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.build import Build
-    from edgedeploy.graph import Tensors
-
-
-@cache
-def _drivers() -> dict[str, Driver]:
-    return {name: family.driver() for name, family in registry.families().items() if family.driver}
-
-
-def _forms(backend: str | None = None) -> str:
-    return "; ".join(driver.addresses for driver in _drivers().values() if backend in (None, driver.backend))
-
-
-def driver_for(address: str, build: Build | None = None) -> Driver:
-    backend = build.manifest.backend if build else None
-    driver = next((each for each in _drivers().values() if each.claims(address)), None)
-    if driver is None:
-        raise UsageError("bad-address", f"'{address}' is not a device's address", f"use {_forms(backend)}")
-    if backend not in (None, driver.backend):
-        raise UsageError(
-            "wrong-device",
-            f"{address} runs builds for {driver.backend}, and this one is for {backend}",
-            f"use {_forms(backend)}, or build again with --target {driver.backend}",
-        )
-    return driver
+    from edgedeploy.runtime.build import Build
 
 
 def discover() -> tuple[list[Device], dict[str, EdgeDeployError]]:
     """The devices in reach, and why a family could not look for its own."""
     found, failures = [], {}
-    for name, driver in _drivers().items():
+    for name, driver in on_device.drivers().items():
         try:
             found += driver.discover()
         except EdgeDeployError as error:
@@ -51,30 +28,16 @@ def discover() -> tuple[list[Device], dict[str, EdgeDeployError]]:
 
 
 def probe(address: str) -> Device:
-    return driver_for(address).probe(address)
-
-
-def for_device(build: Build, address: str, *, allow_code: bool = False) -> Build:
-    """The build whose `prepare` and `finish` suit that device. `build`'s own folder never changes."""
-    return driver_for(address, build).adapt(address, build, allow_code=allow_code)
-
-
-def run_on_device(build: Build, address: str, prepared: Sequence[Tensors]) -> list[Tensors]:
-    """`build` is the one that `for_device` gave."""
-    return driver_for(address, build).run(address, build, prepared)
-
-
-def stream(build: Build, address: str, frames: int | None) -> Iterator[Tensors]:
-    return driver_for(address, build).stream(address, build, frames)
+    return on_device.driver_for(address).probe(address)
 
 
 def bench(build: Build, address: str, runs: int, *, allow_code: bool = False) -> Timing:
     """Times the device's part of the build, on its stored sample."""
     if runs < 1:
         raise UsageError("bad-runs", f"cannot time {runs} runs", "give --runs a number from 1")
-    build = for_device(build, address, allow_code=allow_code)
+    build = on_device.for_device(build, address, allow_code=allow_code)
     inputs, _ = build.sample()
-    return driver_for(address, build).bench(address, build, build.prepare(inputs), runs)
+    return on_device.driver_for(address, build).bench(address, build, build.prepare(inputs), runs)
 
 
 def read_hosts(path: Path) -> list[str]:
@@ -87,13 +50,13 @@ def read_hosts(path: Path) -> list[str]:
     entries = [entry for line in lines if (entry := line.partition("#")[0].strip())]
     if not entries:
         raise UsageError("bad-hosts-file", f"{path} names no device", "give one address on each line")
-    drivers = _drivers().values()
+    drivers = on_device.drivers().values()
     return [each if "://" in each or any(d.claims(each) for d in drivers) else f"ssh://{each}" for each in entries]
 
 
 def _usual_driver(build: Build) -> Driver:
     """That of the build's own profile, or else the first that can flash its backend's builds."""
-    manifest, drivers = build.manifest, _drivers()
+    manifest, drivers = build.manifest, on_device.drivers()
     for name, family in registry.families().items():
         if name in drivers and any(profile.name == manifest.target for profile in family.profiles):
             return drivers[name]
@@ -107,16 +70,16 @@ def flash(build: Build, addresses: Sequence[str], request: FlashRequest) -> list
     """A result for each device. One that fails does not stop the others."""
     if not addresses:
         if not request.dry_run:
-            hint = f"pass --device ({_forms(build.manifest.backend)}), --hosts FILE or --dry-run"
+            hint = f"pass --device ({on_device.address_forms(build.manifest.backend)}), --hosts FILE or --dry-run"
             raise UsageError("no-address", "flash needs to know which device", hint)
         return _usual_driver(build).flash([], build, request)
     groups: dict[Driver, list[str]] = {}
     for address in dict.fromkeys(addresses):
-        groups.setdefault(driver_for(address, build), []).append(address)
+        groups.setdefault(on_device.driver_for(address, build), []).append(address)
     return [result for driver, group in groups.items() for result in driver.flash(group, build, request)]
 
 
-def _packagers(backend: str | None = None) -> dict[str, Callable[[Build, Path], None]]:
+def _packagers(backend: str | None = None) -> dict[str, str]:
     return {
         name: packager
         for family in registry.families().values()
@@ -140,6 +103,6 @@ def package(build: Build, format_name: str, out: Path) -> None:
         )
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        own[format_name](build, out)
+        resolve_name(own[format_name])(build, out)
     except OSError as error:
         raise UsageError("bad-out", f"cannot write {out}: {error.strerror or error}", "choose another --out") from None

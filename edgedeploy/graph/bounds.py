@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from edgedeploy.graph import traits
 from edgedeploy.graph.core import Dim, DType, Node, Value
 
 Interval = tuple[float, float]
@@ -180,12 +181,10 @@ def _fixed(low: float, high: float) -> tuple[slice, Transfer]:
 
 
 _FIRST, _ALL = slice(1), slice(None)
-_MOVES = """Cast Compress DepthToSpace Expand Flatten Gather GatherElements GatherND GlobalMaxPool Identity MaxPool
-ReduceMax ReduceMean ReduceMin Reshape ReverseSequence Slice SpaceToDepth Split Squeeze Tile TopK Transpose Unsqueeze"""
 
 # op -> (the operands that matter, the output's interval from theirs)
 _TRANSFERS: dict[str, tuple[slice, Transfer]] = {
-    **dict.fromkeys(_MOVES.split(), (_FIRST, _hull)),
+    **dict.fromkeys(traits.COPYING | traits.EXTREMES | {"Cast", "ReduceMean", "TopK"}, (_FIRST, _hull)),
     **dict.fromkeys(("Sigmoid", "HardSigmoid", "Softmax", "Hardmax"), _fixed(0.0, 1.0)),
     **dict.fromkeys(("Tanh", "Erf", "Sin", "Cos", "Sign", "Softsign"), _fixed(-1.0, 1.0)),
     **dict.fromkeys(("ScatterElements", "ScatterND"), (slice(0, 3, 2), _scatter)),

@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from edgedeploy import limits
-from edgedeploy.errors import ModelError
-from edgedeploy.graph import canonical, kernels, schemas
+from edgedeploy.graph import canonical, kernels, schemas, traits
 from edgedeploy.graph.core import (
     FLOAT,
     INT64,
@@ -31,6 +29,8 @@ from edgedeploy.graph.core import (
 from edgedeploy.graph.infer import infer
 from edgedeploy.graph.shape_rules import Sketch
 from edgedeploy.graph.sizes import SMALL, infer_items
+from edgedeploy.support import limits
+from edgedeploy.support.errors import ModelError
 
 Operand = Value | Array | np.generic | float | Sequence[Any]
 Result = Value | Sequence[Value | None]  # None stands for an output that nothing reads
@@ -135,7 +135,7 @@ class Builder:
             node.output.items = infer_items(node)
 
         results = (self._simpler(node) if self._simplify else None) or self.accept(node)
-        if node.op not in schemas.RANDOM:
+        if node.op not in traits.RANDOM:
             self._made[key] = results
         return results
 
@@ -145,7 +145,7 @@ class Builder:
         first = node.output
         if first.items and all(isinstance(item, int) for item in first.items):
             return (constant(np.array(first.items, first.dtype).reshape(first.shape)),)
-        if node.op not in schemas.RANDOM and all(value.const is not None for value in node.inputs):
+        if node.op not in traits.RANDOM and all(value.const is not None for value in node.inputs):
             check_size(node, sum(value.size * value.dtype.itemsize for value in node.outputs if value.is_static))
             with contextlib.suppress(kernels.CannotRun):
                 return tuple(constant(array) for array in kernels.fold(node))

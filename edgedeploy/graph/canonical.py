@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from edgedeploy.graph import schemas
+from edgedeploy.graph import traits
 from edgedeploy.graph.core import INT64, Axis, Dim, Node, Value, constant
 from edgedeploy.graph.shape_rules import invalid
 from edgedeploy.graph.sizes import items_of, slice_range
@@ -127,7 +127,7 @@ def spell(op: str, operands: Operands, attrs: Attrs, count: int) -> None:
     second = operands[1] if len(operands) > 1 else None
     if op in _WINDOWED:
         _spell_window(op, x, operands, attrs)
-    elif op in schemas.REDUCTIONS and (second is None or second.const is not None):
+    elif op in traits.REDUCTIONS and (second is None or second.const is not None):
         axes = [axis + x.rank if axis < 0 else axis for axis in second.ints()] if second else []
         if not axes and not attrs["noop_with_empty_axes"]:
             axes = list(range(x.rank))
@@ -290,7 +290,7 @@ _SIMPLIFIERS: dict[str, Callable[[Builder, Node], Value | None]] = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow"), _neutral),
     **dict.fromkeys(("Expand", "Tile", "Slice", "Pad"), _unchanged),
     **dict.fromkeys(("Identity", "Clip", "Max", "Min", "Sum", "Mean"), _only_input),
-    **dict.fromkeys(schemas.REDUCTIONS, _reduction),
+    **dict.fromkeys(traits.REDUCTIONS, _reduction),
     "Cast": _cast,
     "CastLike": lambda op, node: op.Cast(node.inputs[0], to=node.inputs[1].dtype),
     "Concat": _concat,

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from edgedeploy import limits
-from edgedeploy.errors import ModelError
 from edgedeploy.graph.builder import Builder
 from edgedeploy.graph.core import BOOL, INT64, Axis, Decline, Dim, Graph, Value, constant, placeholder
 from edgedeploy.graph.shape_rules import Sketch
+from edgedeploy.support import limits
+from edgedeploy.support.errors import ModelError
 
 Item = Value | list[Value] | None
 Attrs = Mapping[str, Any]

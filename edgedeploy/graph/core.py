@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -289,3 +289,11 @@ def ancestors(values: Iterable[Value], stop: Iterable[Value] = ()) -> list[Node]
                 if value is not None and value.node is not None and value.node not in seen and value not in boundary:
                     stack.append((value.node, False))
     return order
+
+
+def with_subgraphs(nodes: Collection[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        for body in node.attrs.values():
+            if isinstance(body, Graph):
+                yield from with_subgraphs(body.nodes)

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from edgedeploy.graph import schemas
+from edgedeploy.graph import schemas, traits
 from edgedeploy.graph.core import FLOAT, Axis, Dim, Dims, Node, TensorType, Value
 from edgedeploy.graph.shape_rules import SHAPE_RULES, Sketch, invalid
 from edgedeploy.graph.sizes import SMALL
@@ -54,7 +54,7 @@ SHAPE_OPERANDS: dict[str, tuple[int, ...]] = {
     "TopK": (1,),
     "Unpack": (1,),
     "Unsqueeze": (1,),
-    **dict.fromkeys(schemas.REDUCTIONS, (1,)),
+    **dict.fromkeys(traits.REDUCTIONS, (1,)),
 }
 
 _serial = itertools.count()

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import onnx
 
-from edgedeploy.errors import ModelError
 from edgedeploy.graph import schemas
 from edgedeploy.graph.builder import Builder
 from edgedeploy.graph.control import tensor
 from edgedeploy.graph.core import Axis, CustomOp, Dim, Graph, Value, placeholder
+from edgedeploy.graph.onnx_file import read_model
 from edgedeploy.graph.trace import Tracer
-from edgedeploy.sources import read_model
+from edgedeploy.support.errors import ModelError
 
 
 def declared_inputs(model: onnx.ModelProto, loaded: Iterable[str] = ()) -> dict[str, Value]:

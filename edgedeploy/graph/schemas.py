@@ -10,27 +10,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from edgedeploy.graph import traits
 from edgedeploy.graph.core import Array, Dims, DType
 
 NEWEST = onnx.defs.onnx_opset_version()
 
-ELEMENTWISE_UNARY = frozenset(
-    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid
-    HardSwish Identity LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus
-    Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()  # noqa: SIM905
-)
-COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
-ELEMENTWISE_BROADCAST = COMPARISONS | frozenset(
-    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Clip Div Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where
-    Xor""".split()  # noqa: SIM905
-)
-ELEMENTWISE = ELEMENTWISE_UNARY | ELEMENTWISE_BROADCAST | {"Cast", "IsInf", "IsNaN"}
-REDUCTIONS = frozenset(
-    f"Reduce{kind}" for kind in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
-)
-RANDOM = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
 
 # op -> (the opset that made the change, {attribute: (its position as an input, its type there)}).
 # A type of None means the type of the first input.
@@ -45,7 +29,7 @@ ATTRIBUTES_THAT_BECAME_INPUTS: dict[str, tuple[int, dict[str, tuple[int, str | N
     "TopK": (10, {"k": (1, "int64")}),
     "Unsqueeze": (13, {"axes": (1, "int64")}),
     "Upsample": (9, {"scales": (1, "float32")}),
-    **{op: (13 if op == "ReduceSum" else 18, {"axes": (1, "int64")}) for op in REDUCTIONS},
+    **{op: (13 if op == "ReduceSum" else 18, {"axes": (1, "int64")}) for op in traits.REDUCTIONS},
 }
 
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from edgedeploy.errors import ModelError
-from edgedeploy.graph import schemas
+from edgedeploy.graph import schemas, traits
 from edgedeploy.graph.core import BOOL, FLOAT, Axis, Dim, DType, Node, show_dims
 from edgedeploy.graph.sizes import items_of, product, quotient, slice_range
+from edgedeploy.support.errors import ModelError
 
 Sketch = tuple[DType, tuple[Dim | None, ...] | None]  # None where a size, or the rank, is still open
 
@@ -44,7 +44,7 @@ def _elementwise(node: Node) -> list[Sketch]:
     data = inputs[1:] if node.op == "Where" else inputs[:1] if node.op == "Pow" else inputs
     if any(value.dtype != data[0].dtype for value in data):
         raise invalid(node, "their types differ")
-    dtype = BOOL if node.op in schemas.COMPARISONS or node.op in ("IsInf", "IsNaN") else data[0].dtype
+    dtype = BOOL if node.op in traits.COMPARISONS or node.op in ("IsInf", "IsNaN") else data[0].dtype
     if node.op == "Cast":
         dtype = schemas.numpy_type(node.attrs["to"])
     if len(inputs) == 1 or node.op == "Clip":
@@ -169,7 +169,7 @@ def _conv_transpose(node: Node) -> list[Sketch] | None:
 
 
 SHAPE_RULES: dict[str, Callable[[Node], list[Sketch] | None]] = {
-    **dict.fromkeys(schemas.ELEMENTWISE, _elementwise),
+    **dict.fromkeys(traits.ELEMENTWISE, _elementwise),
     "Concat": _concat,
     "ConstantOfShape": _constant_of_shape,
     "ConvTranspose": _conv_transpose,

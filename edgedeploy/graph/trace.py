@@ -15,13 +15,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from edgedeploy import limits
-from edgedeploy.errors import ModelError
 from edgedeploy.graph import control, schemas, sequences
 from edgedeploy.graph.builder import Builder, Visit, as_results
 from edgedeploy.graph.core import FLOAT, INT64, Array, CustomOp, Decline, DType, Node, Value, constant
 from edgedeploy.graph.shape_rules import Sketch
 from edgedeploy.graph.upgrade import upgrade
+from edgedeploy.support import limits
+from edgedeploy.support.errors import ModelError
 
 Item = Value | list[Value] | None  # a tensor, a sequence, or an empty optional
 Scope = ChainMap[str, Item]

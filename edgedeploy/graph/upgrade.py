@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from edgedeploy.errors import ModelError
 from edgedeploy.graph import schemas
 from edgedeploy.graph.builder import Builder
 from edgedeploy.graph.core import BOOL, FLOAT, Value, constant
 from edgedeploy.graph.shape_rules import Sketch
+from edgedeploy.support.errors import ModelError
 
 Operands = list[Value | None]
 Attrs = dict[str, Any]

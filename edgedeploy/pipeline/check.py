@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgedeploy.errors import ModelError
-from edgedeploy.journal import Rewrite
-from edgedeploy.lowering.lower import host_ops
-from edgedeploy.lowering.obstacles import Blocker
-from edgedeploy.pipeline.conversion import Conversion
+from edgedeploy.passes.legalise.obstacles import Blocker, blockers
+from edgedeploy.passes.lower import host_ops
+from edgedeploy.pipeline.recipes import Recipe
+from edgedeploy.pipeline.runner import run
+from edgedeploy.pipeline.session import Session
+from edgedeploy.pipeline.target import target_refusal
+from edgedeploy.support.errors import ModelError
+from edgedeploy.support.journal import Journal, Rewrite
 
-PROBE_SIZE = 256  # suits the strides of most image models, and the lengths of most sequence models
+STAND_IN = 256  # suits the strides of most image models, and the lengths of most sequence models
 
 
 @dataclass(frozen=True)
@@ -25,33 +27,24 @@ class Findings:
     warnings: Sequence[str]
 
 
-def _blocker(error: ModelError) -> Blocker:
-    return Blocker("", "", error.message, error.hint or "")
-
-
-def check(conversion: Conversion) -> Findings:
-    blockers = []
-    try:
-        conversion.check_target()
-    except ModelError as error:
-        blockers.append(_blocker(error))
+def check(session: Session, recipe: Recipe, target: str) -> Findings:
+    """Runs the Plan as far as `split`, with a stand-in for the axes that the recipe leaves open."""
+    plan, journal = session.plan(recipe, target, stand_in=STAND_IN), Journal()
+    errors = [target_refusal(plan.recipe)]
     lowered = None
     try:
-        lowered = conversion.lower()
+        errors.append(run(plan, session, "normalise")["normalise"].normalised.open_axes)
+        lowered = run(plan, session, "split", journal)["split"].lowered
+        if errors[-1]:
+            journal.note(f"the open axes were taken as {STAND_IN} to look at the nodes")
     except ModelError as error:
-        blockers.append(_blocker(error))
-        if error.code == "dynamic-shape":
-            conversion.probe = PROBE_SIZE
-            with contextlib.suppress(ModelError):
-                lowered = conversion.lower()
-                conversion.journal.note(f"the open axes were taken as {PROBE_SIZE} to look at the nodes")
-    if lowered is None:
-        conversion.journal.note("the nodes can only be checked once that is fixed")
-    elif lowered.blockers:
+        errors.append(error)
+        journal.note("the nodes can only be checked once that is fixed")
+    found = [Blocker("", "", error.message, error.hint or "") for error in errors if error]
+    if lowered and lowered.obstacles:
         # A range that the target refuses is already reported, and makes every node dynamic.
-        blockers += [each for each in lowered.blockers if not (blockers and "dynamic at input" in each.reason)]
-        conversion.journal.note(f"the host cannot take over: {lowered.no_split}")
-    journal = conversion.journal
-    repairs = list(dict.fromkeys(journal.rewrites))
+        found += blockers([each for each in lowered.obstacles if not (found and each.from_range)])
+        journal.note(f"the host cannot take over: {lowered.no_split}")
+    name, remarks = plan.recipe.backend.capabilities(plan.recipe.options).name, journal.remarks()
     on_host = host_ops(lowered.host if lowered else None)
-    return Findings(conversion.capabilities.name, repairs, blockers, on_host, journal.notes, journal.warnings)
+    return Findings(name, remarks.rewrites, found, on_host, remarks.notes, remarks.warnings)

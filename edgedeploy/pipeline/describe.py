@@ -10,16 +10,19 @@ from typing import Any
 
 import onnx
 
-from edgedeploy import registry, sources
-from edgedeploy.errors import ModelError
+from edgedeploy.custom import load_custom_ops
 from edgedeploy.graph import Value
 from edgedeploy.graph.load import declared_inputs, load
+from edgedeploy.graph.onnx_file import read_model
 from edgedeploy.graph.schemas import numpy_type
 from edgedeploy.graph.trace import model_opset
-from edgedeploy.normalise.opsets import all_nodes
+from edgedeploy.passes.normalise.opsets import all_nodes
+from edgedeploy.pipeline import registry
+from edgedeploy.pipeline.recipes import load_recipe
+from edgedeploy.pipeline.runner import run
 from edgedeploy.pipeline.session import Session
-from edgedeploy.recipe.load import load_recipe
 from edgedeploy.recipe.schema import Source
+from edgedeploy.support.errors import ModelError
 
 
 def _output(port: onnx.ValueInfoProto) -> dict[str, Any]:
@@ -46,21 +49,21 @@ def describe_model(source: Source | str | os.PathLike[str]) -> dict[str, Any]:
     else:
         recipe = load_recipe(os.fspath(source))
     with Session() as session:
-        conversion = session.conversion(recipe, registry.backend_names()[0])
-        imported, path = conversion.imported
-        model, weights = sources.read_model(path)
+        plan = session.plan(recipe, registry.backend_names()[0])
+        found = run(plan, session, "import")["import"]
+        model, weights = read_model(found.path)
         outputs = [_output(port) for port in model.graph.output]
         if any(port["shape"] is None for port in outputs):
             with contextlib.suppress(ModelError):  # a model that cannot be built can still be described
-                traced = load(path, conversion.custom_ops).outputs
+                traced = load(found.path, load_custom_ops(plan.recipe.settings.custom_ops)).outputs
                 outputs = [_port(name, value) for name, value in traced.items()]
     stored = {t.name: math.prod(t.dims) for t in model.graph.initializer} | {n: a.size for n, a in weights.items()}
     return {
-        "kind": conversion.located.kind,
+        "kind": plan.source.kind,
         "opset": model_opset(model),
         "inputs": [_port(name, value) for name, value in declared_inputs(model, weights).items()],
         "outputs": outputs,
         "operators": dict(Counter(node.op_type for node in all_nodes(model.graph)).most_common()),
         "weights": sum(stored.values()),
-        "notes": list(imported.notes),
+        "notes": list(found.imported.notes),
     }

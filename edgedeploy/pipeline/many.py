@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from edgedeploy.errors import EdgeDeployError, UsageError, as_error
-from edgedeploy.folder.build import Build
+from edgedeploy.contracts.folder import BuildFolder
+from edgedeploy.pipeline.recipes import Recipe
 from edgedeploy.pipeline.session import Session
-from edgedeploy.recipe.load import Recipe
+from edgedeploy.support.errors import EdgeDeployError, UsageError, as_error
 
-Outcome = tuple[str, str, Build | EdgeDeployError]
+Outcome = tuple[str, str, BuildFolder | EdgeDeployError]
 
 
 def build_many(

@@ -1,4 +1,4 @@
-"""The Plan: the steps of one conversion, in one vocabulary for every backend, each with its cache key."""
+"""The Plan: the program of one build, in one vocabulary for every backend. runner.py executes it."""
 
 from __future__ import annotations
 
@@ -11,26 +11,39 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from edgedeploy import extras, sources
+from edgedeploy import sources
 from edgedeploy._version import __version__
-from edgedeploy.hashing import value_hash
-from edgedeploy.recipe.load import Resolved
+from edgedeploy.contracts.manifest import Manifest
+from edgedeploy.pipeline.recipes import Resolved
+from edgedeploy.support import extras
+from edgedeploy.support.hashing import value_hash
 
 
 @dataclass(frozen=True)
 class Step:
+    """steps.py has the function of each name."""
+
     name: str
     summary: str
     settings: Mapping[str, Any]
     tools: Mapping[str, str]
     key: str  # chains the settings, the content of the files that they name, the tools and the key before
+    needs: tuple[str, ...]  # the steps whose results it takes
+    shared: bool  # no target bears on it, so builds that run together compute it once
 
 
 @dataclass(frozen=True)
 class Plan:
     name: str
-    target: str
+    recipe: Resolved
+    source: sources.Located
     steps: tuple[Step, ...]
+    like: Manifest | None = None  # the build that the source, its portable.onnx, came from; its contract is kept
+    stand_in: int | None = None  # a size for the axes that the recipe leaves open
+
+    @property
+    def target(self) -> str:
+        return self.recipe.profile.name
 
     def key(self, step: str = "verify") -> str:
         return next(each.key for each in self.steps if each.name == step)
@@ -74,37 +87,86 @@ def _launchers(definitions: Sequence[Path]) -> list[Path]:
     return [file for definition in definitions for file in launcher_files(definition)]
 
 
-def make_plan(name: str, resolved: Resolved, located: sources.Located) -> Plan:
-    settings, backend = resolved.settings, resolved.backend
-    everything = settings.model_dump()
+def make_plan(
+    name: str, recipe: Resolved, source: sources.Located, like: Manifest | None = None, stand_in: int | None = None
+) -> Plan:
+    """The whole order of a build."""
+    settings, backend, request = recipe.settings, recipe.backend, import_request(recipe)
+    values, options = settings.model_dump(), recipe.options.model_dump()
+    of_families = {key: value for section in recipe.family_settings for key, value in section.model_dump().items()}
     steps: list[Step] = []
 
-    def add(step: str, summary: str, keys: str, tools: Mapping[str, str], hidden: object = None, **more: Any) -> None:
-        chosen = {key: everything[key] for key in keys.split()} | more
-        key = value_hash([steps[-1].key if steps else None, step, chosen, tools, hidden])
-        steps.append(Step(step, summary, chosen, tools, key))
+    def keys(names: str) -> dict[str, Any]:
+        return {key: values[key] for key in names.split()}
 
-    request = import_request(resolved)
-    libraries = {name: extras.version(name) or "" for name in ("onnx", "onnxruntime", "numpy")}
+    def add(
+        step: str,
+        summary: str,
+        chosen: Mapping[str, Any],
+        *,
+        needs: str = "",
+        tools: Mapping[str, str] | None = None,
+        hidden: object = None,  # also decides the result, and is not worth printing
+        shared: bool = False,
+    ) -> None:
+        key = value_hash([steps[-1].key if steps else None, step, chosen, tools, hidden])
+        steps.append(Step(step, summary, chosen, tools or {}, key, tuple(needs.split()), shared))
+
+    frame = {"frame": backend.frame.model_dump()} if any(entry.image for entry in settings.inputs.values()) else {}
     add(
         "import",
-        f"read the {located.kind.replace('_', ' ')} source as ONNX",
-        "custom_ops",
-        {"edgedeploy": f"{__version__}+{code_version('edgedeploy')}", **libraries, **sources.tool_versions(located)},
-        [sources.fingerprint(located), settings.source.allow_code, request.ranks],
-        signature=settings.source.signature,
-        outputs=request.outputs,
-        frozen=request.frozen,
+        f"read the {source.kind.replace('_', ' ')} source as ONNX",
+        keys("custom_ops")
+        | {"signature": settings.source.signature, "outputs": request.outputs, "frozen": request.frozen},
+        tools=_core_tools() | sources.tool_versions(source),
+        hidden=[sources.fingerprint(source), settings.source.allow_code, request.ranks],
+        shared=True,
     )
-    has_images = any(entry.image for entry in settings.inputs.values())
-    frame = {"frame": backend.frame.model_dump()} if has_images else {}
-    add("normalise", "fix shapes, fold constants, unroll loops, bake in images", "rename inputs batch", {}, **frame)
-    package = type(backend).__module__.partition(".")[0]
-    tools = {package: code_version(package), **backend.toolchain(resolved.options)}
-    options = resolved.options.model_dump()
-    add("legalise", f"rewrite what {backend.name} cannot run", "opset nms rules", tools, options, backend=backend.name)
-    add("split", "move a tail that stays illegal to the host", "split", {})
-    add("precision", f"make the graph hold in {settings.precision}", "precision samples tolerance task", {})
-    add("compile", "run the vendor's compiler", "", {}, _launchers(settings.custom_ops), **options)
-    add("verify", "compare each level with the source's own runtime", "head", {}, [name, resolved.profile.name])
-    return Plan(name, resolved.profile.name, tuple(steps))
+    add(
+        "normalise",
+        "fix shapes, fold constants, unroll loops, bake in images",
+        keys("rename inputs batch") | frame,
+        needs="import",
+        hidden=stand_in,
+        shared=True,
+    )
+    add(
+        "legalise",
+        f"rewrite what {backend.name} cannot run",
+        keys("opset nms rules") | {"backend": backend.name},
+        needs="normalise",
+        tools=_backend_tools(recipe),
+        hidden=[options, settings.split],
+    )
+    add("split", "move a tail that stays illegal to the host", keys("split"), needs="legalise")
+    add(
+        "precision",
+        f"make the graph hold in {settings.precision} on the samples",
+        keys("precision samples tolerance task"),
+        needs="normalise split",
+    )
+    add(
+        "compile",
+        "run the vendor's compiler",
+        options,
+        needs="normalise precision",
+        hidden=_launchers(settings.custom_ops),
+    )
+    add(
+        "verify",
+        "compare what it made with the source's own runtime",
+        of_families,
+        needs="normalise precision compile",
+        hidden=[name, recipe.profile.name, like and like.key],
+    )
+    return Plan(name, recipe, source, tuple(steps), like, stand_in)
+
+
+def _core_tools() -> dict[str, str]:
+    libraries = {name: extras.version(name) or "" for name in ("onnx", "onnxruntime", "numpy")}
+    return {"edgedeploy": f"{__version__}+{code_version('edgedeploy')}", **libraries}
+
+
+def _backend_tools(recipe: Resolved) -> dict[str, str]:
+    package = type(recipe.backend).__module__.partition(".")[0]
+    return {package: code_version(package), **recipe.backend.toolchain(recipe.options)}

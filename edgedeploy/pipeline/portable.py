@@ -7,14 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from edgedeploy.errors import UsageError
-from edgedeploy.folder.build import Build
-from edgedeploy.recipe.load import Recipe, load_recipe
+from edgedeploy.contracts.folder import BuildFolder
+from edgedeploy.pipeline import registry
+from edgedeploy.pipeline.recipes import Recipe, load_recipe
+from edgedeploy.support.errors import UsageError
 
-_KEPT = ("opset", "precision", "tolerance", "task", "head", "nms", "split", "compile_timeout")
+_KEPT = ("opset", "precision", "tolerance", "task", "nms", "split", "compile_timeout")
 
 
-def portable_recipe(build: Build, settings: Mapping[str, Any], scratch: Path, allow_code: bool) -> Recipe:
+def portable_recipe(build: BuildFolder, settings: Mapping[str, Any], scratch: Path, allow_code: bool) -> Recipe:
     manifest = build.manifest
     if "portable.onnx" not in manifest.files:
         raise UsageError("not-portable", f"{build.folder} has no portable.onnx", "build the source for this device")
@@ -23,9 +24,10 @@ def portable_recipe(build: Build, settings: Mapping[str, Any], scratch: Path, al
             "stored-code",
             f"lowering this build again runs Python code that is stored in it: "
             f"{', '.join(manifest.custom_ops + manifest.rules)}",
-            "if you trust the folder, pass --allow-code; or build the recipe for this device's TensorRT version",
+            "if you trust the folder, pass --allow-code; or build the recipe for what this device has",
         )
-    recipe = {key: manifest.settings[key] for key in _KEPT if manifest.settings.get(key) is not None}
+    kept = [*_KEPT, *(key for section in registry.family_keys() for key in section.model_fields)]
+    recipe = {key: manifest.settings[key] for key in kept if manifest.settings.get(key) is not None}
     recipe |= {
         "source": str(build.folder / "portable.onnx"),
         "inputs": {

@@ -1,5 +1,7 @@
 """What every part of the recipe schema shares."""
 
+from typing import ClassVar
+
 from pydantic import BaseModel, ConfigDict
 
 
@@ -10,3 +12,5 @@ class Section(BaseModel):
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    main_key: ClassVar[str | None] = None  # the section may be written as the value of this key alone

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from edgedeploy import limits
-from edgedeploy.errors import UsageError
+from edgedeploy.support import limits
+from edgedeploy.support.errors import UsageError
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 32

@@ -14,17 +14,13 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from edgedeploy.errors import did_you_mean
+from edgedeploy.recipe.base import Section
 from edgedeploy.recipe.document import Item, Place, parse, wrap
-from edgedeploy.recipe.head import Head
-from edgedeploy.recipe.nms import Nms
-from edgedeploy.recipe.schema import Image, Input, Source
-from edgedeploy.recipe.task import Task
+from edgedeploy.recipe.schema import Image
+from edgedeploy.support.errors import did_you_mean
 
 Key = tuple[str | int, ...]
 
-# A section may be written as the value of its main key alone.
-SHORT_FORMS: dict[type[BaseModel], str] = {Source: "path", Input: "shape", Nms: "mode", Task: "kind", Head: "parser"}
 
 # Other tools' words, which no spelling distance would find.
 _SYNONYMS = {
@@ -54,8 +50,8 @@ def alternatives(kind: Any) -> list[Any]:
     return [kind]
 
 
-def section_of(kind: Any) -> type[BaseModel] | None:
-    return next((each for each in alternatives(kind) if isinstance(each, type) and issubclass(each, BaseModel)), None)
+def section_of(kind: Any) -> type[Section] | None:
+    return next((each for each in alternatives(kind) if isinstance(each, type) and issubclass(each, Section)), None)
 
 
 def member_of(kind: Any, *origins: Any) -> Any:
@@ -102,8 +98,8 @@ class Layer:
             return {} if str(value).lower() == "true" else None
         if key == ("batch",) and isinstance(value, str) and re.fullmatch(r"\d+:\d+:\d+", value):
             value = _shape(item)[0].value
-        if section in SHORT_FORMS and not isinstance(value, dict):
-            value = {SHORT_FORMS[section]: item}
+        if section and section.main_key and not isinstance(value, dict):
+            value = {section.main_key: item}
         if isinstance(value, dict):
             return self._mapping(value, kind, key)
         if sequence := member_of(kind, tuple, list):

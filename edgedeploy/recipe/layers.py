@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from edgedeploy.errors import UsageError, did_you_mean
 from edgedeploy.recipe.document import Place
 from edgedeploy.recipe.forms import Key, Layer, dotted
+from edgedeploy.support.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails

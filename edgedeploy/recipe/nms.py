@@ -11,6 +11,8 @@ MOST_CANDIDATES = 2000
 
 
 class Nms(Section):
+    main_key = "mode"
+
     mode: Literal["auto", "native", "plugin", "tensor", "host"] = "auto"
     """The target's own operator, a vendor's plugin, fixed-shape tensor operations, or the host's CPU."""
     candidates: int | None = Field(default=None, ge=1, le=MOST_CANDIDATES)

@@ -8,11 +8,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from edgedeploy import limits
 from edgedeploy.recipe.base import Section
-from edgedeploy.recipe.head import Head
 from edgedeploy.recipe.nms import Nms
 from edgedeploy.recipe.task import Task
+from edgedeploy.support import limits
 
 Precision = Literal["fp32", "fp16", "int8"]
 Color = Literal["rgb", "bgr", "gray"]
@@ -20,6 +19,8 @@ Layout = Literal["nchw", "nhwc"]
 
 
 class Source(Section):
+    main_key = "path"
+
     path: str
     """A model file or folder, or hf://owner/repo/file."""
     signature: str | None = None
@@ -76,6 +77,8 @@ class Image(Section):
 
 
 class Input(Section):
+    main_key = "shape"
+
     shape: tuple[PositiveInt | Range, ...] | None = None
     image: Image | None = None
     value: Any = None
@@ -116,7 +119,6 @@ class Settings(Section):
     tolerance: PositiveFloat | None = None
     """The largest relative L2 error of an output: 0.02, or 0.1 for int8 and quantised sources."""
     task: Task | None = None
-    head: Head | None = None
     nms: Nms = Nms()
     split: bool = True
     """Whether a tail that the device cannot run may move to the host."""

@@ -40,6 +40,8 @@ _KEYS = {
 
 
 class Task(Section):
+    main_key = "kind"
+
     kind: Literal["classification", "detection", "segmentation"]
     agreement: float = Field(default=0.9, gt=0, le=1)
     """The least agreement with the source that an int8 build must keep."""

@@ -8,17 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from edgedeploy.errors import UsageError
-from edgedeploy.folder.manifest import ImageContract
+from edgedeploy.contracts.manifest import ImageContract
 from edgedeploy.graph.core import Array, Axis, Graph, Tensors, Value
-from edgedeploy.images import frames
-from edgedeploy.images.wanted import wanted_by
-from edgedeploy.journal import Journal
 from edgedeploy.recipe.schema import Range, Settings
-from edgedeploy.samples.files import TENSOR_SUFFIXES, list_files, read_npz
+from edgedeploy.samples import frames
+from edgedeploy.samples.files import list_files
 from edgedeploy.samples.matching import Matcher, Slot, spellings
+from edgedeploy.samples.npz import TENSOR_SUFFIXES, read_npz
 from edgedeploy.samples.sizes import Draft, Sizes, describe, regroup, shape_at, trial_sizes
 from edgedeploy.samples.synthetic import domain_of, draw
+from edgedeploy.samples.wanted import wanted_by
+from edgedeploy.support.errors import UsageError
+from edgedeploy.support.journal import Journal
 
 MAX_FILES = 100  # each is held in memory, and run on the CPU at every level of verification
 RANDOM_SAMPLES = 2

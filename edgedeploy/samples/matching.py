@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from edgedeploy.errors import UsageError, did_you_mean
 from edgedeploy.graph.core import Array, Axis, DType, Tensors, Value, show_dims
-from edgedeploy.images.frames import as_pictures
-from edgedeploy.images.wanted import Wanted
-from edgedeploy.journal import Journal
 from edgedeploy.recipe.schema import Range
-from edgedeploy.samples.files import UNNAMED
+from edgedeploy.samples.frames import as_pictures
+from edgedeploy.samples.npz import UNNAMED
+from edgedeploy.samples.wanted import Wanted
+from edgedeploy.support.errors import UsageError, did_you_mean
+from edgedeploy.support.journal import Journal
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgedeploy.graph.core import Axis, Tensors
-from edgedeploy.journal import Journal
 from edgedeploy.recipe.schema import Range
 from edgedeploy.samples.matching import Slot
+from edgedeploy.support.journal import Journal
 
 MAX_ELEMENTS = 1 << 22  # in the inputs of one sample that is made only to try a size
 MAX_REGROUPED = 64  # samples made from the rows of one file

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgedeploy.graph import traits
 from edgedeploy.graph.core import Array, Graph, Node, Value
 from edgedeploy.samples.matching import Slot
 
-_MOVES = {"Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Slice", "Split", "Expand"}
-_MOVES |= {"Tile", "Gather", "Pad"}
+_KEEP_ELEMENTS = traits.COPYING | {"Cast", "Pad"}
 _KEEP_SIGN = {"Add", "Mul", "Div", "Concat", "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "AveragePool"}
 _NEED_POSITIVE = {"Sqrt", "Log", "Reciprocal", "Pow", "ReduceLogSum"}
 
@@ -38,7 +38,7 @@ def domain_of(graph: Graph | None, name: str) -> Domain:
             if count is not None:
                 # After arithmetic, such as an offset for each field, only the smallest indices are safe.
                 counts.append(count if unchanged else 2)
-            elif (moved := (first and node.op in _MOVES) or node.op == "Concat") or node.op in _KEEP_SIGN:
+            elif (moved := (first and node.op in _KEEP_ELEMENTS) or node.op == "Concat") or node.op in _KEEP_SIGN:
                 reached = {(output, unchanged and moved) for output in node.outputs} - seen
                 seen |= reached
                 pending += reached

@@ -6,14 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgedeploy import extras
 from edgedeploy.sources.identity import fingerprint
 from edgedeploy.sources.locating import locate
 from edgedeploy.sources.values import Imported, Located, Reference, Request
+from edgedeploy.support import extras
 
 if TYPE_CHECKING:
-    import onnx
-
     from edgedeploy.graph.core import Tensors
 
 __all__ = [
@@ -24,7 +22,6 @@ __all__ = [
     "fingerprint",
     "import_model",
     "locate",
-    "read_model",
     "reference_outputs",
     "tool_versions",
     "warm",
@@ -50,19 +47,12 @@ def warm(located: Located) -> None:
 def import_model(located: Located, request: Request, folder: Path) -> Imported:
     """Writes the source as ONNX in `folder`, unless it already is ONNX."""
     if located.kind == "onnx":
-        from edgedeploy.sources import onnx_file
+        from edgedeploy.sources import onnx_source
 
-        return onnx_file.describe(located, request)
+        return onnx_source.describe(located, request)
     from edgedeploy.sources import converted
 
     return converted.import_model(located, request, folder)
-
-
-def read_model(path: Path) -> tuple[onnx.ModelProto, Tensors]:
-    """A checked ONNX file: the model without the content of its large initializers, and those as arrays."""
-    from edgedeploy.sources import onnx_file
-
-    return onnx_file.read_model(path)
 
 
 def reference_outputs(

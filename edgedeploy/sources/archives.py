@@ -15,10 +15,11 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from edgedeploy.errors import UsageError
-from edgedeploy.paths import cache_root
 from edgedeploy.sources import formats
-from edgedeploy.sources.identity import file_digest
+from edgedeploy.support.errors import UsageError
+from edgedeploy.support.hashing import file_hash
+from edgedeploy.support.model_files import damaged
+from edgedeploy.support.paths import cache_root
 
 UNPACKED_BYTES = 16 << 30
 KEPT_ARCHIVES = 8
@@ -51,7 +52,7 @@ def _members(path: Path, name: str, *, is_zip: bool) -> Iterator[list[_Member]]:
                     if each.isfile()
                 ]
     except _DAMAGE as error:
-        raise formats.damaged(name, f"the archive cannot be read ({str(error).splitlines()[0]})") from None
+        raise damaged(name, f"the archive cannot be read ({str(error).splitlines()[0]})") from None
 
 
 def is_keras(path: Path, name: str) -> bool:
@@ -62,7 +63,7 @@ def is_keras(path: Path, name: str) -> bool:
 def unpack(path: Path, name: str, *, is_zip: bool) -> Path:
     """The one model in an archive, as a file or folder in the cache."""
     root = cache_root() / "unpacked"
-    folder = root / file_digest(path)[:32]
+    folder = root / file_hash(path)[:32]
     with _members(path, name, is_zip=is_zip) as members:
         model = _only_model([member.path for member in members], name)
         for member in members:

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgedeploy import extras
-from edgedeploy.errors import ModelError, UsageError, did_you_mean
-from edgedeploy.sources.identity import file_digest, fingerprint
+from edgedeploy.sources.identity import fingerprint
 from edgedeploy.sources.locating import TITLES
 from edgedeploy.sources.values import Imported, Located, Reference, Request
-from edgedeploy.workers import Worker, WorkerFailure
+from edgedeploy.support import extras
+from edgedeploy.support.errors import ModelError, UsageError, did_you_mean
+from edgedeploy.support.hashing import file_hash
+from edgedeploy.support.workers import Worker, WorkerFailure
 
 if TYPE_CHECKING:
     from edgedeploy.graph.core import Tensors
@@ -27,10 +28,10 @@ def tensorflow(op_libraries: Sequence[Path], purpose: str) -> Worker:
         extras.require(module, "tensorflow", purpose)
     env = {"TF_CPP_MIN_LOG_LEVEL": "2", "KERAS_BACKEND": "tensorflow", "TF_USE_LEGACY_KERAS": "0"}
     if op_libraries:  # a library cannot be unloaded, so each set of them has processes of its own
-        env["EDGEDEPLOY_OP_LIBRARIES"] = " ".join(f"{library}={file_digest(library)}" for library in op_libraries)
+        env["EDGEDEPLOY_OP_LIBRARIES"] = " ".join(f"{library}={file_hash(library)}" for library in op_libraries)
     else:
         env["CUDA_VISIBLE_DEVICES"] = ""
-    return Worker("TensorFlow", _HERE / "tf" / "tensorflow_worker.py", env=tuple(env.items()))
+    return Worker("TensorFlow", _HERE / "tensorflow_worker.py", env=tuple(env.items()))
 
 
 def worker(located: Located) -> Worker:
@@ -73,7 +74,7 @@ def _source(located: Located) -> dict[str, Any]:
 def import_model(located: Located, request: Request, folder: Path) -> Imported:
     import numpy as np
 
-    from edgedeploy.sources.tf.emit import MODEL
+    from edgedeploy.sources.emit import MODEL
 
     runtime = worker(located)
     folder.mkdir(parents=True, exist_ok=True)

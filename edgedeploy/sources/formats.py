@@ -6,13 +6,13 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from edgedeploy.errors import UsageError
-from edgedeploy.sources import wire
 from edgedeploy.sources.values import Kind
+from edgedeploy.support import wire
+from edgedeploy.support.errors import UsageError
+from edgedeploy.support.model_files import AGAIN, STAND_INS, damaged
 
 Format = Kind | Literal["zip", "tar"]
 
-AGAIN = "download, copy or export the model again"
 _SOURCES = "give an ONNX file, a SavedModel, a Keras .h5 or .keras file, a frozen .pb or a TFLite file"
 _TORCH = (
     "pytorch-checkpoint",
@@ -28,16 +28,7 @@ _COMPILED = ("not-a-model", "already compiled for a device", "give the trained m
 
 # The start of a file -> the error's code, what the file is, and the next step.
 _FOREIGN: dict[bytes, tuple[str, str, str]] = {
-    rb"version https://git-lfs": (
-        "lfs-pointer",
-        "a Git LFS pointer, not the model itself",
-        "run `git lfs pull` in its repository, or download the file by its raw link",
-    ),
-    rb"(?i)(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)*<(!doctype html|html|head|body)": (
-        "html-page",
-        "an HTML page, not a model",
-        "the link led to a web page: download the file by its raw or direct link",
-    ),
+    **STAND_INS,
     rb"\x80[\x02-\x05]": _TORCH,
     rb'.{4}\0{4}\{\s*"': (*_WEIGHTS[:2], "export the model that owns these safetensors to ONNX"),
     rb"GGUF": (*_WEIGHTS[:2], "export the original model to ONNX"),
@@ -74,20 +65,9 @@ def not_a_model(name: str, what: str = "not a model in a format that edgedeploy 
     return _refusal(name, "not-a-model", what, _SOURCES)
 
 
-def damaged(name: str, cause: str) -> UsageError:
-    return UsageError("damaged-model", f"{name} is truncated or damaged: {cause}", AGAIN)
-
-
 def is_checkpoint(path: Path) -> bool:
     """Whether the name is that of a part of a TensorFlow checkpoint."""
     return _CHECKPOINT.fullmatch(path.name) is not None
-
-
-def refuse_stand_in(name: str, start: bytes) -> None:
-    """Refuses what a failed download leaves in place of a file of weights."""
-    for pattern, refusal in _FOREIGN.items():
-        if refusal[0] in ("lfs-pointer", "html-page") and re.match(pattern, start, re.DOTALL):
-            raise _refusal(name, *refusal)
 
 
 def file_format(path: Path, name: str) -> Format:

@@ -9,9 +9,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgedeploy.errors import MissingError, UsageError, did_you_mean
-from edgedeploy.progress import progress
 from edgedeploy.sources.identity import scan_onnx
+from edgedeploy.support.errors import MissingError, UsageError, did_you_mean
+from edgedeploy.support.progress import progress
 
 SCHEME = "hf://"
 _ADDRESS = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[^/]+))?(/(?P<path>.*))?")

@@ -5,9 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgedeploy.errors import UsageError, did_you_mean
 from edgedeploy.sources import formats
 from edgedeploy.sources.values import Kind, Located
+from edgedeploy.support.errors import UsageError, did_you_mean
+from edgedeploy.support.model_files import refuse_stand_in
 
 if TYPE_CHECKING:
     from edgedeploy.recipe.schema import Source
@@ -87,7 +88,7 @@ def _identify(path: Path, name: str, *, unpacked: bool = False) -> tuple[Kind, P
 def _saved_model(folder: Path, name: str) -> tuple[Kind, Path]:
     for file in folder.glob("variables/variables.*"):
         with file.open("rb") as content:
-            formats.refuse_stand_in(f"{file.name} of {name}", content.read(1024))
+            refuse_stand_in(f"{file.name} of {name}", content.read(1024))
     return "saved_model", folder
 
 

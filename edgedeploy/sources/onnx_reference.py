@@ -10,15 +10,15 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from edgedeploy import extras
-from edgedeploy.errors import EdgeDeployError, ModelError
 from edgedeploy.graph import ort, schemas
 from edgedeploy.graph.core import DType, Tensors
+from edgedeploy.graph.onnx_file import read_model
 from edgedeploy.graph.trace import model_opset, needed_nodes, reads
-from edgedeploy.sources.onnx_file import read_model
-from edgedeploy.sources.tf.emit import all_nodes
+from edgedeploy.sources.emit import all_nodes
 from edgedeploy.sources.unsigned import with_unsigned_weights
 from edgedeploy.sources.values import Located, Reference, Request
+from edgedeploy.support import extras
+from edgedeploy.support.errors import EdgeDeployError, ModelError
 
 Run = Callable[[Tensors], Sequence[Any]]
 

@@ -8,42 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgedeploy.folder.manifest import Check, Label, Manifest, Port
-from edgedeploy.graph.core import Array, Tensors, show_dims
+from edgedeploy.contracts.manifest import Check, Label, Manifest, Port
+from edgedeploy.contracts.set_outputs import SetOutputs
+from edgedeploy.graph.core import Tensors, show_dims
 from edgedeploy.recipe.task import Task
-from edgedeploy.verify.set_outputs import SetOutputs
-from edgedeploy.verify.sets import set_error
-from edgedeploy.verify.tasks import task_agreement, task_outputs
-
-REWRITE_TOLERANCE = 1e-4
-DEFAULT_TOLERANCE = 0.02
-QUANTISED_TOLERANCE = 0.1
-NOISE_FLOOR = 0.05  # an output whose RMS is below this is judged as if it were this large
-
-
-def relative_error(expected: Array, got: Array) -> float:
-    """The relative L2 error. A value that is not finite must be so, in the same way, on both sides."""
-    if expected.shape != got.shape:
-        return math.inf
-    want, have = expected.astype(np.float64).reshape(-1), got.astype(np.float64).reshape(-1)
-    finite = np.isfinite(want)
-    if not finite.all():
-        if not np.array_equal(want[~finite], have[~finite], equal_nan=True):
-            return math.inf
-        want, have = want[finite], have[finite]
-    if not np.isfinite(have).all():
-        return math.inf
-    size = max(_norm(want), NOISE_FLOOR * want.size**0.5)
-    return _norm(have - want) / size if want.size else 0.0
-
-
-def _norm(values: Array) -> float:
-    return math.sqrt(np.einsum("i,i", values, values))  # BLAS would start its threads for this
-
-
-def is_discrete(array: Array) -> bool:
-    """Indices, counts and flags. Narrow integers are quantised magnitudes."""
-    return array.dtype.kind == "b" or (array.dtype.kind in "iu" and array.dtype.itemsize >= 4)
+from edgedeploy.tasks.decoding import task_outputs
+from edgedeploy.verify import policy
+from edgedeploy.verify.agreement import task_agreement
+from edgedeploy.verify.matching import set_error
+from edgedeploy.verify.metrics import is_discrete, output_error
 
 
 @dataclass(frozen=True)
@@ -56,13 +29,17 @@ class Judge:
     exact_integers: bool = True  # otherwise the tolerance is the share of them that may differ
 
     @classmethod
+    def under(
+        cls, rules: policy.Policy, sets: Sequence[SetOutputs], task: Task | None, inputs: Sequence[Port]
+    ) -> Judge:
+        return cls(rules.tolerance, sets, task, inputs, rules.task_decides, rules.exact_integers)
+
+    @classmethod
     def of(cls, manifest: Manifest) -> Judge:
+        """As the build judged."""
         given = manifest.settings.get("task")
         task = Task.model_validate(given) if given else None
-        exact = task is None and manifest.settings.get("tolerance") is None
-        return cls(
-            manifest.tolerance, manifest.sets, task, manifest.inputs, bool(task) and manifest.precision == "int8", exact
-        )
+        return cls.under(policy.Policy.of(manifest), manifest.sets, task, manifest.inputs)
 
     def outputs(
         self, level: str, label: Label, expected: Sequence[Tensors], got: Sequence[Tensors], tolerance: float
@@ -97,7 +74,7 @@ class Judge:
                 shares = [float(np.count_nonzero(want != have)) / max(want.size, 1) for want, have in arrays]
                 add(name, "share of values that differ", shares, 0.0 if self.exact_integers else tolerance)
             else:
-                errors = [relative_error(want, have) for want, have in arrays]
+                errors = [output_error(want, have) for want, have in arrays]
                 add(name, "relative L2 error", errors, tolerance, "it is not finite" * (math.inf in errors))
         return checks
 
@@ -126,7 +103,7 @@ class Judge:
         return [*checks, verdict]
 
 
-def excess(checks: Sequence[Check]) -> float:
+def error_over_tolerance(checks: Sequence[Check]) -> float:
     """The worst error as a multiple of its tolerance. At most 1 passes."""
     worst = 0.0
     for check in checks:
@@ -137,7 +114,7 @@ def excess(checks: Sequence[Check]) -> float:
         if check.tolerance:
             worst = max(worst, check.error / check.tolerance)
         elif not check.passed:  # integers that must be equal: fewer differences still count as progress
-            worst = max(worst, 1 + check.error / DEFAULT_TOLERANCE)
+            worst = max(worst, 1 + check.error / policy.DEFAULT_TOLERANCE)
     return worst
 
 

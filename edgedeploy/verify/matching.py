@@ -11,19 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgedeploy.detection.reference import overlaps
+from edgedeploy.contracts.set_outputs import SetOutputs
 from edgedeploy.graph.core import Array, Tensors
-from edgedeploy.verify.set_outputs import SetOutputs
+from edgedeploy.tasks.boxes import overlaps
+from edgedeploy.verify import policy
+from edgedeploy.verify.metrics import output_error
 
-_NOISE_FLOOR = 0.05  # smaller numbers are judged as if they were this large
-_WIDEST_PAIR = 0.1  # rows further apart are different detections, whatever the tolerance
-# The cost of a change that a near tie would explain, but that the outputs cannot prove. FP32's checks allow none.
-_UNPROVEN = 0.01
-_ODD_SHARE = 0.2  # of the rows, that may need such an explanation
-_FEW_ROWS = 5  # a shorter list is too little evidence that only its end changed
-_IOU_NOISE = 0.05
-_CONFIDENT = 0.5  # a detection weighs in full from this score on, and so does the best of its list
-_NARROW = 16  # a wider field, such as a mask, is judged as a whole, not by its worst number
 _MISMATCH = math.inf
 
 
@@ -52,13 +45,9 @@ def _whole(array: Array) -> bool:
 
 
 def _plain_error(expected: Array, got: Array) -> float:
-    if expected.shape != got.shape:
-        return _MISMATCH
-    if expected.dtype.kind != "f" or np.array_equal(expected, got, equal_nan=True):
-        return 0.0 if np.array_equal(expected, got, equal_nan=expected.dtype.kind == "f") else _MISMATCH
-    want = expected.astype(np.float64)
-    error = np.linalg.norm(got - want) / max(float(np.linalg.norm(want)), _NOISE_FLOOR * math.sqrt(want.size))
-    return float(error) if np.isfinite(error) else _MISMATCH
+    if expected.dtype.kind == "f":
+        return output_error(expected, got)
+    return 0.0 if np.array_equal(expected, got) else _MISMATCH
 
 
 def _tables(group: SetOutputs, outputs: Tensors) -> dict[str, Array] | None:
@@ -82,9 +71,9 @@ class _Columns:
         self.wide: dict[str, float] = {}
         self.score = (group.score, group.score_column) if group.score and group.score in want else None
         for name, table in want.items():
-            if table.shape[2] > _NARROW and name != group.score:
+            if table.shape[2] > policy.NARROW and name != group.score:
                 self.wide[name] = max(
-                    np.linalg.norm(table, axis=2).max(initial=0), _NOISE_FLOOR * table.shape[2] ** 0.5
+                    np.linalg.norm(table, axis=2).max(initial=0), policy.NOISE_FLOOR * table.shape[2] ** 0.5
                 )
                 continue
             # A table of four is a box, even where its corners are whole pixels.
@@ -94,7 +83,7 @@ class _Columns:
                 if (name, column) != self.score and not box and _whole(both):
                     self.labels.append((name, column))
                 else:
-                    least = _NOISE_FLOOR if group.kind == "top" and (name, column) == self.score else 1.0
+                    least = policy.NOISE_FLOOR if group.kind == "top" and (name, column) == self.score else 1.0
                     self.numbers[name, column] = np.abs(table if box else table[..., column]).max(initial=least)
         plain = [key for key in self.numbers if key != self.score]
         runs = ([(name, column + offset) for offset in range(4)] for name, column in plain)
@@ -152,7 +141,9 @@ def _lost_to_a_rival(own: _Rows, row: int, other: _Rows, unpaired: Array, iou: f
         return False
     overlap = overlaps(own.boxes[row], other.boxes)
     rivals = (other.labels == own.labels[row]).all(axis=1) & (other.scores >= own.scores[row] - noise)
-    return bool((rivals & (overlap > max(iou - _IOU_NOISE, 0)) & (unpaired | (overlap < iou + _IOU_NOISE))).any())
+    return bool(
+        (rivals & (overlap > max(iou - policy.IOU_NOISE, 0)) & (unpaired | (overlap < iou + policy.IOU_NOISE))).any()
+    )
 
 
 def _room(columns: _Columns, own: _Rows, other: _Rows, paired: int) -> Array:
@@ -164,10 +155,10 @@ def _room(columns: _Columns, own: _Rows, other: _Rows, paired: int) -> Array:
     if group.kind == "top":
         room[:] = _MISMATCH
     at_limit = own.full and other.full and len(own) == len(other)
-    if (at_limit or group.threshold is None) and _FEW_ROWS <= len(own) <= 2 * paired:
+    if (at_limit or group.threshold is None) and policy.FEW_ROWS <= len(own) <= 2 * paired:
         last = min(scores.min(), other.scores.min())
         tied = np.sort(scores)[1] - last
-        room = np.minimum(room, np.maximum(scores - last, min(tied, _UNPROVEN)))
+        room = np.minimum(room, np.maximum(scores - last, min(tied, policy.UNPROVEN)))
     return room
 
 
@@ -175,24 +166,24 @@ def _side_error(columns: _Columns, own: _Rows, other: _Rows, apart: Array, their
     """The worst error among one list's rows. `apart` and `theirs` are the two lists' distances to their partners."""
     group, errors = columns.group, apart.copy()
     if own.scores is None or other.scores is None:
-        worst = np.argsort(-errors)[: int(_ODD_SHARE * len(own)) if len(own) >= 2 * _FEW_ROWS else 0]
-        errors[worst] = np.minimum(errors[worst], _UNPROVEN)
+        worst = np.argsort(-errors)[: int(policy.ODD_SHARE * len(own)) if len(own) >= 2 * policy.FEW_ROWS else 0]
+        errors[worst] = np.minimum(errors[worst], policy.UNPROVEN)
         return float(errors.max(initial=0))
     room = _room(columns, own, other, (apart <= tolerance).sum())
     errors = np.minimum(errors, room)
-    if group.kind == "top" or tolerance < _UNPROVEN:
+    if group.kind == "top" or tolerance < policy.UNPROVEN:
         return float(errors.max(initial=0))
     if len(own) and own.scores.min() > 0:
-        errors *= np.minimum(own.scores / min(own.scores.max(), _CONFIDENT), 1)
+        errors *= np.minimum(own.scores / min(own.scores.max(), policy.CONFIDENT), 1)
     unpaired, weighty = theirs > tolerance, int((room > tolerance).sum())
-    for row in np.argsort(-errors)[: max(int(_ODD_SHARE * weighty), 1)]:
+    for row in np.argsort(-errors)[: max(int(policy.ODD_SHARE * weighty), 1)]:
         # Two classes of one faint box can be nearly tied, but not on most boxes.
-        faint = own.scores[row] < _CONFIDENT and len(own) >= _FEW_ROWS and own.boxes is not None
+        faint = own.scores[row] < policy.CONFIDENT and len(own) >= policy.FEW_ROWS and own.boxes is not None
         relabelled = (
-            faint and (own.distances(row, other, any_label=True)[unpaired] <= min(tolerance, _WIDEST_PAIR)).any()
+            faint and (own.distances(row, other, any_label=True)[unpaired] <= min(tolerance, policy.WIDEST_PAIR)).any()
         )
         if relabelled or (group.iou is not None and _lost_to_a_rival(own, row, other, unpaired, group.iou, tolerance)):
-            errors[row] = min(errors[row], _UNPROVEN)
+            errors[row] = min(errors[row], policy.UNPROVEN)
     return float(errors.max(initial=0))
 
 
@@ -203,7 +194,7 @@ def _grouped(rows: _Rows) -> bool:
 
 def _list_error(columns: _Columns, want: _Rows, have: _Rows, tolerance: float) -> tuple[float, int]:
     """The error, and the number of rows that have no partner."""
-    slack = min(tolerance, _WIDEST_PAIR)
+    slack = min(tolerance, policy.WIDEST_PAIR)
     stretch = tolerance / slack if slack else 1.0
     mine, theirs = (distances * stretch for distances in _pair(want, have, slack))
     error = max(
@@ -213,7 +204,7 @@ def _list_error(columns: _Columns, want: _Rows, have: _Rows, tolerance: float) -
     if want.scores is not None and have.scores is not None:
         if len(want) >= 3 and (np.diff(want.scores) <= 0).all() and not _grouped(want):
             error = max(error, float(np.diff(have.scores).max(initial=0)))
-    elif len(want) < 2 * _FEW_ROWS and not np.array_equal(want.labels, have.labels):
+    elif len(want) < 2 * policy.FEW_ROWS and not np.array_equal(want.labels, have.labels):
         error = _MISMATCH
     return error, int((mine > tolerance).sum() + (theirs > tolerance).sum())
 

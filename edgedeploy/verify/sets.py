@@ -6,22 +6,18 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
-from edgedeploy.detection.idioms import column_taken, width
-from edgedeploy.detection.ops import COMBINED, FUSED_OPS, NMS_OPS
+from edgedeploy.contracts.set_outputs import SetOutputs
+from edgedeploy.custom.detection import COMBINED, FUSED_OPS, NMS_OPS
+from edgedeploy.graph import traits
 from edgedeploy.graph.core import Axis, Graph, Node, Value, ancestors
-from edgedeploy.verify.matching import has_rows, set_error
-from edgedeploy.verify.set_outputs import SetOutputs
-
-__all__ = ["SetOutputs", "find_sets", "has_rows", "set_error"]
+from edgedeploy.passes.nms.idioms import column_taken, width
 
 # An output behind several takes the first of these kinds.
 _KINDS = {"nms": NMS_OPS, "top": {"TopK"}, "filter": {"NonZero", "Compress"}, "peak": {"ArgMax", "ArgMin"}}
 _KIND_OF = {op: kind for kind, ops in _KINDS.items() for op in ops}
-_PICKERS = frozenset({"Gather", "GatherElements", "GatherND", "Compress"})
-_RESHAPES = frozenset({"Reshape", "Squeeze", "Unsqueeze"})
 _ROUNDINGS = frozenset({"Cast", "Clip", "Round", "QuantizeLinear", "DequantizeLinear"})
 # Operators whose result holds numbers of their first input.
-_MOVERS = _PICKERS | _RESHAPES | _ROUNDINGS | {"Expand", "Flatten", "Pad", "ReduceMax", "Slice", "Split", "Transpose"}
+_CARRIERS = traits.COPYING | _ROUNDINGS | {"Pad", "ReduceMax"}
 _PROBABILITIES = frozenset({"Sigmoid", "Softmax"})
 
 
@@ -30,7 +26,7 @@ def _carried(value: Value) -> Sequence[Value]:
     node = value.node
     if node is None:
         return ()
-    if node.op in _MOVERS or (node.op == "TopK" and value.index == 0):
+    if node.op in _CARRIERS or (node.op == "TopK" and value.index == 0):
         return node.inputs[:1]
     if node.op in ("Concat", "Where", "ScatterND", "ScatterElements"):
         return [each for each in node.inputs if each.dtype == value.dtype and each.const is None]

@@ -4,19 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from edgedeploy.target import Family, Profile
+from edgedeploy.contracts.family import Family, Profile
 
 if TYPE_CHECKING:
-    from edgedeploy.backend import Finding
-    from edgedeploy.devices.driver import Driver
+    from edgedeploy.contracts.finding import Finding
 
 __all__ = ["family"]
-
-
-def _driver() -> Driver:
-    from edgedeploy_ncs2.driver import StickDriver
-
-    return StickDriver()
 
 
 def _doctor() -> list[Finding]:
@@ -25,4 +18,8 @@ def _doctor() -> list[Finding]:
     return check_udev("udev rules for NCS2")
 
 
-family = Family([Profile("ncs2", "myriad", "Intel Neural Compute Stick 2")], driver=_driver, doctor=_doctor)
+family = Family(
+    [Profile("ncs2", "myriad", "Intel Neural Compute Stick 2")],
+    driver="edgedeploy_ncs2.driver:StickDriver",
+    doctor=_doctor,
+)

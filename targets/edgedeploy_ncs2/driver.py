@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgedeploy.devices.driver import Device, Flashed, FlashRequest
-from edgedeploy.errors import MissingError, UsageError
-from edgedeploy.workers import Worker
+from edgedeploy.runtime.driver import Device, Flashed, FlashRequest
+from edgedeploy.support.errors import MissingError, UsageError
+from edgedeploy.support.workers import Worker
 from edgedeploy_myriad import toolchain
 from edgedeploy_myriad.hosted import SEARCH_SECONDS, HostedDriver
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.build import Build
+    from edgedeploy.runtime.build import Build
 
 SCRIPT = Path(__file__).with_name("stick_worker.py")
 

@@ -9,7 +9,7 @@ import shutil
 import sys
 from urllib.parse import unquote
 
-from edgedeploy.errors import MissingError, UsageError
+from edgedeploy.support.errors import MissingError, UsageError
 
 FORMS = "ssh://user@host or local"
 CONNECT_SECONDS = 8

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from edgedeploy.errors import EdgeDeployError, MissingError, ModelError, UsageError
-from edgedeploy.folder.build import Build
-from edgedeploy.hashing import value_hash
-from edgedeploy.paths import cache_root
-from edgedeploy.progress import progress
+from edgedeploy.runtime.build import Build
+from edgedeploy.support.errors import EdgeDeployError, MissingError, ModelError, UsageError
+from edgedeploy.support.hashing import value_hash
+from edgedeploy.support.paths import cache_root
+from edgedeploy.support.progress import progress
 from edgedeploy_nvidia.session import Session
 from edgedeploy_trt.library import SCRIPTS, Gpu
 from edgedeploy_trt.options import OLDEST, RTX_SMS, parse_version, show_version
@@ -116,7 +116,7 @@ def suits(build: Build, kind: Kind) -> bool:
 
 def lowered_again(build: Build, settings: Mapping[str, Any], *, allow_code: bool = False) -> Build:
     """A verified build of the same model with other settings, kept in the cache."""
-    from edgedeploy.pipeline import relower
+    from edgedeploy.api import relower
 
     folder = cache_root() / "relowered" / value_hash([build.manifest.key, settings])[:16]
     libraries = [str(build.folder / name) for name in read_spec(str(build.folder))["plugin_libraries"]]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from edgedeploy.errors import UsageError
-from edgedeploy.folder.build import Build
-from edgedeploy.folder.manifest import ImageContract
-from edgedeploy.progress import progress
+from edgedeploy.contracts.manifest import ImageContract
 from edgedeploy.recipe.schema import Range
+from edgedeploy.runtime.build import Build
+from edgedeploy.support.errors import UsageError
+from edgedeploy.support.progress import progress
 from edgedeploy_nvidia.board import lowered_again
 from edgedeploy_nvidia.packaging import caveats, copy_build, plugin_libraries, replacing, require_classic
 from edgedeploy_trt.scripts.nvidia_stack import ENGINE, read_spec

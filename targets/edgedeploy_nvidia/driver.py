@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from edgedeploy.devices.driver import Device, Driver, Flashed, FlashRequest, Timing
-from edgedeploy.errors import UsageError
-from edgedeploy.folder.build import Build
 from edgedeploy.graph import Tensors
-from edgedeploy.hashing import value_hash
+from edgedeploy.runtime.build import Build
+from edgedeploy.runtime.driver import Device, Driver, Flashed, FlashRequest, Timing
+from edgedeploy.support.errors import UsageError
+from edgedeploy.support.hashing import value_hash
 from edgedeploy_nvidia import address as addresses
 from edgedeploy_nvidia.board import Board, lowered_for, probe, suits
 from edgedeploy_nvidia.fleet import Fleet, rehearse
@@ -72,7 +72,7 @@ class NvidiaDriver(Driver):
             board.require_gpu()
             kind = board.kind_for(build)
             if not suits(build, kind):
-                hint = "run the build that edgedeploy.devices.api.for_device gives"
+                hint = "run the build that edgedeploy.devices.on_device.for_device gives"
                 raise UsageError("wrong-device", f"this build was not lowered for {kind}, which {address} has", hint)
             name = value_hash([build.manifest.files, kind])[:16]
             release = Release(session, build, kind, None, name)

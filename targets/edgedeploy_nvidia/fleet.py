@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from edgedeploy.devices.driver import Flashed, FlashRequest
-from edgedeploy.errors import EdgeDeployError, MissingError, ModelError, UsageError
-from edgedeploy.folder.build import Build
-from edgedeploy.progress import progress
+from edgedeploy.runtime.build import Build
+from edgedeploy.runtime.driver import Flashed, FlashRequest
+from edgedeploy.support.errors import EdgeDeployError, MissingError, ModelError, UsageError
+from edgedeploy.support.progress import progress
 from edgedeploy.verify.judge import describe, failures
 from edgedeploy_nvidia.board import Kind, lowered_for, probe, size
 from edgedeploy_nvidia.release import Files, Release, bundle_files, engine_files

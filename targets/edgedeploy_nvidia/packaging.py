@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from edgedeploy.errors import UsageError
-from edgedeploy.folder.build import Build
-from edgedeploy.progress import progress
+from edgedeploy.runtime.build import Build
+from edgedeploy.support.errors import UsageError
+from edgedeploy.support.progress import progress
 from edgedeploy_nvidia.release import bundle_files, engine_files
 from edgedeploy_trt.scripts.nvidia_stack import ENGINE, PLUGIN_LIBRARY, RTX, read_spec
 

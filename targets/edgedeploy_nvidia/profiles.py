@@ -1,6 +1,6 @@
 """The names that `--target` takes. A board's default TensorRT is that of its usual JetPack."""
 
-from edgedeploy.target import Profile
+from edgedeploy.contracts.family import Profile
 
 
 def _jetson(name: str, boards: str, jetpack: str, tensorrt: str, sm: int, **defaults: int) -> Profile:

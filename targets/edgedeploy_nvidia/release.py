@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from edgedeploy.errors import MissingError, ModelError
-from edgedeploy.folder.build import Build
 from edgedeploy.graph import Tensors
-from edgedeploy.hashing import file_hash
-from edgedeploy.progress import progress
+from edgedeploy.runtime.build import Build
+from edgedeploy.support.errors import MissingError, ModelError
+from edgedeploy.support.hashing import file_hash
+from edgedeploy.support.progress import progress
 from edgedeploy_nvidia.board import Kind, engine_objection, size
 from edgedeploy_nvidia.session import Session
 from edgedeploy_trt.bundle import SCRIPT_NAMES, read_results, write_feeds

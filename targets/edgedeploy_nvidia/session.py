@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, Any, Self
 
-from edgedeploy.errors import EdgeDeployError, MissingError, ModelError, UsageError
-from edgedeploy.hashing import file_hash
-from edgedeploy.paths import save_log
+from edgedeploy.support.errors import EdgeDeployError, MissingError, ModelError, UsageError
+from edgedeploy.support.hashing import file_hash
+from edgedeploy.support.paths import save_log
 from edgedeploy_nvidia.address import CONNECT_SECONDS, python_command
 
 AGENT = Path(__file__).with_name("board_worker.py")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from edgedeploy.folder.build import Build
-from edgedeploy.folder.manifest import Manifest, Port
+from edgedeploy.contracts.manifest import Manifest, Port
 from edgedeploy.recipe.schema import Range
+from edgedeploy.runtime.build import Build
 from edgedeploy_nvidia.packaging import caveats, copy_build, plugin_libraries, replacing, require_classic
 from edgedeploy_trt.scripts.nvidia_stack import ENGINE
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from edgedeploy.target import Family, Profile
+from edgedeploy.contracts.family import Family, Profile
+from edgedeploy_oak.recipe_keys import OakKeys
 
 if TYPE_CHECKING:
-    from edgedeploy.backend import Finding
+    from edgedeploy.contracts.finding import Finding
 
 __all__ = ["family"]
 
@@ -19,10 +18,6 @@ _ON_POE = ("OAK-1 PoE", "OAK-D PoE", "OAK-D S2 PoE", "OAK-D Pro PoE")
 
 def _profile(model: str, link: str) -> Profile:
     return Profile(model.lower().replace(" ", "-"), "myriad", f"Luxonis {model}, {link}")
-
-
-def _lazy(module: str, name: str) -> Callable[..., Any]:
-    return lambda *arguments: getattr(import_module(f"{__name__}.{module}"), name)(*arguments)
 
 
 def _doctor() -> list[Finding]:
@@ -38,11 +33,12 @@ family = Family(
         *(_profile(model, "on USB") for model in _ON_USB),
         *(_profile(model, "which can also run standalone") for model in _ON_POE),
     ],
-    driver=_lazy("driver", "OakDriver"),
+    driver="edgedeploy_oak.driver:OakDriver",
     packagers={
-        "nn-archive": _lazy("archive", "write_archive"),
-        "superblob": _lazy("superblob", "write_superblob"),
-        "dap": _lazy("application", "write_application"),
+        "nn-archive": "edgedeploy_oak.archive:write_archive",
+        "superblob": "edgedeploy_oak.superblob:write_superblob",
+        "dap": "edgedeploy_oak.application:write_application",
     },
     doctor=_doctor,
+    recipe_keys=OakKeys,
 )

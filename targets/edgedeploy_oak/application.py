@@ -8,14 +8,14 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgedeploy.progress import progress
+from edgedeploy.support.progress import progress
 from edgedeploy_myriad.hosted import model_of, table
 from edgedeploy_oak import sdk
 from edgedeploy_oak.camera import camera_frame
 from edgedeploy_oak.writing import replacing
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.build import Build
+    from edgedeploy.runtime.build import Build
 
 PORT = 5000
 PROTOCOL = 1

@@ -8,13 +8,13 @@ import tarfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgedeploy.progress import progress
+from edgedeploy.support.progress import progress
 from edgedeploy_oak.heads import describe_head
 from edgedeploy_oak.writing import replacing
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.build import Build
-    from edgedeploy.folder.manifest import ImageContract, Manifest, Port
+    from edgedeploy.contracts.manifest import ImageContract, Manifest, Port
+    from edgedeploy.runtime.build import Build
 
 SUFFIX = ".tar.xz"
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from edgedeploy.errors import UsageError
 from edgedeploy.graph.core import show_dims
+from edgedeploy.support.errors import UsageError
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.build import Build
+    from edgedeploy.runtime.build import Build
 
 FREE_SHAVES = 13  # of 16, beside the colour camera at 1080p
 WIDTH, HEIGHT = 1920, 1080

@@ -18,8 +18,8 @@ from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from edgedeploy.errors import EdgeDeployError, MissingError, UsageError
-from edgedeploy.folder.build import Build
+from edgedeploy.runtime.build import Build
+from edgedeploy.support.errors import EdgeDeployError, MissingError, UsageError
 from edgedeploy_myriad.hosted import table, widened
 from edgedeploy_oak.application import PORT, PROTOCOL, application_name, blob_hash
 

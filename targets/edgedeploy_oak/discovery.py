@@ -6,7 +6,7 @@ import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgedeploy.errors import MissingError, UsageError
+from edgedeploy.support.errors import MissingError, UsageError
 
 ADVICE = (
     "check the cable and the power, close other programs that use the camera, and run `edgedeploy doctor` for the "

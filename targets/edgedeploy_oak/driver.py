@@ -10,17 +10,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgedeploy.devices.driver import Device, Flashed, FlashRequest
-from edgedeploy.errors import EdgeDeployError, MissingError
-from edgedeploy.workers import Worker
+from edgedeploy.runtime.driver import Device, Flashed, FlashRequest
+from edgedeploy.support.errors import EdgeDeployError, MissingError
+from edgedeploy.support.workers import Worker
 from edgedeploy_myriad import hosted
 from edgedeploy_oak import sdk
 from edgedeploy_oak.camera import camera_frame
 from edgedeploy_oak.discovery import ADVICE, Camera, choose
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.build import Build
     from edgedeploy.graph import Tensors
+    from edgedeploy.runtime.build import Build
 
 CLOSE_SECONDS = 10
 

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgedeploy.devices.driver import Flashed, FlashRequest
-from edgedeploy.errors import EdgeDeployError, MissingError, ModelError, UsageError
-from edgedeploy.progress import progress
+from edgedeploy.runtime.driver import Flashed, FlashRequest
+from edgedeploy.support.errors import EdgeDeployError, MissingError, ModelError, UsageError
+from edgedeploy.support.progress import progress
 from edgedeploy_myriad.hosted import BOOT_SECONDS
 from edgedeploy_oak import sdk
 from edgedeploy_oak.application import application_name, write_application
@@ -18,7 +18,7 @@ from edgedeploy_oak.camera import camera_frame
 from edgedeploy_oak.discovery import Camera, choose
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.build import Build
+    from edgedeploy.runtime.build import Build
     from edgedeploy_oak.driver import OakDriver
 
 OLDEST_BOOTLOADER = "0.0.19"  # the first that reports its memory; those before 0.0.14 can brick the camera

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from edgedeploy.errors import UsageError
-from edgedeploy.folder.manifest import Manifest, Port
+from edgedeploy.contracts.manifest import Manifest, Port
 from edgedeploy.graph.core import show_dims
-from edgedeploy.recipe.head import Head
+from edgedeploy.support.errors import UsageError
+from edgedeploy_oak.recipe_keys import Head
 
 BOX_AND_SCORE = 5
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from edgedeploy import extras
-from edgedeploy.backend import Finding
-from edgedeploy.workers import Worker
-from edgedeploy.workers.environments import Environment
+from edgedeploy.contracts.finding import Finding
+from edgedeploy.support import extras
+from edgedeploy.support.workers import Worker
+from edgedeploy.support.workers.environments import Environment
 
 _HERE = Path(__file__).parent
 PIPELINES, BOOTLOADER = _HERE / "pipeline_worker.py", _HERE / "bootloader_worker.py"

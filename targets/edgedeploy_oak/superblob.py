@@ -8,15 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgedeploy import extras
-from edgedeploy.errors import ModelError
-from edgedeploy.progress import progress
+from edgedeploy.support import extras
+from edgedeploy.support.errors import ModelError
+from edgedeploy.support.progress import progress
 from edgedeploy_myriad import recompile
 from edgedeploy_oak.archive import SUFFIX, archive_config, pack
 from edgedeploy_oak.writing import replacing
 
 if TYPE_CHECKING:
-    from edgedeploy.folder.build import Build
+    from edgedeploy.runtime.build import Build
 
 BASE_SHAVES = 8
 SHAVES = range(1, 17)

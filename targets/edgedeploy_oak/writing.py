@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from edgedeploy.errors import UsageError
+from edgedeploy.support.errors import UsageError
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
-from tests.support.cases import check_cases, operator_cases
+from tests.support.cases import operator_cases_off_the_device
+
+REFUSED = ["bitcast_2d_float32_to_int32", "bitcast_float32_to_int32"]
 
 
-def test_the_standards_operator_cases_are_right_or_refused(shared, tmp_path):
-    check_cases(shared, operator_cases(shared, tmp_path), "trt", "--on-device", 760, "--right", 780)
+def test_every_operator_case_but_the_pinned_ones_is_right_on_the_device():
+    assert operator_cases_off_the_device("trt") == dict.fromkeys(REFUSED, "refused")

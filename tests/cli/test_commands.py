@@ -76,7 +76,7 @@ def test_verbose_has_the_traceback_and_json_has_the_error():
 
 
 def test_a_fault_of_our_own_points_to_a_log(monkeypatch, recipe):
-    monkeypatch.setattr("edgedeploy.lowering.lower.legalise", None)
+    monkeypatch.setattr("edgedeploy.passes.lower.legalise", None)
     result = cli("check", recipe, "-t", "trt")
     assert (result.code, "error[internal]" in result.err, "Traceback" in result.err) == (1, True, False)
 
@@ -109,7 +109,7 @@ def test_targets_lists_backends_and_devices():
 
 
 def test_doctor_gives_the_install_command_for_what_is_missing(monkeypatch):
-    from edgedeploy import extras
+    from edgedeploy.support import extras
 
     real = extras.version
     monkeypatch.setattr(extras, "version", lambda name: None if name == "tf2onnx" else real(name))

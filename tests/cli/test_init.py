@@ -6,8 +6,8 @@ import pytest
 from onnx import helper
 
 from edgedeploy.cli import init
-from edgedeploy.errors import UsageError
-from edgedeploy.recipe.load import load_recipe
+from edgedeploy.pipeline.recipes import load_recipe
+from edgedeploy.support.errors import UsageError
 from tests.support.models import make_model, normal
 
 AWKWARD = 'no: "x"\nrules: evil.py #\u2028é'

@@ -13,10 +13,10 @@ from PIL import Image
 
 from edgedeploy.cli import main
 from edgedeploy.compare import compare
-from edgedeploy.devices import api
-from edgedeploy.devices.driver import Timing
-from edgedeploy.errors import MissingError, UsageError
-from edgedeploy.folder.emulation import device_runner
+from edgedeploy.runtime import on_device
+from edgedeploy.runtime.driver import Timing
+from edgedeploy.runtime.emulation import device_runner
+from edgedeploy.support.errors import MissingError, UsageError
 from tests.support.models import make_model
 
 HOSTILE = """</title></svg><img src=x onerror="alert(1)"><script>document.title='x'</script>{{7*7}}"""
@@ -117,7 +117,7 @@ class Camera:
 
 @pytest.mark.parametrize(("gain", "code"), [(1.01, None), (1.5, "device-mismatch")])
 def test_a_device_gives_the_figures_of_its_own_backend(both, recipe, monkeypatch, gain, code):
-    monkeypatch.setattr(api, "driver_for", lambda address, build=None: Camera(gain))
+    monkeypatch.setattr(on_device, "driver_for", lambda address, build=None: Camera(gain))
     myriad, trt = compare(recipe, out=recipe.parent / "out", devices=["oak"], runs=3).entries
     assert (myriad.error and myriad.error.code) == code
     assert (myriad.errors[HOSTILE].label, myriad.errors[HOSTILE].value) == ("device", pytest.approx(gain - 1, abs=2e-3))
@@ -126,7 +126,7 @@ def test_a_device_gives_the_figures_of_its_own_backend(both, recipe, monkeypatch
 
 
 def test_a_missing_device_fails_its_target_and_leaves_the_emulated_figures(both, monkeypatch):
-    monkeypatch.setattr(api, "driver_for", lambda address, build=None: Camera(None))
+    monkeypatch.setattr(on_device, "driver_for", lambda address, build=None: Camera(None))
     (entry,) = compare(builds=[both.entries[0].build.folder], devices=["myriad=oak"]).entries
     assert (entry.status, entry.errors[HOSTILE].label, entry.latency_ms.label) == ("failed", "emulated", "not run")
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from edgedeploy.custom import define, launcher_files, load_custom_ops
-from edgedeploy.errors import ModelError, UsageError
 from edgedeploy.graph import Builder
 from edgedeploy.graph.core import Axis, placeholder
+from edgedeploy.support.errors import ModelError, UsageError
 
 FILE = """
 from edgedeploy.custom import Launcher, define

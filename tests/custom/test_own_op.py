@@ -7,7 +7,7 @@ import pytest
 
 import edgedeploy
 from edgedeploy import sources
-from edgedeploy.errors import ModelError, UsageError
+from edgedeploy.support.errors import ModelError, UsageError
 from tests.support.cli import cli
 from tests.support.sources import locate, made_once
 

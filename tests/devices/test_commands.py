@@ -7,7 +7,8 @@ import pytest
 
 from edgedeploy.cli import main
 from edgedeploy.devices import api
-from edgedeploy.errors import MissingError
+from edgedeploy.runtime import on_device
+from edgedeploy.support.errors import MissingError
 from tests.support.nvidia import build_model, dense, dense_model
 
 
@@ -26,7 +27,7 @@ def _no_searches(monkeypatch):
     def missing():
         raise MissingError("missing-package", "its SDK is not installed", "install it")
 
-    for name, driver in api._drivers().items():
+    for name, driver in on_device.drivers().items():
         if name != "nvidia":
             monkeypatch.setattr(driver, "discover", missing)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import edgedeploy
-from edgedeploy.errors import UsageError
+from edgedeploy.support.errors import UsageError
 from tests.support.models import assert_same, normal, reference
 from tests.support.projects import parse, project, small_net, small_project
 

@@ -2,12 +2,12 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from edgedeploy import limits
-from edgedeploy.errors import ModelError
 from edgedeploy.graph import ort
 from edgedeploy.graph.export import export
 from edgedeploy.graph.load import load
 from edgedeploy.graph.runner import Runner
+from edgedeploy.support import limits
+from edgedeploy.support.errors import ModelError
 from tests.support.models import assert_same, normal
 from tests.support.projects import by_ort, parse
 

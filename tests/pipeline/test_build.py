@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import edgedeploy
-from edgedeploy.errors import ModelError, UsageError
-from edgedeploy.hashing import tree_hashes
-from edgedeploy.pipeline import relower
+from edgedeploy.api import relower
+from edgedeploy.support.errors import ModelError, UsageError
+from edgedeploy.support.hashing import tree_hashes
 from tests.support.models import assert_same, normal, reference
 from tests.support.projects import parse, project, small_net, small_project
 
@@ -121,7 +121,7 @@ def test_a_broken_pass_is_named_as_the_first_that_went_wrong(tmp_path, monkeypat
     def wrong(graph, capabilities, journal):
         return rewrite(graph, lambda op, node: op.Sigmoid(node.inputs[0]) if node.op == "HardSigmoid" else None)
 
-    monkeypatch.setattr("edgedeploy.lowering.lower.optimise", wrong)
+    monkeypatch.setattr("edgedeploy.passes.lower.optimise", wrong)
     with pytest.raises(ModelError, match=r"introduced it while optimising, at node 'gate'"):
         edgedeploy.build(small_project(tmp_path), "trt", tmp_path / "out", cache=False)
 

@@ -7,10 +7,11 @@ import onnx
 import pytest
 
 import edgedeploy
-from edgedeploy.cache import Cache
-from edgedeploy.pipeline import Session, assemble, plan
-from edgedeploy.recipe.load import load_recipe
-from edgedeploy.workers import Worker
+from edgedeploy.pipeline import plan, runner
+from edgedeploy.pipeline.recipes import load_recipe
+from edgedeploy.pipeline.session import Session
+from edgedeploy.support.cache import Cache
+from edgedeploy.support.workers import Worker
 from tests.support.cli import cli
 from tests.support.models import assert_same, normal, reference
 from tests.support.projects import small_net, small_project
@@ -24,14 +25,14 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def real_builds(monkeypatch):
-    calls, real = [], assemble.assemble
-    monkeypatch.setattr(assemble, "assemble", lambda *arguments: calls.append(1) or real(*arguments))
+    calls, real = [], runner.build
+    monkeypatch.setattr(runner, "build", lambda *arguments: calls.append(1) or real(*arguments))
     return calls
 
 
 def keys(recipe, target="myriad", **sets):
     with Session() as session:
-        return {step.name: step.key for step in session.plan(load_recipe(recipe, sets=sets), target)[2].steps}
+        return {step.name: step.key for step in session.plan(load_recipe(recipe, sets=sets), target).steps}
 
 
 def test_an_unchanged_build_comes_from_the_cache_unless_it_is_turned_off(tmp_path, real_builds):

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import edgedeploy
-from edgedeploy import scratch
-from edgedeploy.hashing import tree_hashes
+from edgedeploy.support import scratch
+from edgedeploy.support.hashing import tree_hashes
 from tests.support.cli import cli
 from tests.support.processes import descendants, is_running, wait_for
 from tests.support.projects import small_project
@@ -69,7 +69,7 @@ def test_a_signal_leaves_the_earlier_build_and_no_process(earlier, stop, code):
 
 
 def test_a_crashed_compiler_is_reported_with_its_log(earlier, monkeypatch):
-    from edgedeploy.workers import client
+    from edgedeploy.support.workers import client
 
     recipe, out, before = earlier
     real = client._Process.exchange

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgedeploy import registry
-from edgedeploy.errors import UsageError
-from edgedeploy.recipe.load import load_recipe
+from edgedeploy.contracts.family import Profile
+from edgedeploy.pipeline import registry
+from edgedeploy.pipeline.recipes import load_recipe
 from edgedeploy.recipe.schema import Range, Settings
-from edgedeploy.target import Profile
+from edgedeploy.support.errors import UsageError
 
 
 @pytest.fixture(scope="module")

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgedeploy.errors import UsageError
-from edgedeploy.folder.manifest import ImageContract
+from edgedeploy.contracts.manifest import ImageContract
 from edgedeploy.graph import Axis, Builder, Graph, placeholder
-from edgedeploy.journal import Journal
 from edgedeploy.recipe.schema import Range, Settings
-from edgedeploy.samples import load_samples
-from edgedeploy.samples.files import read_npz
+from edgedeploy.samples.load import load_samples
 from edgedeploy.samples.matching import Slot
+from edgedeploy.samples.npz import read_npz
 from edgedeploy.samples.sizes import trial_sizes
+from edgedeploy.support.errors import UsageError
+from edgedeploy.support.journal import Journal
 from tests.support.models import normal
 
 OAK = {"x": ImageContract(color="bgr", layout="nchw", width=4, height=2)}

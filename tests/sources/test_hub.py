@@ -8,7 +8,8 @@ import pytest
 from huggingface_hub import errors
 
 from edgedeploy import sources
-from edgedeploy.errors import MissingError, UsageError
+from edgedeploy.graph.onnx_file import read_model
+from edgedeploy.support.errors import MissingError, UsageError
 from tests.sources.test_onnx import WEIGHTS, save_external
 from tests.support.sources import locate
 
@@ -39,7 +40,7 @@ def repository(tmp_path, monkeypatch):
 def test_a_file_comes_with_its_external_data(repository, address):
     located = locate(address)
     assert "v2" in located.path.parts
-    np.testing.assert_array_equal(sources.read_model(located.path)[1]["w"], WEIGHTS)
+    np.testing.assert_array_equal(read_model(located.path)[1]["w"], WEIGHTS)
 
 
 def test_a_saved_model_comes_with_its_variables(repository, shared):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from edgedeploy import sources
-from edgedeploy.errors import UsageError
+from edgedeploy.support.errors import UsageError
 from tests.support.cli import cli
 from tests.support.sources import locate
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 from edgedeploy import sources
-from edgedeploy.errors import ModelError, UsageError
+from edgedeploy.graph.onnx_file import read_model
+from edgedeploy.support.errors import ModelError, UsageError
 from tests.support.models import make_model, normal
 from tests.support.sources import locate, run_reference
 
@@ -48,7 +49,7 @@ def test_every_initializer_is_read_as_onnx_reads_it(tmp_path_factory, forms):
             tensor.CopyFrom(helper.make_tensor(tensor.name, tensor.data_type, tensor.dims, arrays[tensor.name]))
     path = tmp_path_factory.getbasetemp() / "initializers.onnx"
     onnx.save(model, path)
-    read, weights = sources.read_model(path)
+    read, weights = read_model(path)
     assert [tensor.name for tensor in read.graph.initializer] == list(arrays)
     for tensor in read.graph.initializer:
         array = weights[tensor.name] if tensor.name in weights else numpy_helper.to_array(tensor)
@@ -58,9 +59,9 @@ def test_every_initializer_is_read_as_onnx_reads_it(tmp_path_factory, forms):
 def test_large_weights_are_held_once(tmp_path):
     weights = np.zeros((40, 100_000), "float32")
     onnx.save(dense(weights), tmp_path / "model.onnx")
-    sources.read_model(tmp_path / "model.onnx")
+    read_model(tmp_path / "model.onnx")
     tracemalloc.start()
-    model, _ = sources.read_model(tmp_path / "model.onnx")
+    model, _ = read_model(tmp_path / "model.onnx")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.1 * weights.nbytes
@@ -82,7 +83,7 @@ def test_missing_or_short_external_data_names_the_file(tmp_path, kept, words):
     if kept:
         (tmp_path / "weights.data").write_bytes(bytes(kept))
     with pytest.raises(UsageError, match=rf"weights\.data.*{words}"):
-        sources.read_model(path)
+        read_model(path)
 
 
 @pytest.mark.parametrize("location", ["../outside.data", "sub/../../outside.data", "{root}/outside.data", "link"])
@@ -91,7 +92,7 @@ def test_external_data_outside_the_folder_is_never_read(tmp_path, location):
     (tmp_path / "model").mkdir()
     (tmp_path / "model/link").symlink_to(tmp_path / "outside.data")
     path = save_external(tmp_path / "model/model.onnx", location.format(root=tmp_path))
-    for read in (lambda: sources.read_model(path), lambda: run_reference(locate(path), {"x": X})):
+    for read in (lambda: read_model(path), lambda: run_reference(locate(path), {"x": X})):
         with pytest.raises(UsageError, match="outside the model's folder"):
             read()
 
@@ -102,7 +103,7 @@ def test_a_download_cache_may_link_a_model_and_its_data(tmp_path):
     save_external(tmp_path / "blobs/model.onnx")
     for name in ("model.onnx", "weights.data"):
         (tmp_path / "snapshot" / name).symlink_to(tmp_path / "blobs" / name)
-    np.testing.assert_array_equal(sources.read_model(tmp_path / "snapshot/model.onnx")[1]["w"], WEIGHTS)
+    np.testing.assert_array_equal(read_model(tmp_path / "snapshot/model.onnx")[1]["w"], WEIGHTS)
 
 
 @pytest.mark.parametrize(("second_opinion", "runtime"), [(False, "ONNX Runtime"), (True, "onnx.reference")])

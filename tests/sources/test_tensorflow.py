@@ -7,8 +7,8 @@ import pytest
 
 import edgedeploy
 from edgedeploy import sources
-from edgedeploy.errors import ModelError, UsageError
 from edgedeploy.sources import Request
+from edgedeploy.support.errors import ModelError, UsageError
 from tests.support.models import assert_same
 from tests.support.sources import PORTABLE, TENSORFLOW_ONLY, locate, run_imported, run_reference, sample
 

@@ -1,7 +1,9 @@
-"""Runs the shared case checker."""
+"""Runs the shared case checker, and the standard's operator cases."""
 
 import subprocess
 import sys
+
+from tools.operator_cases import run_cases
 
 
 def check_cases(shared, cases, target, *flags):
@@ -12,6 +14,7 @@ def check_cases(shared, cases, target, *flags):
     return {line.split()[1]: line.split()[0] for line in done.stdout.splitlines()[:-1]}
 
 
-def operator_cases(shared, folder):
-    subprocess.run([sys.executable, shared / "tools" / "make_operator_cases.py", folder], check=True)
-    return folder
+def operator_cases_off_the_device(target):
+    verdicts = {name: verdict for name, verdict, _ in run_cases(target)}
+    assert len(verdicts) == 824
+    return {name: verdict for name, verdict in verdicts.items() if verdict != "device"}

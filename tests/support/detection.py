@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from edgedeploy.detection.selection import Native, Plugin, Tensor
 from edgedeploy.graph.runner import Runner
+from edgedeploy.passes.nms.selection import Native, Plugin, Tensor
 from edgedeploy_trt.nms_plugins import nms_support
 
 EFFICIENT, BATCHED = nms_support((8, 2), None).plugins

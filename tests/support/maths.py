@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from edgedeploy.graph.load import load
 from edgedeploy.graph.runner import Runner
-from edgedeploy.lowering.legalise import legalise
-from edgedeploy.precision.emulate import emulate
+from edgedeploy.passes.legalise.driver import legalise
+from edgedeploy.passes.precision.emulate import emulate
 from edgedeploy_myriad.capabilities import MyriadCapabilities
 from edgedeploy_trt.capabilities import TensorRtCapabilities
 from edgedeploy_trt.options import Options

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from edgedeploy.backend import Compiled, CompileJob
-from edgedeploy.folder.manifest import Port
+from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph import BOOL, INT32, INT64, Builder, Graph, placeholder
 from edgedeploy.graph.export import export
 from edgedeploy.graph.runner import Runner
+from edgedeploy.pipeline.backend import Compiled, CompileJob
 from edgedeploy_myriad import backend
 from edgedeploy_myriad.options import MyriadOptions
 
@@ -67,7 +67,7 @@ class Result:
 
     @property
     def cpu_outputs(self):
-        return self.compiled.trials[0].outputs[0]
+        return self.compiled.runs[0].outputs[0]
 
 
 def compile_graph(graph, feeds, folder, deadline=120, **options):

@@ -18,8 +18,8 @@ import pytest
 from onnx import helper
 
 import edgedeploy
-from edgedeploy.paths import cache_root
-from edgedeploy.workers import stop_workers
+from edgedeploy.support.paths import cache_root
+from edgedeploy.support.workers import stop_workers
 from edgedeploy_trt import library
 from tests.support.models import make_model, normal
 

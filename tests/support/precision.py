@@ -6,11 +6,11 @@ import numpy as np
 
 from edgedeploy.graph import Builder, Graph, placeholder
 from edgedeploy.graph.runner import Runner
-from edgedeploy.journal import Journal
-from edgedeploy.lowering.legalise import legalise
-from edgedeploy.precision import Evidence, apply_precision
-from edgedeploy.precision.emulate import emulate
-from edgedeploy.verify.judge import relative_error
+from edgedeploy.passes.legalise.driver import legalise
+from edgedeploy.passes.precision import Evidence, apply_precision
+from edgedeploy.passes.precision.emulate import emulate
+from edgedeploy.support.journal import Journal
+from edgedeploy.verify.metrics import output_error
 from edgedeploy_myriad.capabilities import MyriadCapabilities
 from edgedeploy_trt.capabilities import TensorRtCapabilities
 from edgedeploy_trt.options import Options
@@ -30,7 +30,7 @@ def graph_of(function, **feed):
 
 
 def error_of(graph, source, feed):
-    return relative_error(Runner(source)(feed)["y"], Runner(graph)(feed)["y"])
+    return output_error(Runner(source)(feed)["y"], Runner(graph)(feed)["y"])
 
 
 def naive_error(graph, feed):
@@ -59,11 +59,11 @@ def through(device, function, *, precision="fp16", real=True, tolerance=TOLERANC
     assert not legal.obstacles
     expected, verdicts, journal = Runner(source)(feed)["y"], [], Journal()
 
-    def excess(outputs):
-        verdicts.append(relative_error(expected, np.asarray(outputs[0]["y"])) / tolerance)
+    def error_over_tolerance(outputs):
+        verdicts.append(output_error(expected, np.asarray(outputs[0]["y"])) / tolerance)
         return verdicts[-1]
 
-    evidence = Evidence([feed], real, excess)
+    evidence = Evidence([feed], real, error_over_tolerance)
     precise = apply_precision(legal.graph, device, device.opset, precision, evidence, journal)
     if precision == "fp16":
         assert not legalise(precise.graph, device, device.opset).obstacles

@@ -7,9 +7,9 @@ import onnxruntime
 import yaml
 from onnx import numpy_helper
 
-from edgedeploy.journal import Journal
-from edgedeploy.normalise.normalise import normalise
+from edgedeploy.passes.normalise.normalise import normalise
 from edgedeploy.recipe.schema import Settings, Source
+from edgedeploy.support.journal import Journal
 from tests.support.models import normal
 
 

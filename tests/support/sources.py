@@ -14,6 +14,7 @@ from edgedeploy.custom import load_custom_ops
 from edgedeploy.graph import Builder, Graph
 from edgedeploy.graph.core import placeholder
 from edgedeploy.graph.load import declared_inputs
+from edgedeploy.graph.onnx_file import read_model
 from edgedeploy.graph.runner import Runner
 from edgedeploy.graph.trace import Tracer
 from edgedeploy.recipe.schema import Source
@@ -57,7 +58,7 @@ def locate(path, **source):
 def imported_graph(located, feeds, folder, request=None):
     request = request or sources.Request()
     imported = sources.import_model(located, request, folder)
-    model, weights = sources.read_model(folder / imported.model)
+    model, weights = read_model(folder / imported.model)
     inputs = {name: placeholder(name, port.dtype, feeds[name].shape) for name, port in declared_inputs(model).items()}
     tracer = Tracer(Builder(), custom=load_custom_ops(request.custom_ops))
     return Graph(

@@ -3,7 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from edgedeploy.verify.judge import Judge, excess, relative_error
+from edgedeploy.verify.judge import Judge, error_over_tolerance
+from edgedeploy.verify.metrics import output_error
 
 
 @pytest.mark.parametrize(
@@ -17,14 +18,14 @@ from edgedeploy.verify.judge import Judge, excess, relative_error
         ([1, 2], [[1, 2]], math.inf),
     ],
 )
-def test_relative_error(expected, got, error):
-    assert relative_error(np.array(expected, float), np.array(got, float)) == pytest.approx(error)
+def test_output_error(expected, got, error):
+    assert output_error(np.array(expected, float), np.array(got, float)) == pytest.approx(error)
 
 
 def test_the_worst_sample_decides():
     want = [{"y": np.array([1.0])}] * 2
     (check,) = Judge(0.02).at_precision("", "emulated", want, [{"y": np.array([1.0])}, {"y": np.array([1.05])}])
-    assert (check.passed, excess([check])) == (False, pytest.approx(2.5))
+    assert (check.passed, error_over_tolerance([check])) == (False, pytest.approx(2.5))
 
 
 @pytest.mark.parametrize("exact", [True, False])

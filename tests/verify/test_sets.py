@@ -4,8 +4,10 @@ import json
 import numpy as np
 import pytest
 
+from edgedeploy.contracts.set_outputs import SetOutputs
 from edgedeploy.graph.load import load
-from edgedeploy.verify.sets import SetOutputs, find_sets, has_rows, set_error
+from edgedeploy.verify.matching import has_rows, set_error
+from edgedeploy.verify.sets import find_sets
 from tests.support.detection import integers, nms_model, parse, yolo_model
 
 FP32, FP16, QUANTISED = 1e-4, 0.02, 0.25

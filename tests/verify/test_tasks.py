@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from edgedeploy.errors import UsageError
 from edgedeploy.recipe.task import Task
-from edgedeploy.verify.decoding import detections
-from edgedeploy.verify.tasks import task_agreement
+from edgedeploy.support.errors import UsageError
+from edgedeploy.tasks.decoding import detections
+from edgedeploy.verify.agreement import task_agreement
 
 BOXES = {"kind": "detection", "boxes": "boxes", "scores": "scores"}
 A, B = [0, 0, 10, 10], [20, 20, 40, 30]

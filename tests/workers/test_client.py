@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from edgedeploy.workers import Worker, WorkerFailure
+from edgedeploy.support.workers import Worker, WorkerFailure
 from tests.support.processes import is_running, wait_for
 
 SCRIPT = Path(__file__).parents[1] / "support" / "probe_worker.py"

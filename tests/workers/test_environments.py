@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from edgedeploy.errors import MissingError
-from edgedeploy.workers import environments
-from edgedeploy.workers.environments import Environment
+from edgedeploy.support.errors import MissingError
+from edgedeploy.support.workers import environments
+from edgedeploy.support.workers.environments import Environment
 
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
 
@@ -65,7 +65,7 @@ def test_a_killed_set_up_leaves_no_process_and_is_made_again(environment, tmp_pa
     (stuck := tmp_path / "stuck-uv").write_text(f"#!/bin/sh\nmkdir '{environment.folder}'\nexec sleep 600 3>'{pipe}'\n")
     stuck.chmod(0o755)
     program = (
-        "from pathlib import Path; from edgedeploy.workers import environments as e\n"
+        "from pathlib import Path; from edgedeploy.support.workers import environments as e\n"
         f"e.uv_binary = lambda: {str(stuck)!r}\n"
         f"e.Environment('tiny', 'Tiny', ({THIS_PYTHON!r},), Path({str(environment.requirements)!r})).ensure()"
     )

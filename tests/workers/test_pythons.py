@@ -1,7 +1,7 @@
 import pytest
 
-from edgedeploy.errors import MissingError
-from edgedeploy.workers.pythons import find_python
+from edgedeploy.support.errors import MissingError
+from edgedeploy.support.workers.pythons import find_python
 
 
 def program(path, script):

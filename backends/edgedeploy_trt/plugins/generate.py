@@ -12,8 +12,8 @@ from typing import Any
 from edgedeploy.custom import Launcher, pointnet
 from edgedeploy.custom.definition import Definition
 from edgedeploy.custom.sizes import Size
-from edgedeploy.errors import UsageError
 from edgedeploy.graph import Graph, Node
+from edgedeploy.support.errors import UsageError
 
 CUDA = Path(__file__).with_name("cuda")
 _HEADERS = (".h", ".hpp", ".cuh", ".inl")

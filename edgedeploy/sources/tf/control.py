@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from . import formulas
-from .emit import Emitter, Tensor, Unsupported
+from .. import formulas
+from ..emit import Emitter, Tensor, Unsupported
 from .ops import Node
 
 Function = Any  # a FuncGraph

@@ -14,9 +14,9 @@ import tensorflow as tf
 from onnx import numpy_helper
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
+from ..emit import Array, Emitter, Tensor, Unsupported, fitted, info
 from . import graphs, plain_ops, registry
 from .control import Control, Function
-from .emit import Array, Emitter, Tensor, Unsupported, fitted, info
 from .frames import Frames, Regions, Rename, with_ranks
 from .graphs import node_of
 from .models import Cut, Model

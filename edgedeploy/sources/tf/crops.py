@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from . import formulas
-from .emit import Emitter, Tensor
+from .. import formulas
+from ..emit import Emitter, Tensor
 
 
 def _grid(op: Emitter, image: Tensor, boxes: Tensor, axis: int, count: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:

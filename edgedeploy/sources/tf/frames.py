@@ -12,9 +12,9 @@ import onnx
 import tensorflow as tf
 from tf2onnx.shape_inference import infer_shape_for_op
 
-from . import formulas
+from .. import formulas
+from ..emit import Tensor, Unsupported, operands
 from .control import Control
-from .emit import Tensor, Unsupported, operands
 from .ops import Node
 
 _LOSE_RANKS = ("Merge", "TensorArrayReadV3", "TensorArrayGatherV3")

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
 from tensorflow.python.grappler import tf_optimizer
 
-from .emit import Array
+from ..emit import Array
 from .refusal import Refusal
 
 GraphDef = Any

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ..emit import Array
 from . import graphs, registry
-from .emit import Array
 from .graphs import GraphDef, node_of
 from .refusal import Refusal
 

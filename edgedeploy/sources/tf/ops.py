@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from . import formulas
+from .. import formulas
+from ..emit import Emitter, Tensor, Unsupported
 from .crops import crop_and_resize
-from .emit import Emitter, Tensor, Unsupported
 
 Node = Any  # a tf.Operation
 Formula = Callable[..., Tensor | Sequence[Tensor]]  # of the emitter, the node and its operands

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgedeploy.graph.core import DType
-from edgedeploy.sources.tf.emit import Emitter, Shape, Tensor, Unsupported
+from edgedeploy.sources.emit import Emitter, Shape, Tensor, Unsupported
 from edgedeploy.sources.tflite.file import enum_name
 
 

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from edgedeploy import limits
-from edgedeploy.errors import ModelError, UsageError, did_you_mean
 from edgedeploy.graph.core import FLOAT, Array
 from edgedeploy.graph.trace import too_deep
-from edgedeploy.sources.tf.emit import Emitter, Tensor, Unsupported, fitted, info
+from edgedeploy.sources.emit import Emitter, Tensor, Unsupported, fitted, info
 from edgedeploy.sources.tflite import layers, ops
 from edgedeploy.sources.tflite.call import Call, activation
 from edgedeploy.sources.tflite.file import File, Table, listed, numpy_type, readable, tensor_name, tensor_shape
 from edgedeploy.sources.values import Located, Request
+from edgedeploy.support import limits
+from edgedeploy.support.errors import ModelError, UsageError, did_you_mean
 
 OPSET = 21
 DOMAIN = "tflite"  # of the custom operators, which stay as they are

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from edgedeploy.errors import UsageError, did_you_mean
 from edgedeploy.graph.core import Array, DType
-from edgedeploy.sources import formats
-from edgedeploy.sources.tf.emit import Shape, Unsupported
+from edgedeploy.sources.emit import Shape, Unsupported
 from edgedeploy.sources.values import Located, Request
+from edgedeploy.support.errors import UsageError, did_you_mean
+from edgedeploy.support.model_files import damaged
 
 Table = Any  # an object of the generated schema
 _TYPE_NAMES = {"INT4": "int8", "UINT4": "uint8", "BFLOAT16": "float32"}
@@ -75,7 +75,7 @@ def readable(path: Path) -> Iterator[None]:
     try:
         yield
     except (struct.error, IndexError, ValueError, TypeError, AttributeError) as error:
-        raise formats.damaged(path.name, "it refers to data that it does not hold") from error
+        raise damaged(path.name, "it refers to data that it does not hold") from error
 
 
 class File:

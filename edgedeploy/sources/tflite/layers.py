@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from edgedeploy.sources.tf import formulas
-from edgedeploy.sources.tf.emit import Emitter, Tensor, Unsupported
-from edgedeploy.sources.tf.formulas import channels_first, channels_last
+from edgedeploy.sources import formulas
+from edgedeploy.sources.emit import Emitter, Tensor, Unsupported
+from edgedeploy.sources.formulas import channels_first, channels_last
 from edgedeploy.sources.tflite.call import Call, Formula, activation
 
 _SAME = 1  # in the C structs that MediaPipe stores as options; the schema numbers it otherwise

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgedeploy.sources.tf import formulas
-from edgedeploy.sources.tf.emit import Emitter, Tensor, Unsupported
+from edgedeploy.sources import formulas
+from edgedeploy.sources.emit import Emitter, Tensor, Unsupported
 from edgedeploy.sources.tflite.call import Call, Formula
 from edgedeploy.sources.tflite.file import enum_name, listed
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgedeploy.errors import UsageError
+from edgedeploy.support.errors import UsageError
 from edgedeploy_myriad import backend
 from edgedeploy_myriad.blob import read_blob, restamp
 

@@ -6,16 +6,16 @@ import onnx
 import pytest
 
 import edgedeploy
-from edgedeploy.errors import MissingError, ModelError
+from benchmarks.stock import stock_commands, stock_variables
 from edgedeploy.graph import Graph
 from edgedeploy.graph.export import export
-from edgedeploy.workers import WorkerFailure
+from edgedeploy.support.errors import MissingError, ModelError
+from edgedeploy.support.workers import WorkerFailure
 from edgedeploy_myriad import backend, failures, local, recompile, toolchain
 from edgedeploy_myriad.blob import read_blob
 from edgedeploy_myriad.spelling import respell
 from tests.support.models import assert_same
 from tests.support.myriad import Sketch, compile_graph
-from tests.support.stock import stock_commands, stock_variables
 
 # Of the stock route's blobs: mo, then the compiler with 6 shaves and FP16 ports.
 STOCK_STAGES = {"ultraface": 141, "yunet": 114, "fastestdet": 271, "face_landmark": 146, "face_mask_ssd": 71}
@@ -48,7 +48,7 @@ def test_depthai_finds_the_ports_of_the_manifest(fastestdet):
 
 
 def test_the_blob_equals_that_of_the_mo_command(fastestdet, shared, tmp_path):
-    for command in stock_commands(fastestdet.folder / "model.onnx", tmp_path, shared):
+    for command in stock_commands(fastestdet.folder / "model.onnx", tmp_path):
         subprocess.run(command, check=True, capture_output=True, env=stock_variables())
     assert (tmp_path / "model.blob").read_bytes() == (fastestdet.folder / "model.blob").read_bytes()
 
@@ -121,7 +121,7 @@ def test_a_blob_that_takes_axis_0_for_a_batch_is_refused(tmp_path, monkeypatch):
 def test_the_cpu_check_is_not_claimed_for_integers_that_it_would_round(tmp_path):
     sketch = Sketch(lambda op, s: s.i(8, low=2**28, high=2**29) + 1)
     compiled = compile_graph(sketch.graph, sketch.feeds, tmp_path).compiled
-    assert compiled.trials[0].label == "not run"
+    assert compiled.runs[0].label == "not run"
     assert "2^24" in compiled.warnings[0]
 
 
@@ -162,13 +162,13 @@ def test_the_node_at_which_a_compiler_hangs_is_found():
 
 def test_a_node_that_openvino_misreads_is_named(tmp_path):
     sketch = around(lambda op, x: op.Max(x, x * 3.0))  # Model Optimizer takes it for a leaky ReLU
-    trial = compile_graph(sketch.graph, sketch.feeds, tmp_path).compiled.trials[0]
+    trial = compile_graph(sketch.graph, sketch.feeds, tmp_path).compiled.runs[0]
     assert (trial.faithful(), trial.locate().origin) == (False, "the/user's node")
 
 
 def test_the_rounding_of_weights_is_not_taken_for_a_misreading(tmp_path):
     sketch = Sketch(lambda op, s: s.feed(np.ones((1, 2), "float32")) @ np.float32([[1000.2], [-1000]]))
-    trial = compile_graph(sketch.graph, sketch.feeds, tmp_path).compiled.trials[0]
+    trial = compile_graph(sketch.graph, sketch.feeds, tmp_path).compiled.runs[0]
     assert (trial.outputs[0]["y0"].item(), trial.faithful()) == (0, True)
 
 

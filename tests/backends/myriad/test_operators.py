@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from edgedeploy import EdgeDeployError
-from edgedeploy.journal import Journal
-from edgedeploy.lowering.legalise import find_obstacle
+from edgedeploy.passes.legalise.driver import find_obstacle
+from edgedeploy.support.journal import Journal
 from edgedeploy_myriad.capabilities import MyriadCapabilities
 from edgedeploy_myriad.operators import OPERATORS
 from tests.support.models import assert_same

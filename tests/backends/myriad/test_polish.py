@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgedeploy.journal import Journal
-from edgedeploy.lowering.legalise import find_obstacle
-from edgedeploy.optimise import optimise
+from edgedeploy.passes.legalise.driver import find_obstacle
+from edgedeploy.passes.optimise import optimise
+from edgedeploy.support.journal import Journal
 from edgedeploy_myriad.blob import read_blob
 from edgedeploy_myriad.capabilities import MyriadCapabilities
 from tests.support.models import assert_same

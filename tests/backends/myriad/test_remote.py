@@ -12,11 +12,11 @@ import pytest
 import yaml
 
 import edgedeploy
-from edgedeploy.errors import MissingError, ModelError, UsageError
-from edgedeploy.folder.manifest import Port
+from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph.export import export
 from edgedeploy.graph.load import load
-from edgedeploy.workers import WorkerFailure
+from edgedeploy.support.errors import MissingError, ModelError, UsageError
+from edgedeploy.support.workers import WorkerFailure
 from edgedeploy_myriad import local
 from edgedeploy_myriad.remote import type_flags
 from tests.support.myriad import Sketch, compile_graph

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from edgedeploy import EdgeDeployError
-from edgedeploy.backend import CompileJob
-from edgedeploy.folder.manifest import Port
-from edgedeploy.graph import Axis, Builder, Decline, Graph, placeholder, schemas
+from edgedeploy.contracts.manifest import Port
+from edgedeploy.graph import Axis, Builder, Decline, Graph, placeholder, traits
 from edgedeploy.graph.export import export
 from edgedeploy.graph.runner import Runner
-from edgedeploy.lowering.legalise import find_obstacle
-from edgedeploy.precision.typed import write_half
+from edgedeploy.passes.legalise.driver import find_obstacle
+from edgedeploy.passes.precision.typed import write_half
+from edgedeploy.pipeline.backend import CompileJob
 from edgedeploy.recipe.schema import Range
 from edgedeploy_trt import backend
 from edgedeploy_trt.options import Options
@@ -49,7 +49,7 @@ FORMS = {
     },
     **{
         name: lambda op, new, x, axis, name=name: op.node(name, [x, [axis]], {"keepdims": axis % 2})[0]
-        for name in schemas.REDUCTIONS
+        for name in traits.REDUCTIONS
     },
     **{
         name: lambda op, new, x, axis, name=name: op.node(name, [x], {"axis": axis})[0]

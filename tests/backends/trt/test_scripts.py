@@ -13,7 +13,7 @@ import pytest
 from onnx import helper
 from uv import find_uv_bin
 
-from edgedeploy.paths import environments_root
+from edgedeploy.support.paths import environments_root
 from edgedeploy_trt.library import SCRIPTS
 from tests.support.models import make_model, normal
 from tests.support.nvidia import build_model, dense, dense_model, fake_machine, needs, python_3_6, told

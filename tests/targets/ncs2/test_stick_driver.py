@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from edgedeploy.devices import api
-from edgedeploy.devices.driver import FlashRequest
-from edgedeploy.errors import MissingError, UsageError
+from edgedeploy.runtime.driver import FlashRequest
+from edgedeploy.support.errors import MissingError, UsageError
 from edgedeploy_myriad import toolchain
 from edgedeploy_myriad.udev import check_udev
 from edgedeploy_ncs2.driver import SCRIPT, StickDriver

@@ -13,8 +13,8 @@ import pytest
 
 from edgedeploy import EdgeDeployError
 from edgedeploy.devices import api
-from edgedeploy.devices.driver import FlashRequest
-from edgedeploy.hashing import tree_hashes
+from edgedeploy.runtime.driver import FlashRequest
+from edgedeploy.support.hashing import tree_hashes
 from tests.support.models import normal
 from tests.support.nvidia import (
     board_python,

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edgedeploy.workers import Worker
+from edgedeploy.support.workers import Worker
 from edgedeploy_oak import sdk
 from tests.support import blobs
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from edgedeploy.devices import api
-from edgedeploy.errors import EdgeDeployError, MissingError, UsageError
+from edgedeploy.runtime import on_device
+from edgedeploy.support.errors import EdgeDeployError, MissingError, UsageError
 from edgedeploy_myriad import hosted
 from edgedeploy_oak.camera import camera_frame
 from edgedeploy_oak.discovery import Camera, choose
@@ -40,7 +41,7 @@ def test_bench_times_each_run_that_the_device_answered(scene, arithmetic, major)
 @both_majors
 def test_the_camera_streams_frames_of_the_builds_contract_and_is_released(scene, vision, major):
     logged = scene(major, GRID)
-    frames = list(api.stream(vision, "oak", 3))
+    frames = list(on_device.stream(vision, "oak", 3))
     assert [frame[ODD_NAME].tolist() for frame in frames] == [GRID[ODD_NAME].tolist()] * 3
     assert logged("closed")
     if major == 3:
@@ -53,7 +54,7 @@ def test_the_camera_streams_frames_of_the_builds_contract_and_is_released(scene,
 def test_a_camera_that_is_unplugged_ends_the_stream_with_the_cause(scene, vision):
     scene(2, GRID, unplugged_after=1)
     with pytest.raises(MissingError, match="Communication exception"):
-        list(api.stream(vision, "oak", None))
+        list(on_device.stream(vision, "oak", None))
 
 
 @pytest.mark.parametrize(
@@ -119,4 +120,4 @@ def test_a_real_oak_agrees_with_the_source_and_streams(arithmetic, vision):
         inputs, expected = build.sample()
         assert all(check.passed for check in build.judge(expected, build.run(inputs, device=address)))
     assert len(api.bench(vision, address, 10).latencies_ms) == 10
-    assert len(list(api.stream(vision, address, 3))) == 3
+    assert len(list(on_device.stream(vision, address, 3))) == 3

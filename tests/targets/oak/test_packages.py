@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 from edgedeploy.devices import api
-from edgedeploy.errors import ModelError, UsageError
+from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy_myriad import recompile
 from edgedeploy_oak import superblob
 from tests.support.blobs import ODD_NAME, altered, built, grids

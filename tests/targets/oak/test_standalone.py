@@ -11,8 +11,8 @@ import pytest
 from onnx import helper
 
 from edgedeploy.devices import api
-from edgedeploy.devices.driver import FlashRequest
-from edgedeploy.errors import EdgeDeployError, MissingError, UsageError
+from edgedeploy.runtime.driver import FlashRequest
+from edgedeploy.support.errors import EdgeDeployError, MissingError, UsageError
 from edgedeploy_oak import client, flashing
 from edgedeploy_oak.application import application_name, camera_script
 from tests.support.blobs import ODD_NAME, altered, built

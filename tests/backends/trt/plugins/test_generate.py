@@ -8,9 +8,9 @@ import pytest
 
 from edgedeploy.custom import Launcher, define
 from edgedeploy.custom.pointnet import GROUP_POINT, QUERY_BALL_POINT
-from edgedeploy.errors import UsageError
 from edgedeploy.graph import Builder, Graph
 from edgedeploy.graph.core import placeholder
+from edgedeploy.support.errors import UsageError
 from edgedeploy_trt.plugins import runs_natively, write_sources
 from edgedeploy_trt.scripts.build_engine import compile_plugins, find_headers, find_nvcc, header_major
 from edgedeploy_trt.scripts.nvidia_stack import PLUGIN_LIBRARY

@@ -1,0 +1,24 @@
+"""The stock route to a blob: Intel's `mo` command, then the compiler with its default settings."""
+
+import os
+from pathlib import Path
+
+from edgedeploy.support.workers.environments import Environment
+from edgedeploy_myriad import toolchain
+
+STOCK = Environment("mo", "Model Optimizer", ("3.9",), Path(__file__).with_name("stock.txt"))
+
+
+def stock_variables():
+    """The process environment for `stock_commands`."""
+    return {**os.environ, **dict(toolchain.worker(Path(__file__)).env)}
+
+
+def stock_commands(onnx, folder):
+    """Two commands, which leave model.blob in `folder`."""
+    mo = STOCK.ensure().with_name("mo")
+    compiler = [toolchain.ENVIRONMENT.ensure(), Path(__file__).with_name("stock_worker.py")]
+    return [
+        [mo, "--input_model", onnx, "--data_type", "FP16", "--model_name", "model", "--output_dir", folder],
+        [*compiler, folder / "model.xml", folder / "model.blob"],
+    ]

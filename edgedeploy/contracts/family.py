@@ -1,0 +1,33 @@
+"""What the core asks of a family of devices. Register one under the `edgedeploy.targets` entry point."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from edgedeploy.contracts.finding import Finding
+from edgedeploy.recipe.base import Section
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A name for `--target`: a backend, and defaults that the recipe can override."""
+
+    name: str
+    backend: str
+    summary: str
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # recipe keys, the backend's own included
+    facts: Mapping[str, Any] = field(default_factory=dict)  # for the family's own use
+
+
+@dataclass(frozen=True)
+class Family:
+    """Every build imports each family, so its code is named as in an entry point, `module:name`, and loaded on use."""
+
+    profiles: Sequence[Profile]
+    driver: str | None = None  # a subclass of edgedeploy.runtime.driver.Driver
+    packagers: Mapping[str, str] = field(default_factory=dict)  # a format's name -> a function of (Build, Path)
+    doctor: Callable[[], list[Finding]] | None = None
+    # Keys that any recipe may hold. They change no artifact, and reach the family in the manifest's `settings`.
+    recipe_keys: type[Section] | None = None

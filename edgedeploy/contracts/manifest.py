@@ -1,0 +1,102 @@
+"""manifest.json. Released formats must keep opening: add fields with defaults, or bump the version and migrate."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from edgedeploy.contracts.set_outputs import SetOutputs
+from edgedeploy.recipe.schema import Color, Layout, Precision, Range
+from edgedeploy.support.journal import Rewrite
+
+FORMAT_VERSION = 1
+
+Label = Literal["device", "emulated", "not run"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class ImageContract(Record):
+    """The U8 frame that an input takes. The mean and scale are already in the graph."""
+
+    color: Color
+    layout: Layout
+    width: int
+    height: int
+    resize: Literal["stretch", "crop", "letterbox"] = "stretch"
+
+
+class Port(Record):
+    """A tensor at a boundary. An axis is a size, a range, or null where the run decides it."""
+
+    name: str
+    dtype: str  # a NumPy name
+    shape: tuple[int | Range | None, ...]
+    image: ImageContract | None = None
+    tensor: str | None = None  # its name in model.onnx or host.onnx, where that differs
+    lengths: dict[int, str] = Field(default_factory=dict)  # padded axis -> the tensor that holds its true length
+    symbols: dict[int, str] = Field(default_factory=dict)  # ranged axis -> its name; equal names have equal sizes
+
+    @property
+    def signature(self) -> str:
+        axes = (f"{a.min}..{a.max}" if isinstance(a, Range) else "?" if a is None else str(a) for a in self.shape)
+        return f"{self.dtype}[{', '.join(axes)}]"
+
+    @property
+    def graph_name(self) -> str:
+        return self.tensor or self.name
+
+
+class Check(Record):
+    """One comparison of one output with the reference, over all samples."""
+
+    level: str  # what was run
+    label: Label
+    output: str | None = None
+    metric: str = "relative L2 error"
+    error: float | None = None  # null if it was not run, or is not finite
+    tolerance: float | None = None
+    passed: bool | None = None
+    detail: str = ""
+
+
+class Manifest(Record):
+    format_version: int = FORMAT_VERSION
+    artifact: str  # its kind, in the backend's word. Its file is model.<kind>, unless the device has yet to make it
+    target: str
+    backend: str
+    name: str  # of the source
+    key: str  # the last cache key of the Plan, which identifies the build
+    precision: Precision
+    opset: int
+    inputs: tuple[Port, ...]  # what `run` takes
+    outputs: tuple[Port, ...]  # what `run` gives
+    device_inputs: tuple[Port, ...]  # what the artifact takes
+    device_outputs: tuple[Port, ...]
+    graph_inputs: tuple[Port, ...]  # the user's inputs as model.onnx and host.onnx take them
+    frozen: dict[str, Any] = Field(default_factory=dict)  # inputs that became constants
+    typed: bool = False  # the precision is written into model.onnx, and is not left to the compiler
+    fp32_nodes: tuple[str, ...] = ()  # nodes of an untyped model.onnx that must stay in FP32
+    host_ops: dict[str, int] = Field(default_factory=dict)
+    custom_ops: tuple[str, ...] = ()  # the user's stored definitions, relative to the folder
+    rules: tuple[str, ...] = ()  # likewise their rules
+    needs_code: bool = False  # model.onnx holds one of those operators
+    runtime: str  # a sentence: what can load the artifact
+    details: dict[str, Any] = Field(default_factory=dict)  # the backend's own
+    settings: dict[str, Any] = Field(default_factory=dict)  # the recipe for this target, without paths
+    options: dict[str, Any] = Field(default_factory=dict)  # the backend's keys, likewise
+    reference: str  # the runtime that gave the expected outputs
+    samples: str  # what they were
+    real_samples: bool = True
+    tolerance: float
+    sets: tuple[SetOutputs, ...] = ()  # outputs that are compared as sets
+    tools: dict[str, str]
+    rewrites: tuple[Rewrite, ...] = ()
+    checks: tuple[Check, ...] = ()
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    seconds: float = 0.0  # the time that the uncached build took
+    files: dict[str, str] = Field(default_factory=dict)  # relative path -> SHA-256

@@ -1,1 +1,0 @@
-"""The build folder: its manifest, and how it is written, opened and run."""

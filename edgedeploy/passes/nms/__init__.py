@@ -1,0 +1,1 @@
+"""NonMaxSuppression on devices that need fixed shapes."""

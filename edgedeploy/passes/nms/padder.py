@@ -1,0 +1,100 @@
+"""Pads a graph that has NMS in it: each NMS takes a fixed shape by the chosen method, and the rest is padded."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgedeploy.custom.detection import FUSED_OPS
+from edgedeploy.graph import INT32, Decline, Graph, Node, Value
+from edgedeploy.passes.nms.fused import lower_fused
+from edgedeploy.passes.nms.selection import Method
+from edgedeploy.passes.nms.suppression import Suppression, describe, suppress
+from edgedeploy.passes.padding.padded import Operands, Padded
+from edgedeploy.passes.padding.padder import Padder, Twins, depends_on_data, record, twins_of
+
+
+@dataclass(frozen=True)
+class PaddedGraph:
+    graph: Graph
+    left: Sequence[tuple[Node, str]]  # the nodes, of the graph that was given, where shapes stay dynamic, and why
+    short_sorts: Sequence[tuple[Node, int]]  # TopK nodes that sort only some of these many entries
+
+
+def _by_depth(graph: Graph) -> list[tuple[list[Node], list[Node]]]:
+    """Rounds of (other nodes, then the NMS nodes that they feed), so that NMS nodes which can run together meet."""
+    depths: dict[Value, int] = {}
+    rounds: dict[int, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
+    for node in graph.nodes:
+        depth = max((depths.get(value, 0) for value in node.inputs), default=0)
+        suppresses = node.op == "NonMaxSuppression"
+        rounds[depth][suppresses].append(node)
+        depths.update(dict.fromkeys(node.outputs, depth + suppresses))
+    return [rounds[depth] for depth in sorted(rounds)]
+
+
+class _NmsPadder(Padder):
+    def __init__(self, method: Method, top_k: int | None) -> None:
+        super().__init__()
+        self.method = method
+        self.top_k = top_k
+        self.short_sorts: list[tuple[Node, int]] = []
+
+    def walk(self, graph: Graph, twins: Twins) -> None:
+        for depth, (nodes, suppressions) in enumerate(_by_depth(graph)):
+            for node in nodes:
+                if node.op in FUSED_OPS:
+                    self._fused(node, twins)
+                else:
+                    self.visit(node, self._sort if depth and node.op == "TopK" else self.plain_or_padded, twins)
+            self._suppress_together(graph, suppressions, twins)
+
+    def _suppress_together(self, graph: Graph, nodes: Sequence[Node], twins: Twins) -> None:
+        groups: dict[Hashable, list[Suppression]] = defaultdict(list)
+        for node in nodes:
+            with self.op.at(node.origin):
+                try:
+                    found = describe(self.pad, graph, node, lambda value: twins.get(value) or Padded(value))
+                    groups[found.kind].append(found)
+                except Decline as reason:
+                    record(node, self.left_dynamic(node, twins_of(node.operands, twins), reason), twins)
+        for group in groups.values():
+            with self.op.at(group[0].node.origin):
+                for each, result in zip(group, suppress(self.pad, group, self.method), strict=True):
+                    record(each.node, [result], twins)
+
+    def _fused(self, node: Node, twins: Twins) -> None:
+        operands = twins_of(node.operands, twins)
+        if any(operand and (operand.lengths or depends_on_data(operand.value)) for operand in operands):
+            self.visit(node, self.padded, twins)
+            return
+        with self.op.at(node.origin):
+            copy = self.op.copy(node, [operand.value if operand else None for operand in operands])[0].node or node
+            record(node, [Padded(value) for value in lower_fused(self.op, copy, self.method)], twins)
+
+    def left_dynamic(self, node: Node, operands: Operands, reason: Decline) -> Sequence[Padded]:
+        results = super().left_dynamic(node, operands, reason)
+        if node.op in FUSED_OPS:
+            return [Padded(value) for value in lower_fused(self.op, results[0].value.node or node, None)]
+        return results
+
+    def _sort(self, node: Node, operands: Operands) -> Sequence[Padded]:
+        """A sort of every class's detections, on a device that sorts fewer. The last that it sorts fills the rest."""
+        results = self.padded(node, operands)
+        made = results[0].value.made_by("TopK")
+        if made is None or self.top_k is None or (count := made.inputs[1].ints()[0]) <= self.top_k:
+            return results
+        self.short_sorts.append((node, count))
+        index = np.minimum(np.arange(count, dtype=INT32), self.top_k - 1)
+        short = self.op.copy(made, [made.inputs[0], [self.top_k]])
+        filled = (self.op.Gather(value, index, axis=made.attrs["axis"]) for value in short)
+        return [Padded(value, result.lengths) for value, result in zip(filled, results, strict=True)]
+
+
+def pad_graph(graph: Graph, method: Method, top_k: int | None = None) -> PaddedGraph:
+    """Raises Decline if `method` cannot serve."""
+    padder = _NmsPadder(method, top_k)
+    return PaddedGraph(padder.padded_graph(graph), padder.left, padder.short_sorts)

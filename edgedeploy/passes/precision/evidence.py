@@ -1,0 +1,34 @@
+"""What the precision step is given, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from edgedeploy.graph import Graph, Node, Tensors
+
+# Shares of the room between FP32's own error and the tolerance. Unseen inputs need the rest.
+ACCEPT = 0.8  # a first attempt below this is left alone
+AIM = 0.6  # a search stops below this
+
+
+@dataclass(frozen=True)
+class Evidence:
+    feeds: Sequence[Tensors]  # the samples, as the graph takes them
+    real: bool  # False for random data
+    error_over_tolerance: Callable[
+        [Sequence[Tensors]], float
+    ]  # the outputs for each feed -> the worst error / tolerance
+
+
+@dataclass(frozen=True)
+class PrecisionResult:
+    graph: Graph
+    fp32_nodes: frozenset[Node] = frozenset()  # of an untyped graph; a typed one says so itself
+    outputs: Sequence[Tensors] | None = None  # the emulated outputs for each feed, if they were computed
+    before_rounding: Graph | None = None  # the repaired graph before its weights were rounded; it must hold in FP32
+
+
+def goal(floor: float, share: float = AIM) -> float:
+    """The error_over_tolerance to reach, where FP32 itself has an error_over_tolerance of `floor`."""
+    return floor + (1 - floor) * share

@@ -1,0 +1,184 @@
+"""FP16 on a device that has FP32 too: the nodes that need it stay in FP32."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from edgedeploy.graph import FLOAT, Graph, Node, Value, traits
+from edgedeploy.graph.bounds import exact_in_half
+from edgedeploy.passes.capabilities import Capabilities
+from edgedeploy.passes.precision.attempt import Attempt, affordable_trials, attempt, baseline
+from edgedeploy.passes.precision.epsilons import flushed_epsilons
+from edgedeploy.passes.precision.evidence import ACCEPT, Evidence, goal
+from edgedeploy.passes.precision.hazards import Hazard, mention_faint, overflowing, reaches_output, vanishing
+from edgedeploy.passes.precision.masks import masked_tensors
+from edgedeploy.passes.precision.nodes import elements, has_floats, work
+from edgedeploy.passes.precision.ranges import Spans
+from edgedeploy.passes.precision.rounding import balance
+from edgedeploy.passes.precision.typed import has_no_half
+from edgedeploy.support.journal import Journal, Rewrite
+
+Reasons = dict[Node, str]  # why each node stays in FP32
+
+# A rounding error that is too small to see can change their result by a whole step.
+_STEPPED = frozenset({"Ceil", "Floor", "Mod", "Round"})
+_CHOOSING = traits.COMPARISONS | {"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "TopK"}
+_CHEAP_ELEMENTS = 1 << 18
+_CHEAP_SHARE = 0.2
+
+
+def _is_stepped(node: Node) -> bool:
+    return node.op in _STEPPED or (node.op == "Cast" and node.output.dtype.kind in "iu")
+
+
+def _feeding(graph: Graph, ends: Iterable[Node]) -> set[Node]:
+    """`ends` and the float arithmetic before them, back to the layers."""
+    found = {node for node in ends if has_floats(node)}
+    for node in reversed(graph.nodes):
+        if node in found:
+            found.update(v.node for v in node.inputs if v.node and v.dtype == FLOAT and v.node.op not in traits.HEAVY)
+    return found
+
+
+def _decisions(graph: Graph) -> set[Node]:
+    """As many of the nodes that lead to a choice or an index as is cheap."""
+    deciding = [node for node in graph.nodes if _is_stepped(node) or node.op in _CHOOSING or node.custom]
+    if not deciding:
+        return set()
+    after_layer: set[Node] = set()
+    for node in graph.nodes:
+        if node.op in traits.HEAVY or any(value.node in after_layer for value in node.inputs):
+            after_layer.add(node)
+
+    def size(nodes: Iterable[Node]) -> int:
+        return sum(elements(node.output) for node in nodes if node.op not in traits.MOVING)
+
+    # What reads only the ports has no rounding error but its own, so FP32 makes it exact.
+    certain = _feeding(graph, (node for node in deciding if node not in after_layer))
+    allowance = max(_CHEAP_ELEMENTS, _CHEAP_SHARE * size(graph.nodes))
+    for ends in (deciding, filter(_is_stepped, deciding)):
+        if size((found := _feeding(graph, ends)) - certain) <= allowance:
+            return found | certain
+    return certain
+
+
+def required(graph: Graph, capabilities: Capabilities, opset: int) -> Reasons:
+    """What needs FP32 whatever the inputs are."""
+    reasons = dict.fromkeys(_decisions(graph), "it leads to a comparison or an index, which rounding can flip")
+    for site in flushed_epsilons(graph):
+        reasons.update(dict.fromkeys(site.path, site.reason))
+    for node in graph.nodes:
+        if has_floats(node) and has_no_half(node, capabilities, opset):
+            reasons[node] = f"{capabilities.name} has it only in FP32"
+    return reasons
+
+
+def with_moves(graph: Graph, kept: Collection[Node]) -> set[Node]:
+    """Adds the nodes that only carry numbers from FP32 to FP32, where FP16 would round them for nothing."""
+    wide: set[Value] = set(graph.inputs.values())
+    carriers = []
+    for node in graph.nodes:
+        floats = [value for value in node.inputs if value.dtype == FLOAT and value.const is None]
+        counts = node.op == "Cast" and node.output.dtype == FLOAT and not exact_in_half(node.inputs[0])
+        moves = node.op in traits.MOVING and has_floats(node) and (not floats or not wide.isdisjoint(floats))
+        if node in kept or counts or moves:
+            wide.update(node.outputs)
+        if counts or moves:
+            carriers.append(node)
+    found = set(kept)
+    for node in reversed(carriers):
+        if any(graph.is_output(value) or not found.isdisjoint(graph.uses(value)) for value in node.outputs):
+            found.add(node)
+    return found
+
+
+def _overflowing(graph: Graph, spans: Spans, masked: Collection[Value]) -> list[Hazard]:
+    """A native normalisation keeps its statistics in FP32 by itself."""
+    found = overflowing(graph, spans, masked)
+    return [
+        each for each in found if each.node.op not in traits.NORMALISING or each.value.node is each.node or each.certain
+    ]
+
+
+def _around(graph: Graph, hazards: Sequence[Hazard]) -> Reasons:
+    """The nodes that make or read these tensors."""
+    reasons = {hazard.node: hazard.reason for hazard in reversed(hazards)}
+    for hazard in hazards:
+        if hazard.value.const is None:
+            for use in graph.uses(hazard.value):
+                reasons.setdefault(use, f"it reads a tensor that ranges from {hazard.span}")
+    return reasons
+
+
+def _search(nodes: Sequence[Node], passes: Callable[[set[Node]], bool], trials: int) -> set[Node]:
+    """A few of `nodes` that suffice. From all of them, stretches return to FP16, the costliest first."""
+    kept = set(nodes)
+    groups = [[node for node in nodes if (node.op in traits.HEAVY) == heavy] for heavy in (True, False)]
+    queue = [(-sum(map(work, group)), number, group) for number, group in enumerate(groups) if group]
+    heapq.heapify(queue)
+    for number in range(1, trials + 1):
+        if not queue:
+            break
+        *_, group = heapq.heappop(queue)
+        if passes(kept.difference(group)):
+            kept.difference_update(group)
+        elif middle := len(group) // 2:
+            for side, half in enumerate((group[:middle], group[middle:])):
+                heapq.heappush(queue, (-sum(map(work, half)), 2 * number + side, half))
+    return kept
+
+
+def _report(graph: Graph, kept: Collection[Node], reasons: Reasons, journal: Journal) -> None:
+    listed = {(node.origin, reasons[node]): node for node in reversed(graph.nodes) if node in reasons}
+    for (origin, reason), node in reversed(listed.items()):
+        journal.rewrites.append(Rewrite("precision", origin, node.op.rpartition("::")[2], "keep_fp32", reason))
+    computing = [node for node in graph.nodes if has_floats(node) and node.op not in traits.MOVING]
+    wide = [node for node in computing if node in kept]
+    if wide:
+        share = sum(map(work, wide)) / max(sum(map(work, computing)), 1)
+        text = f"{len(wide)} of {len(computing)} float operators stay in FP32, with {share:.1%} of the arithmetic"
+        if share > 0.5:
+            journal.warn(f"FP16 was asked for, but {text}: expect little gain over FP32")
+        else:
+            journal.note(text)
+    elif not computing and any(map(has_floats, kept)):
+        journal.note("the graph does no float arithmetic, so its numbers pass through in FP32")
+
+
+def choose_fp32_nodes(
+    graph: Graph, capabilities: Capabilities, opset: int, evidence: Evidence, journal: Journal
+) -> Attempt:
+    reasons, masked = required(graph, capabilities, opset), masked_tensors(graph)
+
+    def run(extra: Iterable[Node] = (), *, ranges: bool = False) -> Attempt:
+        return attempt(graph, evidence, with_moves(graph, {*reasons, *extra}), ranges=ranges)
+
+    best = run(ranges=True)
+    if not best.is_plain or _overflowing(graph, best.spans, masked):
+        spans, floor = baseline(graph, evidence)
+        enough = goal(floor, ACCEPT)
+        if risky := _around(graph, _overflowing(graph, spans, masked)):
+            reasons |= risky
+            best = run()
+        faint = [each for each in vanishing(graph, spans) if not {each.node, *graph.uses(each.value)} <= reasons.keys()]
+        trial, risky = best, _around(graph, faint)
+        if faint and (best.error_over_tolerance > enough or reaches_output(graph, faint)):
+            trial = run(risky)
+        if trial.error_over_tolerance < best.error_over_tolerance * 0.9:
+            reasons, best = reasons | risky, trial
+        else:
+            mention_faint(graph, faint, journal)
+        if best.error_over_tolerance > enough and evidence.real:
+            free = [
+                node
+                for node in graph.nodes
+                if has_floats(node) and node not in reasons and node.op not in traits.MOVING
+            ]
+            chosen = _search(
+                free, lambda kept: run(kept).error_over_tolerance <= goal(floor), affordable_trials(graph, evidence)
+            )
+            reasons |= dict.fromkeys(chosen, "in FP16 the outputs drift too far")
+            best = run()
+    _report(graph, best.fp32_nodes, reasons, journal)
+    return balance(best, evidence, journal)

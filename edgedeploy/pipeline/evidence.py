@@ -1,0 +1,86 @@
+"""Gathers what a build is held against: the samples, the source's outputs for them, and the policy."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+
+from edgedeploy.contracts.manifest import Check
+from edgedeploy.graph import Tensors
+from edgedeploy.passes.lower import Lowered
+from edgedeploy.passes.nms.placement import warn_of_reached_caps
+from edgedeploy.pipeline import ports
+from edgedeploy.pipeline.reference import reference_for
+from edgedeploy.pipeline.values import Context, Model
+from edgedeploy.recipe.schema import Settings
+from edgedeploy.samples.load import Samples, load_samples
+from edgedeploy.support.errors import EdgeDeployError
+from edgedeploy.support.journal import Journal
+from edgedeploy.verify import levels
+from edgedeploy.verify.blame import judge_in_fp32
+from edgedeploy.verify.judge import Judge, failures
+from edgedeploy.verify.policy import Policy
+from edgedeploy.verify.sets import find_sets
+from edgedeploy.verify.subject import Subject
+
+
+def samples_for(settings: Settings, model: Model, journal: Journal) -> Samples:
+    graph = model.normalised.graph
+    return load_samples(settings, graph.inputs, model.normalised.ranges, model.images, journal, graph)
+
+
+def examine_lowering(context: Context, model: Model, lowered: Lowered) -> tuple[Subject, list[Check]]:
+    """Gathers the evidence, and holds the lowered graph against it in FP32."""
+    subject, rewrites = _subject(context, model, lowered), context.earlier.rewrites
+    warn_of_reached_caps(lowered.rewritten.detections, subject.feeds, context.journal)
+    levels.require_evidence(subject, context.journal)
+    outputs = levels.run_lowered(subject, rewrites)
+    if context.plan.source.kind == "onnx" and failures(judge_in_fp32(subject, "", outputs)):
+        subject = _with_second_opinion(context, model, subject, outputs)
+    return subject, levels.check_lowered(subject, outputs, rewrites, model.normalised.batch_doubt)
+
+
+def _policy(settings: Settings, model: Model, lowered: Lowered, samples: Samples) -> Policy:
+    has_quantised_nodes = any("Quantize" in node.op or "QLinear" in node.op for node in model.graph.nodes)
+    return Policy(
+        settings.precision,
+        settings.tolerance,
+        has_task=settings.task is not None,
+        real_samples=samples.real,
+        quantised_source=model.quantised,
+        source_rounds=model.quantised or has_quantised_nodes or model.normalised.narrow_floats,
+        integers_round=lowered.rewritten.integers_round,
+        rounds_to_integers=any(node.op in ("Round", "Floor") for node in lowered.rewritten.in_float.nodes),
+        rule_bound=lowered.rule_bound,
+    )
+
+
+def _subject(context: Context, model: Model, lowered: Lowered) -> Subject:
+    plan, settings = context.plan, context.settings
+    samples = samples_for(settings, model, context.journal)
+    reference = reference_for(plan, context.workspace, model.normalised, samples)
+    policy = _policy(settings, model, lowered, samples)
+    return Subject(
+        source=model.graph,
+        read_by="normalise" if plan.source.kind == "onnx" else "import",
+        lowered=lowered,
+        samples=samples,
+        reference=reference,
+        graph_inputs=ports.graph_inputs(model, lowered),
+        source_outputs=ports.source_outputs(model, reference.outputs[0]),
+        policy=policy,
+        judge=Judge.under(policy, find_sets(model.graph), settings.task, ports.source_inputs(model)),
+    )
+
+
+def _with_second_opinion(context: Context, model: Model, subject: Subject, outputs: Sequence[Tensors]) -> Subject:
+    """Where ONNX's reference sides with the lowered graph's `outputs`, ONNX Runtime is the one that is wrong."""
+    with contextlib.suppress(EdgeDeployError):
+        second = reference_for(context.plan, context.workspace, model.normalised, subject.samples, second_opinion=True)
+        other = dataclasses.replace(subject, reference=second)
+        if not failures(judge_in_fp32(other, "", outputs)):
+            first = subject.reference.runtime
+            context.journal.note(f"{first} and ONNX's reference disagree on the source; the reference is used")
+            return other
+    return subject

@@ -1,0 +1,133 @@
+"""Writes the rest of a build folder around the artifact: the host tail, the samples, the user's code, the manifest."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from edgedeploy.contracts.folder import BuildFolder
+from edgedeploy.contracts.manifest import Check, Manifest
+from edgedeploy.custom import launcher_files, load_custom_ops
+from edgedeploy.graph import Decline, Graph, ort, schemas
+from edgedeploy.graph.export import export
+from edgedeploy.passes.lower import host_ops
+from edgedeploy.pipeline.ports import source_inputs
+from edgedeploy.pipeline.values import Artifact, Context, Model, Rounded
+from edgedeploy.samples.npz import write_npz
+from edgedeploy.support.errors import ModelError
+from edgedeploy.support.hashing import tree_hashes
+from edgedeploy.verify.subject import Subject
+
+HOST_OPSETS = (17, 21, ort.OPSET, schemas.NEWEST)  # the oldest that can hold the graph, so that old runtimes load it
+STORED_SAMPLES, STORED_BYTES = 16, 16 << 20
+
+
+def write_folder(
+    context: Context, model: Model, rounded: Rounded, artifact: Artifact, checks: Sequence[Check]
+) -> BuildFolder:
+    plan, folder, subject = context.plan, artifact.folder, rounded.subject
+    if subject.lowered.host:
+        _save_plain(subject.lowered.host, folder / "host.onnx")
+    update: dict[str, Any] = {}
+    if portable := plan.recipe.backend.lowers_again:
+        _save_plain(model.graph, folder / "portable.onnx")
+        update["custom_ops"] = _store_code(context.settings.custom_ops, folder, "ops")
+        update["rules"] = _store_code(context.settings.rules, folder, "rules")
+    _store_samples(subject, folder, STORED_SAMPLES if portable else 1)
+    if plan.like:
+        update |= {"name": plan.like.name, "inputs": plan.like.inputs, "frozen": plan.like.frozen}
+    update |= {"files": tree_hashes(folder), "seconds": round(time.perf_counter() - context.started, 2)}
+    manifest = _manifest(context, model, rounded, artifact, checks).model_copy(update=update)
+    (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    return BuildFolder(folder, manifest)
+
+
+def _save_plain(graph: Graph, path: Path) -> None:
+    for opset in HOST_OPSETS:
+        try:
+            return export(graph, opset).save(path)
+        except Decline as reason:
+            cause = str(reason)
+    raise ModelError("unsupported-operator", f"{path.name} cannot be written: {cause}", "export the model again")
+
+
+def _store_samples(subject: Subject, folder: Path, most: int) -> None:
+    """The first, with its expected outputs, is the smoke test. The others serve when portable.onnx is built again."""
+    (folder / "samples").mkdir()
+    write_npz(folder / "expected.npz", subject.reference.outputs[0])
+    size = 0
+    for index, feed in enumerate(subject.feeds[:most]):
+        size += sum(array.nbytes for array in feed.values())
+        if index == 0 or size <= STORED_BYTES:
+            write_npz(folder / "samples" / f"{index}.npz", feed)
+
+
+def _store_code(files: Sequence[Path], folder: Path, kind: str) -> tuple[str, ...]:
+    names = tuple(f"code/{kind}/{index}/{path.name}" for index, path in enumerate(files))
+    for name, path in zip(names, files, strict=True):
+        (folder / name).parent.mkdir(parents=True)
+        for file in (path, *(launcher_files(path) if kind == "ops" else ())):
+            shutil.copyfile(file, (folder / name).with_name(file.name))
+    return names
+
+
+def _without_paths(section: Any) -> dict[str, Any]:
+    """A build folder can be moved and shared, so it holds no path of the machine that built it."""
+    values = dict(section)
+    local = {
+        key
+        for key, value in values.items()
+        for item in (value if isinstance(value, tuple) else [value])
+        if isinstance(item, Path)
+    }
+    return section.model_dump(mode="json", exclude={"source", *local}, exclude_defaults=True)
+
+
+def _holds_users_code(graph: Graph, model: Model) -> bool:
+    built_in = load_custom_ops(())
+    own = {op.name for name, op in model.custom_ops.items() if op is not built_in.get(name)}
+    return any(node.custom and node.custom.name in own for node in graph.nodes)
+
+
+def _manifest(
+    context: Context, model: Model, rounded: Rounded, artifact: Artifact, checks: Sequence[Check]
+) -> Manifest:
+    plan, recipe, subject, compiled = context.plan, context.plan.recipe, rounded.subject, artifact.compiled
+    earlier, own = context.earlier, context.journal
+    sections = map(_without_paths, (recipe.settings, *recipe.family_settings))
+    return Manifest(
+        artifact=compiled.artifact,
+        target=plan.target,
+        backend=recipe.backend.name,
+        name=plan.name,
+        key=plan.key(),
+        precision=recipe.settings.precision,
+        opset=rounded.dialect.opset,
+        inputs=source_inputs(model),
+        outputs=subject.outputs,
+        device_inputs=tuple(compiled.inputs),
+        device_outputs=tuple(compiled.outputs),
+        graph_inputs=tuple(subject.graph_inputs),
+        frozen={name: array.tolist() for name, array in model.normalised.frozen.items()},
+        typed=rounded.dialect.capabilities.typed,
+        fp32_nodes=artifact.fp32_nodes,
+        host_ops=host_ops(subject.lowered.host),
+        needs_code=_holds_users_code(rounded.result.graph, model),
+        runtime=compiled.runtime,
+        details=dict(compiled.details),
+        settings={key: value for section in sections for key, value in section.items()},
+        options=_without_paths(recipe.options),
+        reference=subject.reference.runtime,
+        samples=subject.samples.description,
+        real_samples=subject.samples.real,
+        tolerance=subject.policy.tolerance,
+        sets=tuple(subject.judge.sets),
+        tools=plan.tools,
+        rewrites=earlier.rewrites,
+        checks=tuple(checks),
+        notes=tuple(dict.fromkeys([*earlier.notes, *own.notes, *subject.reference.notes, *compiled.notes])),
+        warnings=tuple(dict.fromkeys([*earlier.warnings, *own.warnings, *compiled.warnings])),
+    )

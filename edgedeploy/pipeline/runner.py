@@ -1,0 +1,40 @@
+"""Executes a Plan."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from edgedeploy.contracts.folder import BuildFolder
+from edgedeploy.pipeline.plan import Plan, Step
+from edgedeploy.pipeline.steps import FUNCTIONS
+from edgedeploy.pipeline.target import target_refusal
+from edgedeploy.pipeline.values import Context
+from edgedeploy.pipeline.workspace import Workspace
+from edgedeploy.support.journal import Journal, Remarks
+
+
+def run(plan: Plan, workspace: Workspace, until: str, journal: Journal | None = None) -> dict[str, Any]:
+    """The result of each step up to `until`, by its name. `journal` gets the remarks of each step that ends."""
+    started, journal = time.perf_counter(), journal or Journal()
+    results: dict[str, Any] = {}
+    for step in plan.steps:
+        context = Context(plan, workspace, started, earlier=journal.remarks(), journal=Journal())
+        work = partial(_execute, step, context, [results[name] for name in step.needs])
+        results[step.name], remarks = workspace.shared(step.key, work) if step.shared else work()
+        journal.extend(remarks)
+        if step.name == until:
+            break
+    return results
+
+
+def _execute(step: Step, context: Context, needs: Sequence[Any]) -> tuple[Any, Remarks]:
+    return FUNCTIONS[step.name](context, *needs), context.journal.remarks()
+
+
+def build(plan: Plan, workspace: Workspace) -> BuildFolder:
+    if refusal := target_refusal(plan.recipe):
+        raise refusal
+    return run(plan, workspace, "verify")["verify"]

@@ -1,0 +1,145 @@
+"""The steps of a Plan. Each is a function from the results of earlier steps to a frozen value."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from edgedeploy import sources
+from edgedeploy.contracts.folder import BuildFolder
+from edgedeploy.contracts.manifest import Check
+from edgedeploy.custom import load_custom_ops
+from edgedeploy.graph.export import export
+from edgedeploy.graph.kernels import CannotRun
+from edgedeploy.graph.onnx_file import read_model
+from edgedeploy.passes.images.bake import bake_images
+from edgedeploy.passes.legalise.obstacles import blockers, refusal
+from edgedeploy.passes.lower import Dialect, place, rewrite_for
+from edgedeploy.passes.normalise import names
+from edgedeploy.passes.normalise.normalise import normalise
+from edgedeploy.passes.precision import Evidence, PrecisionResult, apply_precision
+from edgedeploy.passes.precision.emulate import emulate
+from edgedeploy.pipeline.backend import CompileJob
+from edgedeploy.pipeline.evidence import examine_lowering
+from edgedeploy.pipeline.folder import write_folder
+from edgedeploy.pipeline.plan import import_request
+from edgedeploy.pipeline.ports import ports_of
+from edgedeploy.pipeline.target import dialect_of
+from edgedeploy.pipeline.values import Artifact, Context, Legal, Model, OnnxSource, Placed, Rounded
+from edgedeploy.support.errors import ModelError
+from edgedeploy.support.journal import Journal, largest_bound
+from edgedeploy.support.progress import progress
+from edgedeploy.verify import levels
+from edgedeploy.verify.subject import Subject
+
+
+def import_source(context: Context) -> OnnxSource:
+    plan, request = context.plan, import_request(context.plan.recipe)
+
+    def convert(folder: Path) -> None:
+        imported = sources.import_model(plan.source, request, folder)
+        (folder / "imported.json").write_text(json.dumps(dataclasses.asdict(imported)))
+
+    if plan.source.kind == "onnx":  # there is nothing to store
+        path, imported = plan.source.path, sources.import_model(plan.source, request, context.workspace.scratch())
+    else:
+        folder = context.workspace.stored(plan.key("import"), convert)
+        imported = sources.Imported(**json.loads((folder / "imported.json").read_text()))
+        path = folder / str(imported.model)
+    for note in imported.notes:
+        context.journal.note(note)
+    return OnnxSource(path, imported)
+
+
+def normalise_model(context: Context, source: OnnxSource) -> Model:
+    plan, settings, journal = context.plan, context.settings, context.journal
+    progress(f"normalising {plan.name}")
+    custom_ops = load_custom_ops(settings.custom_ops)
+    outputs = source.imported.outputs if source.imported.model else import_request(plan.recipe).outputs
+    normalised = normalise(*read_model(source.path), outputs, settings, custom_ops, journal, plan.stand_in)
+    graph = normalised.graph
+    wanted = {
+        names.match(name, graph.inputs) or name: each.image for name, each in settings.inputs.items() if each.image
+    }
+    baked, images = bake_images(graph, wanted, plan.recipe.backend.frame, journal) if wanted else (graph, {})
+    return Model(baked, images, normalised, custom_ops, source.imported.quantised)
+
+
+def legalise_model(context: Context, model: Model) -> Legal:
+    dialect, settings = dialect_of(context.plan.recipe), context.settings
+    progress(f"lowering {context.plan.name} for {dialect.capabilities.name}")
+    return Legal(dialect, rewrite_for(dialect, model.graph, settings.nms, context.journal, may_split=settings.split))
+
+
+def split_model(context: Context, legal: Legal) -> Placed:
+    lowered = place(legal.dialect, legal.rewritten, context.journal, may_split=context.settings.split)
+    return Placed(legal.dialect, lowered)
+
+
+def choose_precision(context: Context, model: Model, placed: Placed) -> Rounded:
+    """The samples come in here. The lowered graph must hold on them in FP32 before anything is rounded."""
+    dialect, lowered, precision = placed.dialect, placed.lowered, context.settings.precision
+    if lowered.obstacles:
+        raise refusal(dialect.capabilities.name, blockers(lowered.obstacles), lowered.no_split)
+    subject, checks = examine_lowering(context, model, lowered)
+    evidence = Evidence(subject.prepared, subject.samples.real, partial(levels.distance_from_source, subject))
+    try:
+        result = apply_precision(
+            lowered.device, dialect.capabilities, dialect.opset, precision, evidence, context.journal, dialect.rules
+        )
+        checks += _check_rounding(subject, dialect, result, context.journal)
+    except CannotRun as error:
+        message = f"verification failed: in {precision.upper()}, {error}; the step 'precision' introduced it"
+        raise ModelError("precision-loss", message, "cut the graph before that node with `outputs:`") from None
+    return Rounded(dialect, result, subject, tuple(checks))
+
+
+def _check_rounding(subject: Subject, dialect: Dialect, result: PrecisionResult, journal: Journal) -> list[Check]:
+    checks, repaired, target = [], result.before_rounding or result.graph, dialect.capabilities
+    if repaired is not subject.lowered.device and not target.has_fp32:
+        checks += levels.check_repairs(subject, repaired, largest_bound(journal.rewrites))
+    emulation = emulate(result.graph, subject.policy.precision, typed=target.typed, fp32_nodes=result.fp32_nodes)
+    return checks + levels.check_precision(subject, emulation, result.outputs or subject.run_device(emulation), journal)
+
+
+def compile_model(context: Context, model: Model, rounded: Rounded) -> Artifact:
+    recipe, graph, folder = context.plan.recipe, rounded.result.graph, context.workspace.scratch()
+    exported = export(graph, rounded.dialect.opset)
+    exported.save(folder / "model.onnx")
+    fp32_nodes = tuple(name for node, name in exported.node_names.items() if node in rounded.result.fp32_nodes)
+    job = CompileJob(
+        folder=folder,
+        scratch=context.workspace.scratch(),
+        graph=graph,
+        origins=exported.origins,
+        inputs=ports_of(model, graph.inputs),
+        outputs=ports_of(model, graph.outputs),
+        precision=context.settings.precision,
+        fp32_nodes=fp32_nodes,
+        feeds=[{name: feed[name] for name in graph.inputs} for feed in rounded.subject.prepared],
+        deadline=context.settings.compile_timeout,
+    )
+    progress(f"compiling {context.plan.name} for {rounded.dialect.capabilities.name}, and verifying it")
+    return Artifact(folder, recipe.backend.compile(job, recipe.options), fp32_nodes)
+
+
+def verify_artifact(context: Context, model: Model, rounded: Rounded, artifact: Artifact) -> BuildFolder:
+    checks = list(rounded.checks)
+    for run in artifact.compiled.runs:
+        checks += levels.check_artifact(rounded.subject, run, checks, context.earlier.rewrites, context.journal)
+    return write_folder(context, model, rounded, artifact, checks)
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "import": import_source,
+    "normalise": normalise_model,
+    "legalise": legalise_model,
+    "split": split_model,
+    "precision": choose_precision,
+    "compile": compile_model,
+    "verify": verify_artifact,
+}

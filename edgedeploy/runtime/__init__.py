@@ -1,0 +1,1 @@
+"""Opens a build and runs it, on the CPU or on a device."""

@@ -1,0 +1,88 @@
+"""A build folder, opened."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edgedeploy.contracts.folder import open_folder
+from edgedeploy.contracts.manifest import Check, Label, Manifest
+
+if TYPE_CHECKING:
+    from edgedeploy.graph import Tensors
+    from edgedeploy.graph.runner import Runner
+
+
+class Build:
+    """`Build.open(folder).run(inputs)`. The other methods are the parts of `run`, for code that drives a device."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self._runners: dict[str, Runner] = {}
+
+    def __repr__(self) -> str:
+        return f"<Build {self.manifest.name} for {self.manifest.target} in {self.folder}>"
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str]) -> Build:
+        """Refuses a folder whose files are not the ones that were verified."""
+        return cls(*open_folder(Path(folder).absolute()))
+
+    @property
+    def artifact(self) -> Path | None:
+        """The blob or the engine. A bundle has none yet."""
+        name = f"model.{self.manifest.artifact}"
+        return self.folder / name if name in self.manifest.files else None
+
+    def run(self, inputs: Mapping[str, Any], device: str | None = None, *, allow_code: bool = False) -> Tensors:
+        """Runs on `device`, or else emulates model.onnx at the build's precision; then runs the host tail.
+
+        An image input takes a frame or the path of an image file. `allow_code` lets the emulation load the
+        custom operators' Python files that are stored in the folder.
+        """
+        if device is not None:
+            from edgedeploy.runtime.on_device import for_device, run_on_device
+
+            build = for_device(self, device, allow_code=allow_code)  # a board may need the graph lowered again
+            prepared = build.prepare(inputs)
+            return build.finish(run_on_device(build, device, [prepared])[0], prepared)
+        from edgedeploy.runtime import emulation
+
+        prepared = self.prepare(inputs)
+        if "model" not in self._runners:
+            self._runners["model"] = emulation.device_runner(self.folder, self.manifest, allow_code)
+        return self.finish(emulation.call(self._runners["model"], prepared), prepared)
+
+    def prepare(self, inputs: Mapping[str, Any]) -> Tensors:
+        """Checks the inputs, and gives them the names and types that model.onnx has."""
+        from edgedeploy.runtime.inputs import checked_inputs
+        from edgedeploy.verify import boundary
+
+        return boundary.prepare(checked_inputs(self.manifest, inputs), self.manifest.graph_inputs)
+
+    def finish(self, outputs: Mapping[str, Any], prepared: Mapping[str, Any]) -> Tensors:
+        """From model.onnx's outputs to the source's."""
+        from edgedeploy.runtime import emulation
+        from edgedeploy.verify import boundary
+
+        if "host" not in self._runners and "host.onnx" in self.manifest.files:
+            self._runners["host"] = emulation.host_runner(self.folder)
+        tensors = {**prepared, **outputs}
+        if host := self._runners.get("host"):
+            tensors |= emulation.call(host, tensors)
+        return boundary.finish(tensors, self.manifest.outputs)
+
+    def sample(self) -> tuple[Tensors, Tensors]:
+        """Inputs that the build was verified on, and the source's outputs for them."""
+        from edgedeploy.samples.npz import read_npz
+
+        return read_npz(self.folder / "samples" / "0.npz"), read_npz(self.folder / "expected.npz")
+
+    def judge(self, expected: Tensors, got: Tensors, label: Label = "device") -> list[Check]:
+        """Compares outputs as the build did."""
+        from edgedeploy.verify.judge import Judge
+
+        return Judge.of(self.manifest).at_precision("the artifact", label, [expected], [got])

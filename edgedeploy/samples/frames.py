@@ -1,0 +1,93 @@
+"""Image files as pictures (RGB, U8, HWC), and pictures as frames."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edgedeploy.support.errors import UsageError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
+
+    from edgedeploy.contracts.manifest import ImageContract, Port
+    from edgedeploy.graph.core import Array
+    from edgedeploy.recipe.schema import Color, Layout
+
+# Pillow hands some other formats, such as EPS, to outside programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
+SUFFIXES = frozenset(".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pnm .avif .jp2".split())  # noqa: SIM905
+LUMA = (0.299, 0.587, 0.114)  # of R, G and B, by ITU-R BT.601
+
+
+def read_frame(path: Path | str, port: Port) -> Array:
+    """An image file as the U8 tensor that this input takes. It fills every row of a fixed batch."""
+    if port.image is None:
+        raise UsageError(
+            "not-an-image-input",
+            f"input '{port.name}' takes a {port.dtype} tensor, so {path} cannot be fed to it",
+            f"set inputs.{port.name}.image in the recipe and build again, or pass an .npz file",
+        )
+    batch = port.shape[0]
+    rows = batch if isinstance(batch, int) else batch.min if batch else 1
+    pictures = np.repeat(read_picture(Path(path), port.image)[None], rows, axis=0)
+    return arrange(pictures, port.image.color, port.image.layout)
+
+
+def read_picture(path: Path, contract: ImageContract) -> Array:
+    """The file as a viewer shows it, fitted to the contract's size."""
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
+    Image.init()
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(path, formats=[*Image.OPEN.keys() & _FORMATS]) as file,
+        ):
+            picture = _as_rgb(ImageOps.exif_transpose(file))
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        unknown = isinstance(error, UnidentifiedImageError)
+        cause = "it is not an image in a known format" if unknown else getattr(error, "strerror", None) or error
+        raise UsageError(
+            "bad-image", f"cannot read {path}: {cause}", "use a JPEG, PNG, BMP, TIFF or WebP file"
+        ) from None
+    size, method = (contract.width, contract.height), Image.Resampling.BILINEAR
+    if contract.resize == "stretch":
+        return np.asarray(picture.resize(size, method))
+    if contract.resize == "crop":
+        return np.asarray(ImageOps.fit(picture, size, method))
+    ratio = min(contract.width / picture.width, contract.height / picture.height)
+    inner = picture.resize((max(round(picture.width * ratio), 1), max(round(picture.height * ratio), 1)), method)
+    canvas = Image.new("RGB", size)
+    canvas.paste(inner, ((contract.width - inner.width) // 2, (contract.height - inner.height) // 2))
+    return np.asarray(canvas)
+
+
+def _as_rgb(picture: Picture) -> Picture:
+    from PIL import Image
+
+    if picture.mode.startswith(("I", "F")):  # Pillow's own conversion would clip deep pixels to white
+        deep = np.asarray(picture, np.float64)
+        white = 65535 if picture.mode != "F" else 1 if deep.max() <= 1 else 255
+        picture = Image.fromarray(np.rint(np.clip(deep / white, 0, 1) * 255).astype(np.uint8))
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    return picture.convert("RGB")
+
+
+def arrange(pictures: Array, color: Color, layout: Layout) -> Array:
+    """A batch of pictures in this channel order and layout."""
+    if color == "gray":
+        pictures = np.rint(pictures @ np.array(LUMA)).astype(np.uint8)[..., None]
+    elif color == "bgr":
+        pictures = pictures[..., ::-1]
+    return np.ascontiguousarray(pictures.transpose(0, 3, 1, 2) if layout == "nchw" else pictures)
+
+
+def as_pictures(frames: Array, color: Color, layout: Layout) -> Array:
+    """The inverse of `arrange`."""
+    frames = frames.transpose(0, 2, 3, 1) if layout == "nchw" else frames
+    return frames[..., {"rgb": [0, 1, 2], "bgr": [2, 1, 0], "gray": [0, 0, 0]}[color]]

@@ -1,0 +1,57 @@
+"""The overlap of boxes, and greedy non-maximum suppression, in NumPy."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from edgedeploy.graph.core import Array
+
+
+def overlaps(box: Array, others: Array, extra: float = 0.0) -> Array:
+    """The IoU of one box with several, given by any two opposite corners. `extra` is added to every side."""
+    low, high = np.minimum(box[:2], box[2:]), np.maximum(box[:2], box[2:])
+    lows, highs = np.minimum(others[:, :2], others[:, 2:]), np.maximum(others[:, :2], others[:, 2:])
+    with np.errstate(all="ignore"):
+        sides = np.minimum(high, highs) - np.maximum(low, lows)
+        shared = np.where(sides >= 0, sides + extra, 0).prod(axis=1)
+        union = (high - low + extra).prod() + (highs - lows + extra).prod(axis=1) - shared
+        return np.where(shared > 0, shared / union, 0)
+
+
+def ranked(scores: Array, passed: Array) -> Array:
+    """The flat indices of the scores that passed, the best first, and equal ones in their own order."""
+    indices = np.flatnonzero(passed)
+    return indices[np.argsort(-scores.reshape(-1)[indices], kind="stable")]
+
+
+def greedy(boxes: Array, limit: int, iou: float, labels: Array | None = None, extra: float = 0.0) -> Array:
+    """The positions of the survivors among boxes that are sorted by score. Only equal labels suppress each other."""
+    kept: list[int] = []
+    live = np.arange(len(boxes))
+    while live.size and len(kept) < limit:
+        best, live = live[0], live[1:]
+        kept.append(best)
+        suppressed = overlaps(boxes[best], boxes[live], extra) > np.float32(iou)
+        live = live[~(suppressed if labels is None else suppressed & (labels[live] == labels[best]))]
+    return np.array(kept, np.int64)
+
+
+def by_class(
+    boxes: Array, scores: Array, passed: Array, each: int, iou: float, considered: int | None = None, extra: float = 0.0
+) -> tuple[Array, Array]:
+    """The box and class of every survivor, the best first. `boxes` is [N, 1 or C, 4], and `scores` [N, C]."""
+    found = []
+    for label in range(scores.shape[1]):
+        order = ranked(scores[:, label], passed[:, label])[:considered]
+        kept = order[greedy(boxes[order, label % boxes.shape[1]], each, iou, extra=extra)]
+        found.append(np.stack([kept, np.full_like(kept, label)]))
+    index, labels = np.concatenate(found, axis=1)
+    order = np.argsort(-scores[index, labels], kind="stable")
+    return index[order], labels[order]
+
+
+def filled(rows: Array, size: int, fill: float = 0.0) -> Array:
+    """The first `size` rows, with `fill` where there are fewer."""
+    result = np.full((size, *rows.shape[1:]), fill, np.float32)
+    result[: len(rows)] = rows[:size]
+    return result

@@ -1,0 +1,106 @@
+"""What a build may get wrong. Every bound and every exemption is here, and docs/verification.md states them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from edgedeploy.contracts.manifest import Manifest
+from edgedeploy.recipe.schema import Precision
+
+REWRITE_TOLERANCE = 1e-4  # an exact rewrite only reorders FP32's rounding
+ROUNDED_TOLERANCE = 0.01  # where a result is rounded to an integer, the last bit of a float can move it by a step
+DEFAULT_TOLERANCE = 0.02
+QUANTISED_TOLERANCE = 0.1
+NOISE_FLOOR = 0.05  # an output whose RMS is below this is judged as if it were this large
+
+# Lists of detections.
+WIDEST_PAIR = 0.1  # rows further apart are different detections, whatever the tolerance
+# The cost of a change that a near tie would explain, but that the outputs cannot prove. FP32's checks allow none.
+UNPROVEN = 0.01
+ODD_SHARE = 0.2  # of the rows, that may need such an explanation
+FEW_ROWS = 5  # a shorter list is too little evidence that only its end changed
+IOU_NOISE = 0.05  # an overlap this near to the threshold may fall on either side
+CONFIDENT = 0.5  # a detection weighs in full from this score on, and so does the best of its list
+NARROW = 16  # a wider field, such as a mask, is judged as a whole, not by its worst number
+
+# A task's results.
+MATCH_IOU = 0.5  # boxes that overlap this much are one object, as in mAP50
+SCORE_SLACK = 0.3  # the share of `min_score` by which a confident detection's counterpart may fall below it
+
+
+class Level(Enum):
+    """What is compared with what."""
+
+    REWRITES = auto()  # a graph of ours in FP32, with the source
+    REWRITES_IN_FLOAT = auto()  # the same, with a source that rounds, computed without its rounding
+    PRECISION = auto()  # model.onnx, rounded as the device rounds, with the source
+    ARTIFACT = auto()  # what the vendor's tool made, with the source
+
+
+class Consequence(Enum):
+    """Of an output that misses its bound."""
+
+    REFUSE = auto()
+    WARN = auto()
+    EXCUSE = auto()  # the build has warned of it already
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The facts about a build that decide its bounds."""
+
+    precision: Precision = "fp16"
+    recipe_tolerance: float | None = None
+    has_task: bool = False
+    real_samples: bool = True
+    quantised_source: bool = False  # it was quantised as a whole, and not in a node or two
+    source_rounds: bool = False  # it has quantised tensors or narrow floats, and the build computes them in float
+    integers_round: bool = False  # it rounds small integers in a way that runtimes differ on
+    rounds_to_integers: bool = False  # it has a Round or a Floor
+    rule_bound: float = 0.0  # the largest that a rule which was applied states
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Policy:
+        """As far as it bears on the artifact's outputs."""
+        return cls(
+            manifest.precision,
+            manifest.settings.get("tolerance"),
+            has_task=bool(manifest.settings.get("task")),
+            real_samples=manifest.real_samples,
+            quantised_source=manifest.tolerance == QUANTISED_TOLERANCE,
+        )
+
+    @property
+    def tolerance(self) -> float:
+        coarse = self.precision == "int8" or self.quantised_source
+        return self.recipe_tolerance or (QUANTISED_TOLERANCE if coarse else DEFAULT_TOLERANCE)
+
+    @property
+    def exact_integers(self) -> bool:
+        """Otherwise the bound is the share of them that may differ."""
+        return not self.has_task and self.recipe_tolerance is None
+
+    @property
+    def task_decides(self) -> bool:
+        """Whether the task's result is the verdict, and the raw errors of its outputs only inform."""
+        return self.has_task and self.precision == "int8"
+
+    def bound(self, level: Level) -> float:
+        of_rules = max(REWRITE_TOLERANCE, self.rule_bound)
+        if level is Level.REWRITES:
+            return max(of_rules, self.tolerance if self.source_rounds or self.integers_round else 0)
+        if level is Level.REWRITES_IN_FLOAT:
+            return max(of_rules, ROUNDED_TOLERANCE if self.rounds_to_integers else 0)
+        return self.tolerance
+
+    def consequence(self, level: Level, *, drifted: bool = False, by_rounding: bool = False) -> Consequence:
+        """Random data says little about precision, so rounding may pass the bound there, with a warning.
+
+        `drifted`: the level before has done so. `by_rounding`: rounding alone explains what the artifact gives.
+        """
+        if self.real_samples or level in (Level.REWRITES, Level.REWRITES_IN_FLOAT):
+            return Consequence.REFUSE
+        if drifted:
+            return Consequence.EXCUSE
+        return Consequence.WARN if level is Level.PRECISION or by_rounding else Consequence.REFUSE

@@ -1,0 +1,66 @@
+"""A lowered model with its samples and the source's outputs: what every level of verification is about.
+
+It runs graphs and gives plain results. levels.py judges them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from edgedeploy.contracts.manifest import Port
+from edgedeploy.graph import Graph, Tensors
+from edgedeploy.graph.runner import Runner
+from edgedeploy.passes.lower import Lowered
+from edgedeploy.samples.load import Samples
+from edgedeploy.sources import Reference
+from edgedeploy.verify import boundary
+from edgedeploy.verify.judge import Judge
+from edgedeploy.verify.policy import Policy
+
+
+@dataclass(frozen=True)
+class Subject:
+    source: Graph  # as it was read, before any lowering
+    read_by: str  # the step of the Plan that is to blame if that graph is wrong already
+    lowered: Lowered
+    samples: Samples
+    reference: Reference
+    graph_inputs: Sequence[Port]  # as model.onnx and host.onnx take them
+    source_outputs: Sequence[Port]
+    policy: Policy
+    judge: Judge
+
+    @property
+    def feeds(self) -> list[Tensors]:
+        """The samples as `run` takes them."""
+        return [sample.feed for sample in self.samples.items]
+
+    @cached_property
+    def prepared(self) -> list[Tensors]:
+        """The samples as model.onnx and host.onnx take them."""
+        return [boundary.prepare(feed, self.graph_inputs) for feed in self.feeds]
+
+    @cached_property
+    def outputs(self) -> tuple[Port, ...]:
+        """What `run` gives."""
+        return boundary.read_from(self.source_outputs, self.lowered.rewritten.lengths, self.lowered.rewritten.aliases)
+
+    @cached_property
+    def _host(self) -> Runner | None:
+        return Runner(self.lowered.host) if self.lowered.host else None
+
+    def run_device(self, device: Graph) -> list[Tensors]:
+        """Runs a form of the device's part on each sample."""
+        return list(map(Runner(device), self.prepared))
+
+    def finish(self, device_outputs: Sequence[Tensors]) -> list[Tensors]:
+        """The source's outputs for each sample, from the device's."""
+        tensors = [feed | outputs for feed, outputs in zip(self.prepared, device_outputs, strict=True)]
+        return [boundary.finish(each | self._host(each) if self._host else each, self.outputs) for each in tensors]
+
+    def run_whole(self, graph: Graph) -> list[Tensors]:
+        """The source's outputs for each sample, from a graph that has not been split and has the source's ports."""
+        runner, ports = Runner(graph), boundary.read_from(self.source_outputs, graph.lengths, {})
+        return [boundary.finish(runner(feed), ports) for feed in self.feeds]

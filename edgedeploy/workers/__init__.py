@@ -1,5 +1,0 @@
-"""Runs vendor code in other processes, and other Pythons, where it can hang or abort without harm."""
-
-from edgedeploy.workers.client import Worker, WorkerFailure, stop_workers
-
-__all__ = ["Worker", "WorkerFailure", "stop_workers"]

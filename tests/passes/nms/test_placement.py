@@ -1,0 +1,165 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import edgedeploy
+from edgedeploy.graph.load import load
+from edgedeploy.passes.nms.placement import lower_detections, warn_of_reached_caps
+from edgedeploy.recipe.nms import Nms
+from edgedeploy.support.errors import ModelError, UsageError
+from edgedeploy.support.journal import Journal
+from edgedeploy_myriad.capabilities import MyriadCapabilities
+from edgedeploy_trt.capabilities import TensorRtCapabilities
+from edgedeploy_trt.options import Options
+from tests.support.detection import (
+    by_runtime,
+    crowd,
+    distinct,
+    floats,
+    integers,
+    nms_model,
+    parse,
+    run_trimmed,
+    yolo_head,
+    yolo_model,
+)
+from tests.support.models import assert_same
+
+MYRIAD = MyriadCapabilities()
+
+
+def tensorrt(version):
+    return TensorRtCapabilities(version, Options())
+
+
+def lower(model, capabilities, feeds=(), may_split=True, **nms):
+    journal = Journal()
+    graph = load(model)
+    found = lower_detections(graph, capabilities, capabilities.opset, Nms(**nms), journal, may_split=may_split)
+    warn_of_reached_caps(found, feeds, journal)
+    return found, journal
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "operators"),
+    [
+        (MYRIAD, []),
+        (tensorrt(None), []),
+        (tensorrt((7, 1)), ["custom::BatchedNMS_TRT"]),
+        (tensorrt((8, 2)), ["custom::EfficientNMS_TRT"]),
+        (tensorrt((10, 3)), ["NonMaxSuppression"]),
+    ],
+)
+def test_auto_takes_the_best_that_a_target_has(capabilities, operators):
+    found, _ = lower(nms_model(1, 2, 300, 10), capabilities)
+    assert [node.op for node in found.graph.nodes if "NMS" in node.op or "NonMax" in node.op] == operators
+    assert not found.host
+    assert found.graph.outputs["rows"].shape == (20, 3)
+
+
+def test_a_plugin_is_given_no_more_candidates_than_it_takes():
+    found, journal = lower(nms_model(1, 1, 120_000, 100), tensorrt((7, 1)))
+    (plugin,) = (node for node in found.graph.nodes if node.custom)
+    assert plugin.attrs["keepTopK"] <= plugin.attrs["topK"] <= 4096
+    assert any("2,000 of 120,000 candidates" in note for note in journal.notes)
+
+
+@pytest.mark.parametrize(("threshold", "warns"), [(0.1, True), (0.95, False)])
+def test_a_cap_is_always_noted_and_is_a_warning_when_a_sample_reaches_it(threshold, warns):
+    feeds = {"boxes": crowd(0, 1, 100), "scores": distinct(0, 1, 1, 100)}
+    _, journal = lower(nms_model(1, 1, 100, 20, 0.1, threshold), MYRIAD, [feeds], candidates=10)
+    assert any("best 10 of 100 candidates" in note for note in journal.notes)
+    assert any("reached its cap" in warning for warning in journal.warnings) == warns
+
+
+def test_no_cap_is_noted_where_every_candidate_is_considered():
+    assert not any("candidates" in note for note in lower(nms_model(1, 1, 100, 20), MYRIAD)[1].notes)
+
+
+@pytest.mark.parametrize("model", [nms_model(1, 90, 1917, 100), nms_model(1, 1, 5000, 2**62)])
+def test_an_nms_too_large_for_the_device_goes_to_the_host_unless_a_split_is_forbidden(model):
+    found, journal = lower(model, MYRIAD)
+    assert [node.op for node in found.host] == ["NonMaxSuppression"]
+    assert "on the host" in journal.notes[0]
+    found, journal = lower(model, MYRIAD, may_split=False)
+    assert not found.host
+    assert any("considers the best" in note for note in journal.notes)
+
+
+def test_a_huge_tail_that_must_stay_on_the_device_is_built_only_on_request(monkeypatch):
+    monkeypatch.setattr("edgedeploy.passes.nms.placement._MOST_NODES", 50)
+    with pytest.raises(ModelError, match=r"more nodes.*\n.*lower nms.candidates"):
+        lower(nms_model(1, 1, 100, 20), MYRIAD, may_split=False)
+    assert not lower(nms_model(1, 1, 100, 20), MYRIAD, may_split=False, mode="tensor")[0].host
+
+
+def test_the_shift_between_classes_goes_to_the_host_with_its_nms():
+    found, _ = lower(yolo_model("v7", 100, 80), MYRIAD, mode="host")
+    assert sorted(node.op for node in found.host) == ["Add", "Mul", "NonMaxSuppression"]
+
+
+def test_a_sort_longer_than_the_device_allows_is_capped_and_noted():
+    body = f"""{integers(limit=[60], everything=[4000], few=[10], zero=[0])} {floats(iou=0.9)}
+        rows = NonMaxSuppression(boxes, scores, limit, iou)
+        kept = GatherND(scores, rows)
+        joined = Concat <axis = 0> (kept, more)
+        ordered, order = TopK(joined, everything)
+        best = Slice(ordered, zero, few)"""
+    model = parse("float[1, 60, 4] boxes, float[1, 1, 60] scores, float[4000] more", "best", body)
+    found, journal = lower(model, tensorrt(None))
+    assert max(node.output.shape[-1] for node in found.graph.nodes if node.op == "TopK") == 3840
+    assert any("best 3,840 of 4,000" in note for note in journal.notes)
+    feeds = {"boxes": crowd(0, 1, 60), "scores": distinct(0, 1, 1, 60), "more": distinct(1, 4000) * 0.9}
+    assert_same(run_trimmed(found.graph, feeds), by_runtime(model, feeds))
+
+
+@pytest.mark.parametrize(("mode", "may_split"), [("native", True), ("plugin", True), ("host", False)])
+def test_a_mode_that_cannot_be_had_is_refused(mode, may_split):
+    with pytest.raises(UsageError, match=f"nms.mode is {mode}"):
+        lower(nms_model(1, 1, 9, 3), MYRIAD, may_split=may_split, mode=mode)
+
+
+@pytest.mark.parametrize(
+    ("style", "target", "mode"),
+    [("v5", "myriad", "auto"), ("v7", "trt", "auto"), ("v8", "jetson-orin", "auto"), ("v7", "myriad", "host")],
+)
+def test_a_yolo_export_builds_and_holds_on_a_new_image(style, target, mode, tmp_path):
+    model = yolo_model(style, 300, 80 if style != "v8" else 5)
+    classes = model.graph.input[0].type.tensor_type.shape.dim[2].dim_value - 4
+    onnx.save(onnx.shape_inference.infer_shapes(model), tmp_path / "yolo.onnx")
+    np.savez(tmp_path / "sample.npz", head=yolo_head(0, 300, classes))
+    settings = {"samples": str(tmp_path / "sample.npz"), "nms.mode": mode}
+    build = edgedeploy.build(tmp_path / "yolo.onnx", target=target, out=tmp_path / "out", settings=settings)
+    assert (build.folder / "host.onnx").exists() == (mode == "host")
+    feeds = {"head": yolo_head(1, 300, classes)}
+    assert_same(build.run(feeds), by_runtime(model, feeds), 1e-3)
+
+
+@pytest.fixture(scope="module")
+def object_detection(tmp_path_factory):
+    """An export in the manner of the Object Detection API, an image that the build never sees, and the results."""
+    folder = tmp_path_factory.mktemp("ssd")
+    script = runpy.run_path(str(Path(__file__).parents[3] / "recipes/ssd/make_model.py"))
+    script["main"](folder, classes=12)
+    image = script["picture"](7)
+    return folder, image, {name: tensor.numpy() for name, tensor in script["Detector"](12)(image).items()}
+
+
+@pytest.mark.parametrize("target", ["myriad", "trt", "jetson-nano"])
+def test_an_object_detection_export_runs_wholly_on_the_device(object_detection, target, tmp_path):
+    folder, image, expected = object_detection
+    settings = {"samples": str(folder / "samples")}
+    inputs = ["input_tensor=1x240x320x3"]
+    build = edgedeploy.build(folder / "saved_model", target=target, out=tmp_path, inputs=inputs, settings=settings)
+    assert not (build.folder / "host.onnx").exists()
+    got = build.run({"input_tensor": image})
+    assert expected["num_detections"] > 5
+    assert_same(
+        *({name: array[:, :3] for name, array in each.items() if array.ndim > 1} for each in (got, expected)), 2e-3
+    )
+    # Two boxes of this image overlap by 0.5987, at a threshold of 0.6, so FP16 may drop one. The rest are the same.
+    gaps = np.abs(expected["detection_scores"][0][:, None] - got["detection_scores"][0]).min(axis=1)
+    assert (gaps > 0.002).sum() <= 1

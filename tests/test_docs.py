@@ -1,0 +1,48 @@
+"""The docs as a newcomer with only a clone meets them."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("recipes/*/README.md"))]
+
+
+def test_the_tutorial_works_as_it_is_written(tmp_path):
+    for name in ("docs", "recipes"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for kind, text in re.findall(r"```(sh|yaml)\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL):
+        if kind == "yaml":
+            (tmp_path / "tutorial" / "recipe.yaml").write_text(text)
+        else:
+            done = subprocess.run(["sh", "-ec", text], cwd=tmp_path, env=env, capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+    assert all((tmp_path / name).stat().st_size for name in ("classes.npz", "compare.html", "tutorial.tar.xz"))
+
+
+def test_only_the_contributors_page_names_what_a_clone_lacks():
+    code = [
+        path
+        for folder in ("edgedeploy", "backends", "targets", "benchmarks", "tools")
+        for path in (ROOT / folder).rglob("*.py")
+    ]
+    naming = [path.name for path in (*PAGES, *code, ROOT / "Makefile") if "../shared" in path.read_text()]
+    assert naming == ["contributing.md"]
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        linked = page.parent / file if file else page
+        assert linked.exists(), file
+        assert not anchor or anchor in anchors(linked), f"{file}#{anchor}"
