@@ -11,6 +11,10 @@ _FUSED_WITH_IT = ("Add", "Clip", "LeakyRelu", "Mul", "Relu", "Reshape")
 _OUTSIDE_LOOPS = ("Concat", "Gather", "Max", "Reshape", "Slice", "Split", "TopK", "Transpose")
 
 
+def barrier(op: Builder, x: Value) -> Value:
+    return op.Max(x, x)
+
+
 def _engine_writes(value: Value) -> bool:
     while (node := value.node) and node.op in _FUSED_WITH_IT:
         computed = [each for each in node.inputs if each.const is None]
@@ -26,7 +30,7 @@ def in_concat(op: Builder, node: Node) -> Result | None:
         return None
     starts = itertools.accumulate((part.shape[-1] for part in node.inputs), initial=0)
     parts = [
-        op.Max(x, x) if start % 8 and _engine_writes(x) else x for x, start in zip(node.inputs, starts, strict=False)
+        barrier(op, x) if start % 8 and _engine_writes(x) else x for x, start in zip(node.inputs, starts, strict=False)
     ]
     return None if parts == list(node.inputs) else op.copy(node, parts)[0]
 
@@ -35,7 +39,7 @@ def before_pool(op: Builder, node: Node) -> Result | None:
     """The compiler merges a halving pool into the convolution before it, and forgets that when it splits a batch."""
     x = node.inputs[0]
     halves = set(node.attrs["kernel_shape"]) == set(node.attrs["strides"]) == {2}
-    return op.copy(node, [op.Max(x, x)])[0] if halves and x.shape[0] > 1 and _engine_writes(x) else None
+    return op.copy(node, [barrier(op, x)])[0] if halves and x.shape[0] > 1 and _engine_writes(x) else None
 
 
 def _forks_in_a_batch_loop(node: Node, graph: Graph) -> bool:

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Mapping
 
-from edgedeploy.graph import Graph, Node
+from edgedeploy.graph import Builder, Graph, Node
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.workers import WorkerFailure
 
@@ -36,13 +36,17 @@ def origin_in(text: str, origins: Mapping[str, str]) -> str | None:
     return None
 
 
-def _prefix(graph: Graph, count: int) -> Graph:
+def prefix(graph: Graph, count: int) -> Graph:
     """The first `count` nodes, with an output for each result that none of them reads."""
     nodes = graph.nodes[:count]
     read = {value for node in nodes for value in node.inputs}
-    ends = [node.output for node in nodes if read.isdisjoint(node.outputs)]
+    ends = [value for node in nodes for value in node.outputs if value not in read and graph.is_used(value)]
+    ends = list({value.node: value for value in reversed(ends)}.values())[::-1]  # a layer can make only one port
     inputs = {name: value for name, value in graph.inputs.items() if value in read}
-    return Graph(inputs, {f"part:{index}": value for index, value in enumerate(ends)})
+    with Builder().at("part") as op:
+        return Graph(
+            inputs, {f"part:{index}": op.reshape(value, value.dims or (1,)) for index, value in enumerate(ends)}
+        )
 
 
 def find_culprit(graph: Graph, attempt: Callable[[Graph, float], object], deadline: float) -> Node | None:
@@ -54,7 +58,7 @@ def find_culprit(graph: Graph, attempt: Callable[[Graph, float], object], deadli
             return None
         middle = (good + bad) // 2
         try:
-            attempt(_prefix(graph, middle), min(deadline, TRIAL_SECONDS))
+            attempt(prefix(graph, middle), min(deadline, TRIAL_SECONDS))
             good = middle
         except WorkerFailure as failure:
             bad, timed_out = middle, failure.kind == "timeout"

@@ -15,7 +15,6 @@ from edgedeploy_myriad.stages import Stage
 
 if TYPE_CHECKING:
     from edgedeploy.contracts.manifest import Port
-    from edgedeploy.graph import Tensors
 
 XML, WEIGHTS, BLOB = "model.xml", "model.bin", "model.blob"
 PROBE_SECONDS = 60
@@ -25,14 +24,8 @@ def _compiler() -> Worker:
     return toolchain.worker(Path(__file__).with_name("openvino_worker.py"))
 
 
-def _cpu() -> Worker:
-    """A process of its own, so that it runs beside the compiler."""
-    return toolchain.worker(Path(__file__).with_name("cpu_worker.py"))
-
-
 def warm() -> None:
     _compiler().warm()
-    _cpu().warm()
 
 
 def settings(shaves: int) -> dict[str, str]:
@@ -71,19 +64,6 @@ def compile_ir(
             raise
         return []  # the plugin's report crashes on some sound blobs
     return [Stage(**stage) for stage in stages]
-
-
-def run_on_cpu(
-    xml: Path, feeds: Sequence[Tensors], inputs: Sequence[str], outputs: Sequence[str], scratch: Path, deadline: float
-) -> list[Tensors]:
-    import numpy as np
-
-    files = [[scratch / f"in-{sample}-{index}.npy" for index in range(len(inputs))] for sample in range(len(feeds))]
-    for feed, paths in zip(feeds, files, strict=True):
-        for name, path in zip(inputs, paths, strict=True):
-            np.save(path, feed[name])
-    results = _cpu().call("run", deadline=deadline, xml=xml, feeds=files, folder=scratch)
-    return [{name: np.load(path) for name, path in zip(outputs, paths, strict=True)} for paths in results]
 
 
 def diagnose() -> Finding:

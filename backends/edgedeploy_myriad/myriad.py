@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgedeploy.contracts.finding import Finding
-from edgedeploy.pipeline.backend import Backend, Compiled, CompileJob
+from edgedeploy.pipeline.backend import Backend, Compiled, CompileJob, Emulator
 
 if TYPE_CHECKING:
     from edgedeploy.passes.capabilities import Capabilities
@@ -63,7 +63,12 @@ class MyriadBackend(Backend["MyriadOptions"]):
 
         return [diagnose()]
 
-    def inspect(self, path: Path) -> dict[str, Any] | None:
+    def inspect(self, path: Path, unpacked: bytes | None = None) -> dict[str, Any] | None:
         from edgedeploy_myriad.report import describe
 
-        return describe(path)
+        return describe(path, unpacked)
+
+    def emulator(self, path: Path, unpacked: bytes | None = None) -> Emulator | None:
+        from edgedeploy_myriad.emulator import emulator
+
+        return emulator(path, unpacked)

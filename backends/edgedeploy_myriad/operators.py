@@ -89,6 +89,8 @@ def _conv_transpose(node: Node) -> Faults:
         yield "OpenVINO 2022.1 pads a transposed convolution differently unless its pads are explicit"
     elif _is_dilated(node):
         yield "Myriad X is not known to dilate a transposed convolution"
+    elif 1 < node.attrs["group"] < node.inputs[0].shape[1]:
+        yield "the Myriad compiler gives each group of a transposed convolution the wrong weights"
     elif min(node.attrs["pads"]) < 0:
         yield "Myriad X takes no negative pads"
     elif any(extra > end for extra, (_, end) in zip(node.attribute("output_padding", ()), _pads(node), strict=False)):
@@ -221,7 +223,9 @@ OPERATORS: dict[str, Support] = {
     "Cast": Support("fibu", "to float or integer", _cast),
     "Clip": Support(FLOATS, "constant bounds", _clip, 1),
     "Conv": Support(FLOATS, "constant weights; 1-D, 2-D, and plain 3-D with a bias", _conv, 1),
-    "ConvTranspose": Support(FLOATS, "constant weights; 2-D; explicit pads; no dilation", _conv_transpose, 1),
+    "ConvTranspose": Support(
+        FLOATS, "constant weights; 2-D; explicit pads; no dilation; one group, or one a channel", _conv_transpose, 1
+    ),
     "Div": Support(NUMBERS, "integers that cannot be negative", _divide),
     "GatherElements": Support(ALL, f"{_WRAPPED}, and span the other axes", _gather_elements),
     "LRN": Support(FLOATS, "rank 4; odd size; whole bias", _local_response),

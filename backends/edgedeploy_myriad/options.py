@@ -12,6 +12,8 @@ from edgedeploy.recipe.base import Section
 class MyriadOptions(Section):
     shaves: int = Field(default=6, ge=1, le=16)
     """The SHAVE cores, and as many CMX slices, that one inference uses."""
+    memory_mb: int | None = Field(default=None, ge=1, le=1000)
+    """The memory that the device has for a blob, if it is not the target's usual amount."""
     compiler: Literal["local", "blobconverter"] = "local"
     """blobconverter uploads the model to Luxonis's service, or to blobconverter_url."""
     blobconverter_url: str | None = Field(default=None, pattern=r"^https?://[^\s/]+(/\S*)?$")

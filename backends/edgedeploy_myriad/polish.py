@@ -9,6 +9,7 @@ from edgedeploy.passes.optimise.transposes import MOVABLE, move_transposes
 from edgedeploy.support.journal import Journal
 from edgedeploy_myriad import convolutions
 from edgedeploy_myriad.spelling import respell
+from edgedeploy_myriad.workarounds import WORKAROUNDS
 
 # Whether these are legal depends on their axes.
 _FIXED = {"PRelu", "Pad", "Softmax"}
@@ -21,4 +22,4 @@ def polish(graph: Graph, journal: Journal) -> Graph:
         for folds in (affine.FOLDS, convolutions.MERGES, convolutions.DENSE):
             graph = apply_folds(graph, folds, record)
         graph = convolutions.merge_siblings(graph, record)
-    return respell(graph)
+    return apply_folds(respell(graph), WORKAROUNDS, record)

@@ -14,19 +14,19 @@ def _port(port: BlobPort) -> dict[str, Any]:
     return {"name": port.name, "dtype": port.dtype, "shape": list(port.shape), "layout": port.layout}
 
 
-def _claims_to_be_a_blob(path: Path) -> bool:
+def claims_to_be_a_blob(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
         return path.suffix == ".blob" or is_blob(file.read(64))
 
 
-def describe(path: Path) -> dict[str, Any] | None:
+def describe(path: Path, unpacked: bytes | None = None) -> dict[str, Any] | None:
     """For a blob, or a build folder that holds one. Only the folder knows the layers behind the stages."""
     file = path / "model.blob" if path.is_dir() else path
-    if not _claims_to_be_a_blob(file):
+    if unpacked is None and not claims_to_be_a_blob(file):
         return None
-    blob = read_blob(file)
+    blob = read_blob(file if unpacked is None else unpacked, f"the model in {path}")
     facts: dict[str, Any] = {
         "kind": "Myriad X blob",
         "version": "{}.{}".format(*blob.version),
@@ -35,6 +35,7 @@ def describe(path: Path) -> dict[str, Any] | None:
         "shaves": blob.shaves,
         "cmx_slices": blob.cmx_slices,
         "scratch_bytes": blob.scratch_bytes,
+        "memory_bytes": blob.memory_bytes,
         "inputs": [_port(port) for port in blob.inputs],
         "outputs": [_port(port) for port in blob.outputs],
         "stages": blob.stage_count,

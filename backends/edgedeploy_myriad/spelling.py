@@ -244,7 +244,7 @@ def respell(graph: Graph) -> Graph:
         result = _spelt(op, node, graph)
         if barriers.is_needed_after(node, graph):
             y = as_results(node, result or op.copy(node))[0]
-            return op.Max(y, y)
+            return y and barriers.barrier(op, y)
         return result
 
     return rewrite(graph, visit)

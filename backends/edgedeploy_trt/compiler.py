@@ -13,9 +13,10 @@ from edgedeploy.support.workers import WorkerFailure
 from edgedeploy.verify.levels import LevelRun
 from edgedeploy_trt.bundle import read_results, write_bundle, write_feeds
 from edgedeploy_trt.diagnose import cause_of, node_in
-from edgedeploy_trt.library import Library, choose, installed, library_name, local_gpu
+from edgedeploy_trt.library import Library, choose, installed, library_name, local_gpu, parser_for
 from edgedeploy_trt.local import worker
 from edgedeploy_trt.options import RTX_SMS, Options
+from edgedeploy_trt.parsed.level import parsed_network
 
 LEVEL = "the engine on a GPU"
 TIMED_RUNS = 20
@@ -87,6 +88,11 @@ def _try(job: CompileJob, library: Library, sms: list[int]) -> tuple[LevelRun, d
     return LevelRun(LEVEL, "device", outputs, detail=detail), {"latency_ms": median}
 
 
+def _gaps(parsed: LevelRun, library: Library) -> list[str]:
+    unchecked = parsed.label == "not run" and parser_for(library)
+    return [f"what TensorRT's parser makes of model.onnx was not checked: {parsed.detail}"] if unchecked else []
+
+
 def compile_job(job: CompileJob, options: Options) -> Compiled:
     library = choose(options)
     spec = write_bundle(job, options, library)
@@ -97,8 +103,11 @@ def compile_job(job: CompileJob, options: Options) -> Compiled:
             f"No engine exists yet. This bundle is lowered for {name}, and its engine must be built on the machine "
             "that will run it: use `edgedeploy flash`, or copy the folder there and run `python3 build_engine.py`."
         )
+        parsed = parsed_network(job, library)
         trial = LevelRun(LEVEL, "not run", detail="no engine exists yet")
-        return Compiled("bundle", job.inputs, job.outputs, runtime, [trial], details)
+        return Compiled(
+            "bundle", job.inputs, job.outputs, runtime, [parsed, trial], details, warnings=_gaps(parsed, library)
+        )
 
     built = _build(job, options, library, reuse=not spec["plugin_ops"] and not spec["plugin_libraries"])
     if library.version:
@@ -113,4 +122,11 @@ def compile_job(job: CompileJob, options: Options) -> Compiled:
         )
     trial, measured = _try(job, library, sms)
     details.update(version=built["version"], sms=sms, gpu=built["gpu"], machine=platform.machine(), **measured)
-    return Compiled("engine", job.inputs, job.outputs, runtime, [trial], details, warnings=built["warnings"])
+    parsed, executed = parsed_network(job, library), bool(trial.outputs)
+    if executed and parsed.outputs and not job.holds(parsed.outputs) and job.holds(trial.outputs):
+        parsed = LevelRun(
+            parsed.level, "not run", detail="edgedeploy misreads it, since the engine on the GPU is right"
+        )
+    warnings = built["warnings"] + ([] if executed else _gaps(parsed, library))
+    runs = [parsed, trial]
+    return Compiled("engine", job.inputs, job.outputs, runtime, runs, details, warnings=warnings, executed=executed)

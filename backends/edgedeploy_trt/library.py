@@ -94,3 +94,10 @@ def choose(options: Options) -> Library:
     if options.tensorrt == "auto" and not options.plugin_libraries and options.sm in (None, *RTX_SMS):
         return Library(None, here)
     return Library(DESKTOP_DEFAULT, False)
+
+
+def parser_for(library: Library) -> str | None:
+    """The module whose parser can be asked here. TensorRT-RTX's needs no GPU, so it stands in for a board's."""
+    if library.builds_here:
+        return library.module
+    return RTX if find_spec(RTX) else None

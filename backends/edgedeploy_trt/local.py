@@ -5,7 +5,7 @@ from __future__ import annotations
 from edgedeploy.contracts.finding import Finding
 from edgedeploy.support import extras
 from edgedeploy.support.workers import Worker
-from edgedeploy_trt.library import SCRIPTS, Library, installed, library_name, local_gpu
+from edgedeploy_trt.library import SCRIPTS, Library, installed, library_name, local_gpu, parser_for
 from edgedeploy_trt.scripts.nvidia_stack import CLASSIC, RTX
 
 
@@ -13,7 +13,13 @@ def worker(library: Library, script: str = "build_engine.py") -> Worker:
     return Worker(library_name(library.version), SCRIPTS / script)
 
 
+def parser_worker() -> Worker:
+    return Worker("TensorRT's parser", SCRIPTS.with_name("parsed") / "parser_worker.py")
+
+
 def warm(library: Library) -> None:
+    if parser_for(library):
+        parser_worker().warm()
     if library.builds_here:
         if library.version is None:
             extras.require(RTX, "rtx", "building an engine without classic TensorRT and a GPU")

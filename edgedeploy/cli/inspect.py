@@ -10,16 +10,18 @@ from edgedeploy.cli.common import Json, say, say_json, say_table
 
 
 def command(
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A model, a recipe, a blob or a build folder.")],
+    path: Annotated[
+        str,
+        typer.Argument(metavar="PATH", help="A model, a recipe, a build folder, a blob, a superblob or an NN Archive."),
+    ],
     as_json: Json = False,
 ) -> None:
     """Show what a model, a blob or a build folder holds."""
-    from edgedeploy.pipeline import registry
+    from edgedeploy.runtime.files import describe_file
 
     if (Path(path) / "manifest.json").exists():
         return _inspect_build(Path(path), as_json)
-    found = (registry.backend(name).inspect(Path(path)) for name in registry.backend_names() if Path(path).is_file())
-    facts = next((each for each in found if each is not None), None)
+    facts = describe_file(Path(path)) if Path(path).is_file() else None
     if facts is None:
         from edgedeploy.pipeline.describe import describe_model
 

@@ -73,5 +73,5 @@ def say_build(build: Build, *, full: bool = False) -> None:
     say(f"Verified against {manifest.reference}, on {manifest.samples}:")
     say_table(check_rows(manifest.checks, full), 2)
     if artifact and not any(check.label == "device" for check in manifest.checks):
-        say(f"The {manifest.artifact} itself was not run: that takes a device.")
+        say(f"No device has run the {manifest.artifact}.")
     say_remarks(manifest.notes, manifest.warnings)

@@ -1,23 +1,24 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edgedeploy.cli.common import AllowCode, Folder, say, say_table
+from edgedeploy.cli.common import AllowCode, say, say_table
 from edgedeploy.support.errors import UsageError
 
 if TYPE_CHECKING:
+    from edgedeploy.contracts.manifest import Port
     from edgedeploy.graph import Tensors
-    from edgedeploy.runtime.build import Build
 
 SHOWN_VALUES = 16
 
 
 def command(
-    folder: Folder,
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A build folder, a blob, a superblob or an NN Archive.")],
     inputs: Annotated[
         list[str] | None,
         typer.Option(
@@ -32,13 +33,17 @@ def command(
     frames: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop the camera after N frames.")] = None,
     allow_code: AllowCode = False,
 ) -> None:
-    """Run a build on a device, or emulate it."""
+    """Run a build on a device or on the CPU, or simulate anybody's blob."""
     from edgedeploy.runtime.build import Build
-    from edgedeploy.samples.npz import write_npz
+    from edgedeploy.runtime.stored import check_stored_artifact, refusal_of
 
-    build = Build.open(folder)
     if out and (out.is_dir() or not out.parent.is_dir()):
         raise UsageError("bad-out", f"cannot write {out}", "give a file in a folder that exists, such as --out out.npz")
+    if path.is_file():
+        if device or camera:
+            raise UsageError("bad-usage", "a device runs only a build folder", "leave out --device and --camera")
+        return _run_file(path, inputs or [], out)
+    build = Build.open(path)
     if camera:
         if inputs or out:
             raise UsageError("bad-usage", "--camera takes no --inputs or --out", "redirect its JSON lines to a file")
@@ -47,30 +52,53 @@ def command(
         for tensors in stream(build, device or "oak", frames):
             result = build.finish(tensors, {})
             print(json.dumps({name: array.tolist() for name, array in result.items()}), flush=True)
-        return
-    outputs = build.run(_read_inputs(build, inputs or []), device, allow_code=allow_code)
-    if out:
-        write_npz(out, outputs)
+        return None
+    outputs = build.run(
+        _read_inputs(build.manifest.inputs, inputs or [], build.folder / "samples" / "0.npz"),
+        device,
+        allow_code=allow_code,
+    )
     manifest = build.manifest
     tail = ", then host.onnx" if manifest.host_ops else ""
     if device:
         say(f"Ran on {device}{tail}.")
+    elif build.emulator:
+        say(f"{build.emulator.description}{tail}. No device was used.")
     else:
         say(f"Emulated model.onnx in {manifest.precision} on the CPU{tail}. The artifact itself was not run.")
+    if refusal := refusal_of(build, check_stored_artifact(build)):
+        say(f"warning: {refusal.message}; {refusal.hint}")
+    return _report(outputs, out)
+
+
+def _run_file(path: Path, given: list[str], out: Path | None) -> None:
+    from edgedeploy.runtime.files import emulator_of
+    from edgedeploy.runtime.inputs import checked_inputs
+
+    emulator = emulator_of(path)
+    ports = emulator.inputs
+    outputs = emulator.run(checked_inputs(_read_inputs(ports, given, None), ports, ports, {}))
+    say(f"{emulator.description}. No device was used.")
+    _report(outputs, out)
+
+
+def _report(outputs: Tensors, out: Path | None) -> None:
+    from edgedeploy.samples.npz import write_npz
+
     _say_outputs(outputs)
     if out:
+        write_npz(out, outputs)
         say(f"Wrote {out}")
 
 
-def _read_inputs(build: Build, given: list[str]) -> dict[str, Any]:
+def _read_inputs(ports: Sequence[Port], given: list[str], example: Path | None) -> dict[str, Any]:
     import numpy as np
 
     from edgedeploy.samples.npz import read_npz
 
-    ports = build.manifest.inputs
     if not given:
         wanted = ", ".join(f"'{port.name}' as {port.signature}" for port in ports)
-        hint = f"pass --inputs IN.npz with {wanted}; {build.folder / 'samples' / '0.npz'} is one"
+        hint = f"pass --inputs IN.npz with {wanted}" + (f"; {example} is one" if example else "")
         raise UsageError("bad-usage", "there are no inputs to run", hint)
     inputs: dict[str, Any] = {}
     for item in given:

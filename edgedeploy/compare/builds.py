@@ -17,6 +17,7 @@ from edgedeploy.pipeline.recipes import Recipe, load_recipe
 from edgedeploy.pipeline.session import Session
 from edgedeploy.runtime import on_device
 from edgedeploy.runtime.build import Build
+from edgedeploy.runtime.stored import check_stored_artifact, refusal_of
 from edgedeploy.support.disk import disk_errors
 from edgedeploy.support.errors import ModelError, UsageError, as_error
 from edgedeploy.support.progress import progress
@@ -77,10 +78,12 @@ def _assign(devices: Sequence[str], jobs: Sequence[_Job]) -> dict[str, str]:
 
 def _from_manifest(entry: Entry, build: Build) -> Entry:
     """The figures of the level nearest to the hardware."""
-    checks = [check for check in build.manifest.checks if check.label == "device"]
-    checks = checks or [check for check in build.manifest.checks if check.level.startswith("model.onnx")]
+    checks = [check for check in build.manifest.checks if check.label != "not run"]
+    checks = [check for check in checks if check.level == checks[-1].level]
+    late = check_stored_artifact(build)
+    checks, error = late or checks, refusal_of(build, late)
     task = agreement(checks, "task" in build.manifest.settings)
-    return dataclasses.replace(entry, build=build, errors=output_errors(checks), agreement=task)
+    return dataclasses.replace(entry, build=build, error=error, errors=output_errors(checks), agreement=task)
 
 
 def _on_device(done: Finished, build: Build, address: str, runs: int) -> None:

@@ -18,7 +18,7 @@ class Profile:
     backend: str
     summary: str
     defaults: Mapping[str, Any] = field(default_factory=dict)  # recipe keys, the backend's own included
-    facts: Mapping[str, Any] = field(default_factory=dict)  # for the family's own use
+    facts: Mapping[str, Any] = field(default_factory=dict)  # for the family and its backend
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Family:
     profiles: Sequence[Profile]
     driver: str | None = None  # a subclass of edgedeploy.runtime.driver.Driver
     packagers: Mapping[str, str] = field(default_factory=dict)  # a format's name -> a function of (Build, Path)
+    unpacker: str | None = None  # a function from a Path to the artifact inside one of its packages, or None
     doctor: Callable[[], list[Finding]] | None = None
     # Keys that any recipe may hold. They change no artifact, and reach the family in the manifest's `settings`.
     recipe_keys: type[Section] | None = None

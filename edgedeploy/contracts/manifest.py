@@ -95,6 +95,7 @@ class Manifest(Record):
     sets: tuple[SetOutputs, ...] = ()  # outputs that are compared as sets
     tools: dict[str, str]
     rewrites: tuple[Rewrite, ...] = ()
+    artifact_executed: bool = False  # the checks ran the artifact's own bytes, on the CPU or on a device
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

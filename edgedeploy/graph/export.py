@@ -25,6 +25,7 @@ class Exported:
     skeleton: onnx.ModelProto  # without the large weights
     weights: Mapping[str, Array]
     node_names: Mapping[Node, str]
+    value_names: Mapping[Value, str]  # of the results of the nodes
     origins: Mapping[str, str]  # a node or tensor name -> the user's node name
 
     def model(self) -> onnx.ModelProto:
@@ -73,6 +74,7 @@ class _Writer:
         self.small: list[onnx.TensorProto] = []
         self.constants: dict[Hashable, str] = {}
         self.node_names: dict[Node, str] = {}
+        self.value_names: dict[Value, str] = {}
         self.origins: dict[str, str] = {}
         self.domains: set[str] = set()
 
@@ -130,6 +132,7 @@ class _Writer:
         for value in node.outputs:
             if value not in names:
                 names[value] = self.fresh(value.name or f"{name}_out")
+            self.value_names[value] = names[value]
             self.origins[names[value]] = node.origin
         self.origins[name] = node.origin
         outputs = [names[value] for value in node.outputs]
@@ -162,4 +165,4 @@ def export(graph: Graph, opset: int) -> Exported:
         producer_name="edgedeploy",
         producer_version=__version__,
     )
-    return Exported(model, writer.weights, writer.node_names, writer.origins)
+    return Exported(model, writer.weights, writer.node_names, writer.value_names, writer.origins)

@@ -52,4 +52,7 @@ NORMALISING = _ops(
 )
 # They round nothing: FP16 operands give an FP16 result.
 UNROUNDED = MOVING | EXTREMES | _ops("Abs Clip Max Min Neg Relu Sign TopK")
+# The smallest change of an operand can change their result by a whole step. So can a Cast to an integer.
+STEPPED = _ops("Ceil Floor Mod Round")
+CHOOSING = COMPARISONS | _ops("ArgMax ArgMin Hardmax NonMaxSuppression NonZero TopK")
 RANDOM = _ops("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")

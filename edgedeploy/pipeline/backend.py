@@ -6,7 +6,7 @@ Importing a backend, `toolchain` and `options` must stay cheap: an unchanged reb
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from edgedeploy.contracts.manifest import Port
     from edgedeploy.graph import CustomOp, Graph, Tensors
     from edgedeploy.passes.capabilities import Capabilities
+    from edgedeploy.passes.lower import Dialect
     from edgedeploy.recipe.base import Section
     from edgedeploy.recipe.schema import Frame, Precision
+    from edgedeploy.support.journal import Rewrite
     from edgedeploy.verify.levels import LevelRun
 
 Options = TypeVar("Options", bound="Section")
@@ -35,6 +37,9 @@ class CompileJob:
     fp32_nodes: Sequence[str]
     feeds: Sequence[Tensors]  # the samples, as model.onnx takes them
     deadline: float  # seconds
+    device: Mapping[str, Any] = field(default_factory=dict)  # the profile's facts
+    dialect: Dialect | None = None  # with one, the backend may put an equivalent graph into model.onnx
+    holds: Callable[[Sequence[Tensors]], bool] = lambda outputs: True  # whether outputs for the feeds would pass
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,17 @@ class Compiled:
     details: Mapping[str, Any] = field(default_factory=dict)  # JSON, for the manifest
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    rewrites: Sequence[Rewrite] = ()  # that the backend made to model.onnx
+    executed: bool = False  # one of the runs is of the artifact's own bytes
+
+
+@dataclass(frozen=True)
+class Emulator:
+    """Executes an artifact's own bytes on the CPU."""
+
+    inputs: Sequence[Port]
+    run: Callable[[Tensors], Tensors]  # raises EdgeDeployError
+    description: str  # of what `run` does, as a sentence without its full stop
 
 
 class Backend(ABC, Generic[Options]):
@@ -90,6 +106,13 @@ class Backend(ABC, Generic[Options]):
         """References for the vendor's own plugin nodes, so that model.onnx can be emulated."""
         return {}
 
-    def inspect(self, path: Path) -> dict[str, Any] | None:
-        """Facts about one of this backend's artifacts or build folders, as JSON. None for any other path."""
+    def inspect(self, path: Path, unpacked: bytes | None = None) -> dict[str, Any] | None:
+        """Facts about one of this backend's artifacts or build folders, as JSON. None for any other path.
+
+        `unpacked` is the artifact, where the file is a package around one.
+        """
+        return None
+
+    def emulator(self, path: Path, unpacked: bytes | None = None) -> Emulator | None:
+        """For one of this backend's artifacts, if the CPU can execute it. Otherwise `run` emulates model.onnx."""
         return None

@@ -127,6 +127,7 @@ def _manifest(
         sets=tuple(subject.judge.sets),
         tools=plan.tools,
         rewrites=earlier.rewrites,
+        artifact_executed=compiled.executed,
         checks=tuple(checks),
         notes=tuple(dict.fromkeys([*earlier.notes, *own.notes, *subject.reference.notes, *compiled.notes])),
         warnings=tuple(dict.fromkeys([*earlier.warnings, *own.warnings, *compiled.warnings])),

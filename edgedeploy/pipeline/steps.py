@@ -122,9 +122,14 @@ def compile_model(context: Context, model: Model, rounded: Rounded) -> Artifact:
         fp32_nodes=fp32_nodes,
         feeds=[{name: feed[name] for name in graph.inputs} for feed in rounded.subject.prepared],
         deadline=context.settings.compile_timeout,
+        device=recipe.profile.facts,
+        dialect=rounded.dialect,
+        holds=lambda outputs: levels.distance_from_source(rounded.subject, outputs) <= 1,
     )
     progress(f"compiling {context.plan.name} for {rounded.dialect.capabilities.name}, and verifying it")
-    return Artifact(folder, recipe.backend.compile(job, recipe.options), fp32_nodes)
+    compiled = recipe.backend.compile(job, recipe.options)
+    context.journal.rewrites += compiled.rewrites
+    return Artifact(folder, compiled, fp32_nodes)
 
 
 def verify_artifact(context: Context, model: Model, rounded: Rounded, artifact: Artifact) -> BuildFolder:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from edgedeploy.contracts.manifest import Check, Label, Manifest
 if TYPE_CHECKING:
     from edgedeploy.graph import Tensors
     from edgedeploy.graph.runner import Runner
+    from edgedeploy.pipeline.backend import Emulator
 
 
 class Build:
@@ -37,8 +39,16 @@ class Build:
         name = f"model.{self.manifest.artifact}"
         return self.folder / name if name in self.manifest.files else None
 
+    @cached_property
+    def emulator(self) -> Emulator | None:
+        from edgedeploy.pipeline import registry
+
+        return registry.backend(self.manifest.backend).emulator(self.artifact) if self.artifact else None
+
     def run(self, inputs: Mapping[str, Any], device: str | None = None, *, allow_code: bool = False) -> Tensors:
-        """Runs on `device`, or else emulates model.onnx at the build's precision; then runs the host tail.
+        """Runs on `device`, or else on the CPU; then runs the host tail.
+
+        The CPU executes the artifact itself where its backend can, and otherwise model.onnx at the build's precision.
 
         An image input takes a frame or the path of an image file. `allow_code` lets the emulation load the
         custom operators' Python files that are stored in the folder.
@@ -52,6 +62,8 @@ class Build:
         from edgedeploy.runtime import emulation
 
         prepared = self.prepare(inputs)
+        if self.emulator:
+            return self.finish(self.emulator.run(prepared), prepared)
         if "model" not in self._runners:
             self._runners["model"] = emulation.device_runner(self.folder, self.manifest, allow_code)
         return self.finish(emulation.call(self._runners["model"], prepared), prepared)
@@ -61,7 +73,9 @@ class Build:
         from edgedeploy.runtime.inputs import checked_inputs
         from edgedeploy.verify import boundary
 
-        return boundary.prepare(checked_inputs(self.manifest, inputs), self.manifest.graph_inputs)
+        manifest = self.manifest
+        checked = checked_inputs(inputs, manifest.inputs, manifest.graph_inputs, manifest.frozen)
+        return boundary.prepare(checked, manifest.graph_inputs)
 
     def finish(self, outputs: Mapping[str, Any], prepared: Mapping[str, Any]) -> Tensors:
         """From model.onnx's outputs to the source's."""

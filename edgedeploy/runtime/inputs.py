@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edgedeploy.contracts.manifest import Manifest, Port
+from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph.core import Array, Tensors, show_dims
 from edgedeploy.recipe.schema import Range
 from edgedeploy.support.errors import UsageError, did_you_mean
 from edgedeploy.verify.boundary import converted
 
 
-def checked_inputs(manifest: Manifest, given: Mapping[str, Any]) -> Tensors:
-    ports = {port.name: port for port in manifest.inputs}
-    known = [*ports, *manifest.frozen]
+def checked_inputs(
+    given: Mapping[str, Any], taken: Sequence[Port], needed: Sequence[Port], frozen: Mapping[str, Any]
+) -> Tensors:
+    """Of the ports that are `taken`, only those named among the `needed` must be given."""
+    ports = {port.name: port for port in taken}
+    known = [*ports, *frozen]
     inputs = {}
     for key, value in given.items():
         name = next((name for name in (key, f"{key}:0", key.removesuffix(":0")) if name in known), None)
@@ -26,14 +29,14 @@ def checked_inputs(manifest: Manifest, given: Mapping[str, Any]) -> Tensors:
             raise UsageError("bad-input", f"the model has no input '{key}'", did_you_mean(key, list(ports)))
         if name in ports:
             inputs[name] = _checked(ports[name], value)
-        elif not _equals(value, manifest.frozen[name]):
+        elif not _equals(value, frozen[name]):
             raise UsageError(
                 "bad-input",
-                f"input '{name}' was frozen to {manifest.frozen[name]} in this build",
+                f"input '{name}' was frozen to {frozen[name]} in this build",
                 "leave it out, or build again with another value",
             )
-    needed = {port.name for port in manifest.graph_inputs}
-    if missing := [port for port in manifest.inputs if port.name not in inputs and port.name in needed]:
+    absent = {port.name for port in needed} - inputs.keys()
+    if missing := [port for port in taken if port.name in absent]:
         raise UsageError("bad-input", f"input '{missing[0].name}' is missing", f"give it as {missing[0].signature}")
     _check_shared_axes(ports, inputs)
     return inputs
@@ -63,7 +66,7 @@ def _checked(port: Port, value: Any) -> Array:
         raise UsageError(
             "bad-input",
             f"input '{port.name}' is {array.dtype}{show_dims(array.shape)}, and the build takes {port.signature}",
-            "`edgedeploy inspect DIR` lists the inputs",
+            "`edgedeploy inspect PATH` lists the inputs",
         )
     return converted(port, array)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Journal, Rewrite
 from edgedeploy.verify.blame import REPORT, blame_lowering, culprit, first_divergence, judge_in_fp32
+from edgedeploy.verify.fidelity import Miscompilation
 from edgedeploy.verify.judge import describe, error_over_tolerance, failures
 from edgedeploy.verify.matching import has_rows
 from edgedeploy.verify.policy import Consequence, Level
@@ -28,9 +29,8 @@ class LevelRun:
     label: Label
     outputs: Sequence[Tensors] = ()  # one per feed, by the names of model.onnx; none if it was not run
     detail: str = ""
-    # These are asked only after a mismatch.
-    faithful: Callable[[], bool] = lambda: False  # whether rounding alone explains the outputs
-    locate: Callable[[], Node | None] = lambda: None  # the first node whose result differs
+    faithful: bool = False  # rounding alone explains how they differ from the graph's
+    fault: Miscompilation | None = None  # they are shown to be of another computation
 
 
 def require_evidence(subject: Subject, journal: Journal) -> None:
@@ -145,23 +145,33 @@ def check_artifact(
     except CannotRun as error:
         raise ModelError("mismatch", f"the host tail fails on what {run.level} gives: {error}", REPORT) from None
     if not (failed := failures(checks)):
+        if run.fault:
+            where = _whereabouts(run.fault, rewrites)
+            journal.warn(
+                f"the vendor's tool computes something else{where}; on the samples it stays within the tolerance"
+            )
         return checks
-    by_rounding = run.faithful()
-    consequence = subject.policy.consequence(Level.ARTIFACT, drifted=bool(failures(earlier)), by_rounding=by_rounding)
-    if consequence is Consequence.WARN:
+    drifted, miscompiled = bool(failures(earlier)), run.fault is not None
+    verdict = subject.policy.consequence(
+        Level.ARTIFACT, drifted=drifted, by_rounding=run.faithful, miscompiled=miscompiled
+    )
+    if verdict is Consequence.WARN:
         _warn_of_drift(subject, failed[0], journal)
-    elif consequence is Consequence.REFUSE:
-        raise _precision_loss(subject, failed[0], None) if by_rounding else _miscompiled(run, failed[0], rewrites)
+    elif verdict is Consequence.REFUSE:
+        raise _precision_loss(subject, failed[0], None) if run.faithful else _miscompiled(run, failed[0], rewrites)
     return checks
 
 
+def _whereabouts(fault: Miscompilation | None, rewrites: Sequence[Rewrite]) -> str:
+    return "" if fault is None else culprit(fault.node, rewrites) + (f", in {fault.place}" if fault.place else "")
+
+
 def _miscompiled(run: LevelRun, failed: Check, rewrites: Sequence[Rewrite]) -> ModelError:
-    node = run.locate()
     return ModelError(
         "mismatch",
         f"verification failed: in {run.level}, {describe(failed)}; the step 'compile' introduced it"
-        f"{culprit(node, rewrites)}, though the graph that it was given is right",
+        f"{_whereabouts(run.fault, rewrites)}, though the graph that it was given is right",
         "the vendor's tool misreads that node, or fuses it wrongly; cut the graph before it with `outputs:`"
-        if node
+        if run.fault and run.fault.node
         else "the vendor's tool misreads a node; find it by cutting the graph with `outputs:`",
     )

@@ -14,6 +14,11 @@ DEFAULT_TOLERANCE = 0.02
 QUANTISED_TOLERANCE = 0.1
 NOISE_FLOOR = 0.05  # an output whose RMS is below this is judged as if it were this large
 
+# What a vendor's tool made, against the graph that it was given, with rounding taken out of both.
+FAITHFUL_ERROR = 0.005  # compilers fold constants before they round them, so not all rounding can be taken out
+FAITHFUL_PEAK = 0.02  # of one element, against the largest, so that a wrong corner of a large picture shows
+NOISE_MARGIN = 2  # a graph that amplifies rounding gets this many times the error that rounding gives it
+
 # Lists of detections.
 WIDEST_PAIR = 0.1  # rows further apart are different detections, whatever the tolerance
 # The cost of a change that a near tie would explain, but that the outputs cannot prove. FP32's checks allow none.
@@ -94,12 +99,15 @@ class Policy:
             return max(of_rules, ROUNDED_TOLERANCE if self.rounds_to_integers else 0)
         return self.tolerance
 
-    def consequence(self, level: Level, *, drifted: bool = False, by_rounding: bool = False) -> Consequence:
+    def consequence(
+        self, level: Level, *, drifted: bool = False, by_rounding: bool = False, miscompiled: bool = False
+    ) -> Consequence:
         """Random data says little about precision, so rounding may pass the bound there, with a warning.
 
         `drifted`: the level before has done so. `by_rounding`: rounding alone explains what the artifact gives.
+        `miscompiled`: the artifact is shown to compute something else.
         """
-        if self.real_samples or level in (Level.REWRITES, Level.REWRITES_IN_FLOAT):
+        if self.real_samples or miscompiled or level in (Level.REWRITES, Level.REWRITES_IN_FLOAT):
             return Consequence.REFUSE
         if drifted:
             return Consequence.EXCUSE

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from edgedeploy.contracts.family import Family, Profile
+from edgedeploy_myriad.hardware import STICK_FACTS
 
 if TYPE_CHECKING:
     from edgedeploy.contracts.finding import Finding
@@ -19,7 +20,7 @@ def _doctor() -> list[Finding]:
 
 
 family = Family(
-    [Profile("ncs2", "myriad", "Intel Neural Compute Stick 2")],
+    [Profile("ncs2", "myriad", "Intel Neural Compute Stick 2", facts=STICK_FACTS)],
     driver="edgedeploy_ncs2.driver:StickDriver",
     doctor=_doctor,
 )

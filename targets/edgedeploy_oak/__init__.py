@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from edgedeploy.contracts.family import Family, Profile
+from edgedeploy_myriad.hardware import OAK_FACTS
 from edgedeploy_oak.recipe_keys import OakKeys
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ _ON_POE = ("OAK-1 PoE", "OAK-D PoE", "OAK-D S2 PoE", "OAK-D Pro PoE")
 
 
 def _profile(model: str, link: str) -> Profile:
-    return Profile(model.lower().replace(" ", "-"), "myriad", f"Luxonis {model}, {link}")
+    return Profile(model.lower().replace(" ", "-"), "myriad", f"Luxonis {model}, {link}", facts=OAK_FACTS)
 
 
 def _doctor() -> list[Finding]:
@@ -29,7 +30,7 @@ def _doctor() -> list[Finding]:
 
 family = Family(
     profiles=[
-        Profile("oak", "myriad", "any Luxonis OAK with a Myriad X (RVC2)"),
+        Profile("oak", "myriad", "any Luxonis OAK with a Myriad X (RVC2)", facts=OAK_FACTS),
         *(_profile(model, "on USB") for model in _ON_USB),
         *(_profile(model, "which can also run standalone") for model in _ON_POE),
     ],
@@ -39,6 +40,7 @@ family = Family(
         "superblob": "edgedeploy_oak.superblob:write_superblob",
         "dap": "edgedeploy_oak.application:write_application",
     },
+    unpacker="edgedeploy_oak.unpacking:unpack",
     doctor=_doctor,
     recipe_keys=OakKeys,
 )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ from edgedeploy.support.errors import ModelError
 from edgedeploy.support.progress import progress
 from edgedeploy_myriad import recompile
 from edgedeploy_oak.archive import SUFFIX, archive_config, pack
+from edgedeploy_oak.unpacking import SUPERBLOB_HEADER
 from edgedeploy_oak.writing import replacing
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def _superblob(build: Build) -> bytes:
         parts = [base, *pool.map(patch, SHAVES)]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-    return struct.pack(f">{len(parts)}Q", *map(len, parts)) + b"".join(parts)
+    return SUPERBLOB_HEADER.pack(*map(len, parts)) + b"".join(parts)
 
 
 def _compile(build: Build, shaves: int) -> bytes:
@@ -54,5 +54,5 @@ def _compile(build: Build, shaves: int) -> bytes:
     try:
         return recompile(build, shaves)
     except ModelError as error:  # the format cannot leave a count out: an empty patch stands for the base blob
-        message = f"a superblob needs every shave count, and {shaves} does not compile: {error.message}"
+        message = f"a superblob needs every shave count, and {shaves} fails: {error.message}"
         raise ModelError("superblob", message, "use --format nn-archive, which holds one blob", log=error.log) from None

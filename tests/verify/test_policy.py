@@ -52,6 +52,7 @@ def test_what_a_tolerance_or_a_task_changes(facts, exact_integers, task_decides)
         (Level.ARTIFACT, {}, REFUSE),
         (Level.ARTIFACT, {"by_rounding": True}, WARN),
         (Level.ARTIFACT, {"drifted": True}, EXCUSE),
+        (Level.ARTIFACT, {"drifted": True, "miscompiled": True}, REFUSE),
     ],
 )
 def test_only_rounding_on_random_data_is_forgiven(level, known, on_random_data):

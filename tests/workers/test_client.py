@@ -39,7 +39,7 @@ def test_a_deadline_stops_the_worker_and_its_children(tmp_path):
 
 def test_killing_the_parent_leaves_no_process(tmp_path):
     call = "Worker('probe', sys.argv[1]).call('hang', deadline=60, pids=sys.argv[2])"
-    code = f"import sys; from edgedeploy.workers import Worker; {call}"
+    code = f"import sys; from edgedeploy.support.workers import Worker; {call}"
     with subprocess.Popen([sys.executable, "-c", code, SCRIPT, tmp_path / "pids"]) as parent:
         wait_for((tmp_path / "pids").exists)
         parent.kill()

@@ -21,15 +21,12 @@ from edgedeploy.support.journal import Journal, Rewrite
 
 Reasons = dict[Node, str]  # why each node stays in FP32
 
-# A rounding error that is too small to see can change their result by a whole step.
-_STEPPED = frozenset({"Ceil", "Floor", "Mod", "Round"})
-_CHOOSING = traits.COMPARISONS | {"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "TopK"}
 _CHEAP_ELEMENTS = 1 << 18
 _CHEAP_SHARE = 0.2
 
 
 def _is_stepped(node: Node) -> bool:
-    return node.op in _STEPPED or (node.op == "Cast" and node.output.dtype.kind in "iu")
+    return node.op in traits.STEPPED or (node.op == "Cast" and node.output.dtype.kind in "iu")
 
 
 def _feeding(graph: Graph, ends: Iterable[Node]) -> set[Node]:
@@ -43,7 +40,7 @@ def _feeding(graph: Graph, ends: Iterable[Node]) -> set[Node]:
 
 def _decisions(graph: Graph) -> set[Node]:
     """As many of the nodes that lead to a choice or an index as is cheap."""
-    deciding = [node for node in graph.nodes if _is_stepped(node) or node.op in _CHOOSING or node.custom]
+    deciding = [node for node in graph.nodes if _is_stepped(node) or node.op in traits.CHOOSING or node.custom]
     if not deciding:
         return set()
     after_layer: set[Node] = set()

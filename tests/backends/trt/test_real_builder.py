@@ -173,6 +173,9 @@ def test_an_fp32_layer_may_take_an_fp16_shortcut(tmp_path, monkeypatch):
     shortcut, layer = (op.Conv(stem, normal(64, 64, 1, 1, seed=seed, scale=0.1)) for seed in (1, 2))
     total = op.Add(shortcut, layer)
     graph = Graph({"x": x}, {"y": op.Conv(total, normal(4, 64, 1, 1, scale=0.1))})
-    mixed, feeds = write_half(graph, {layer.node, total.node}), {"x": normal(*x.shape)}
+    mixed, feeds = (
+        write_half(graph, {layer.node, total.node}, TensorRtCapabilities(None, Options()).respell_typed),
+        {"x": normal(*x.shape)},
+    )
     assert refusals([mixed], tmp_path) == []
     assert_same(Runner(mixed)(feeds), Runner(graph)(feeds), 2e-3)

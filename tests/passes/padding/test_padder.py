@@ -52,7 +52,7 @@ TAILS = {
     "range": "y = Range(s1, count, s2)",
     "count down": "d = Neg(s1) y = Range(count, s0, d)",
     "tile": "r = Concat <axis = 0> (n, one) y = Tile(x, r)",
-    "size": "y = Length(a)",
+    "size": "y = Size(a)",
     "pairs": "p = Unsqueeze(a, one) q = Unsqueeze(b, zero) y = Sub(p, q)",
     "equal lengths by other routes": "g = Gather(x, at) y = Mul(a, g)",
     "expand": "s = Concat <axis = 0> (n, two) y = Expand(count, s)",
