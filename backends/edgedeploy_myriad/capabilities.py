@@ -25,6 +25,7 @@ class MyriadCapabilities(Capabilities):
         "int8": "it computes only in FP16, and its compiler has no INT8 stages",
     }
     has_fp32 = False
+    has_int64 = False
     weight_headroom = 512.0
     advice = Advice(for_large_nms="; TensorRT from 8.5 has NMS itself", for_fp32="build for TensorRT, which has FP32")
 

@@ -5,6 +5,7 @@ STICK_MB = 522
 OAK_MB = 357
 # An OAK's colour camera at 1080p. Its pools of raw, converted and scaled frames are an estimate.
 CAMERA_MB = 80
+SHAVES = 16
 SHAVES_BESIDE_A_CAMERA = 13
 OAK_FACTS = {"memory_mb": OAK_MB, "camera": True}  # for a profile
 STICK_FACTS = {"memory_mb": STICK_MB}

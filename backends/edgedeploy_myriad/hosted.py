@@ -57,6 +57,9 @@ class HostedDriver(Driver):
     def locate(self, address: str) -> tuple[str, str]:
         """The SDK's name for the device, and a description of it. Raises MissingError."""
 
+    def model(self, build: Build) -> dict[str, Any]:
+        return model_of(build)
+
     def call(self, worker: Worker, action: str, deadline: float, /, **arguments: Any) -> Any:
         """The process ends with the call, and so lets go of the device."""
         try:
@@ -73,7 +76,7 @@ class HostedDriver(Driver):
                 "run",
                 BOOT_SECONDS + READ_SECONDS * len(feeds),
                 device=device,
-                model=model_of(build),
+                model=self.model(build),
                 feeds=[_save(build, feed, Path(folder, f"in-{index}")) for index, feed in enumerate(feeds)],
                 folder=folder,
                 seconds=READ_SECONDS,
@@ -88,7 +91,7 @@ class HostedDriver(Driver):
                 "bench",
                 BOOT_SECONDS + READ_SECONDS * runs * 2,
                 device=device,
-                model=model_of(build),
+                model=self.model(build),
                 feed=_save(build, feed, Path(folder, "in")),
                 runs=runs,
                 seconds=READ_SECONDS,

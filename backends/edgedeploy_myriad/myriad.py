@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +58,9 @@ class MyriadBackend(Backend["MyriadOptions"]):
         from edgedeploy_myriad.compiler import compile_job
 
         return compile_job(job, options)
+
+    def has_int64(self, details: Mapping[str, Any]) -> bool:
+        return False
 
     def doctor(self) -> list[Finding]:
         from edgedeploy_myriad.local import diagnose

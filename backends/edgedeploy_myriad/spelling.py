@@ -101,8 +101,6 @@ def _reduce(op: Builder, node: Node, kind: str, axes: Sequence[int]) -> Result |
         merged = [(True, 1), *merged]
     if tuple(size for _, size in merged) == x.shape and x.rank < MAX_RANK:
         merged.append((False, 1))
-    if not x.is_float:  # below this rank, the CPU plugin that checks the IR reduces integers wrongly
-        merged += [(False, 1)] * (6 - len(merged))
     view = op.reshape(x, [size for _, size in merged])
     reduced_axes = [axis for axis, (reduced, _) in enumerate(merged) if reduced]
     return op.reshape(op.node(kind, [view, reduced_axes], {"keepdims": 1})[0], node.output.shape)
@@ -181,15 +179,6 @@ def _conv(op: Builder, node: Node) -> Result | None:
     return op.node("Conv", [x, weights, *node.operands[2:]], wider)
 
 
-def _transpose(op: Builder, node: Node) -> Result | None:
-    """The CPU plugin that checks the IR loses track of axis 0 if it moves and another axis is as long."""
-    x, perm = node.inputs[0], node.attrs["perm"]
-    if not 2 < x.rank < MAX_RANK or perm[0] == 0 or x.shape[0] == 1 or x.shape[0] not in x.shape[1:]:
-        return None
-    lifted = op.Transpose(_lift(op, x, x.rank + 1), perm=[0, *(axis + 1 for axis in perm)])
-    return op.reshape(lifted, node.output.shape)
-
-
 def _top_k(op: Builder, node: Node) -> Result | None:
     return None if node.attrs["sorted"] else op.copy(node, sorted=1)
 
@@ -210,7 +199,6 @@ _SPELLINGS: dict[str, Callable[[Builder, Node], Result | None]] = {
     "Min": _extreme,
     "PRelu": _prelu,
     "TopK": _top_k,
-    "Transpose": _transpose,
 }
 
 

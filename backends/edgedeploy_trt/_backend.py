@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from edgedeploy.contracts.finding import Finding
 from edgedeploy.pipeline.backend import Backend, Compiled, CompileJob
@@ -65,6 +65,12 @@ class TensorRt(Backend["Options"]):
         from edgedeploy_trt.local import findings
 
         return findings()
+
+    def has_int64(self, details: Mapping[str, Any]) -> bool:
+        from edgedeploy_trt.element_types import has_int64
+        from edgedeploy_trt.options import parse_version
+
+        return has_int64(None if details["tensorrt"] == "rtx" else parse_version(details["tensorrt"]))
 
     def custom_ops(self) -> Mapping[str, CustomOp]:
         from edgedeploy_trt.nms_plugins import NMS_OPS

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
-from edgedeploy.graph import BOOL, FLOAT, INT32, INT64, Axis, Node, Value
+from edgedeploy.graph import BOOL, FLOAT, INT32, INT64, Axis, Graph, Node, Value
 from edgedeploy.graph.core import DType
 from edgedeploy.passes.capabilities import Advice, Capabilities
-from edgedeploy_trt.element_types import NATIVE_INT64, UINT8_INPUTS, type_obstacle
+from edgedeploy.support.journal import Journal
+from edgedeploy_trt.element_types import NATIVE_INT64, UINT8_INPUTS, has_int64, type_obstacle
 from edgedeploy_trt.forms import CHECKS
 from edgedeploy_trt.library import library_name
 from edgedeploy_trt.operators import RTX_PARSER, highest_opset, parsed_ops
 from edgedeploy_trt.options import Options, Version
-from edgedeploy_trt.spelling import unfused_sum
+from edgedeploy_trt.shape_tensors import shape_tensor_obstacle
+from edgedeploy_trt.spelling import unfused_sum, with_zero_biases
 
 LARGEST_RANK = 8
 LARGEST_TENSOR = 2**31 - 1  # elements
@@ -52,14 +55,18 @@ class TensorRtCapabilities(Capabilities):
         self._is_rtx = version is None
         self._version = version or RTX_PARSER
         self._has_libraries = bool(options.plugin_libraries)
-        self._takes_uint8 = options.uint8_inputs and self._version >= UINT8_INPUTS
+        self._takes_uint8 = options.uint8_inputs and not options.nvinfer and self._version >= UINT8_INPUTS
         self.name = library_name(version)
         self.opset = highest_opset(self._version)
         self.refused_precisions = _refused_precisions(self._version, options)
         self.ranges = options.dla_core is None  # the DLA takes only fixed shapes
-        self.data_dependent_shapes = version is not None and version >= (8, 5)
+        self.data_dependent_shapes = version is not None and version >= (8, 5) and not options.nvinfer
+        self.outputs_start_with_batch = options.nvinfer
+        self.has_int64 = has_int64(version)
         self.typed = is_typed(version)
         self.nms = nms_support(version, options.sm)
+        if not self.data_dependent_shapes:
+            self.nms = dataclasses.replace(self.nms, native_candidates=None)
 
     def obstacle(self, node: Node) -> str | None:
         reason = self._plugin_obstacle(node) if node.custom else self._standard_obstacle(node)
@@ -90,7 +97,11 @@ class TensorRtCapabilities(Capabilities):
         if node.op != "NonZero" and _sized_by_data(node.outputs) and not _sized_by_data(node.inputs):
             return "takes sizes from shapes, and from a tensor's values only in NonZero and NonMaxSuppression"
         check = CHECKS.get(node.op)
-        return type_obstacle(node, self._version) or (check(node, self._version) if check else None)
+        reason = type_obstacle(node, self._version) or (check(node, self._version) if check else None)
+        return reason or shape_tensor_obstacle(node, self._version)
+
+    def polish(self, graph: Graph, journal: Journal) -> Graph:
+        return with_zero_biases(graph)
 
     def respell_typed(self, node: Node) -> Node:
         return unfused_sum(node) if node.op == "Add" and node.output.dtype == FLOAT else node

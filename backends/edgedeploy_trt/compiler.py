@@ -17,6 +17,7 @@ from edgedeploy_trt.library import Library, choose, installed, library_name, loc
 from edgedeploy_trt.local import worker
 from edgedeploy_trt.options import RTX_SMS, Options
 from edgedeploy_trt.parsed.level import parsed_network
+from edgedeploy_trt.plugins.checking import check_launchers
 
 LEVEL = "the engine on a GPU"
 TIMED_RUNS = 20
@@ -105,9 +106,10 @@ def compile_job(job: CompileJob, options: Options) -> Compiled:
         )
         parsed = parsed_network(job, library)
         trial = LevelRun(LEVEL, "not run", detail="no engine exists yet")
-        return Compiled(
-            "bundle", job.inputs, job.outputs, runtime, [parsed, trial], details, warnings=_gaps(parsed, library)
-        )
+        stood_in = parsed.outputs and library.version
+        notes = [f"TensorRT-RTX's parser stood in for that of {name}, which needs the GPU"] if stood_in else []
+        warnings = [*check_launchers(job), *_gaps(parsed, library)]
+        return Compiled("bundle", job.inputs, job.outputs, runtime, [parsed, trial], details, notes, warnings)
 
     built = _build(job, options, library, reuse=not spec["plugin_ops"] and not spec["plugin_libraries"])
     if library.version:

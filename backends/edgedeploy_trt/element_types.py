@@ -13,6 +13,10 @@ _ORDINARY = (FLOAT, HALF, INT32, INT64, BOOL)
 _INT32 = np.iinfo(INT32)
 
 
+def has_int64(version: Version | None) -> bool:
+    return version is None or version >= NATIVE_INT64
+
+
 def _since(table: dict[Version, str]) -> dict[str, Version]:
     return {op: version for version, ops in table.items() for op in ops.split()}
 
@@ -24,10 +28,10 @@ _INTEGERS = _since(
             Add Cast Concat ConstantOfShape DepthToSpace Div Equal Expand Flatten Gather Greater Identity Less Max Min
             Mul Range Reshape Shape Size Slice SpaceToDepth Split Squeeze Sub Sum Tile Transpose Unsqueeze Where""",
         (8, 2): """
-            Clip GatherElements GatherND GreaterOrEqual LessOrEqual Neg Pad ScatterElements ScatterND Sign""",
+            Clip GatherElements GatherND GreaterOrEqual LessOrEqual Neg Pad ScatterElements ScatterND""",
         (8, 5): "Mod NonZero OneHot Trilu",
         (8, 6): "ArgMax ArgMin TopK",
-        (10, 0): "Abs ReduceMax ReduceMin ReduceProd ReduceSum",
+        (10, 0): "Abs ReduceMax ReduceMin ReduceProd ReduceSum Sign",
     }
 )
 _BOOLEANS = _since(

@@ -7,6 +7,7 @@ read it. Each check gives the rest of a sentence that starts with the library's 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 
 from edgedeploy.graph import Node, traits
@@ -59,6 +60,8 @@ def _convolution(node: Node, version: Version) -> str | None:
         return "fills output_padding beyond the pads with zeros, and not with the bias"
     if version < (8, 2) and (before != after or any(extra) or set(node.attribute("dilations", ())) - {1}):
         return "takes a transposed convolution only with even pads, and no dilation or output_padding"
+    if version < (8, 4) and x.rank == 5 and (before != after or any(extra)):
+        return "takes a 3-D transposed convolution only with even pads, and no output_padding"
     return None
 
 
@@ -80,6 +83,8 @@ def _pooling(node: Node, version: Version) -> str | None:
         return "places and averages the windows of ceil_mode by a rule of its own"
     if node.op == "AveragePool" and before != after and (node.attrs["count_include_pad"] or version < (8, 2)):
         return "averages over uneven pads by a rule of its own"
+    if node.op == "AveragePool" and version < (8, 5) and set(map(operator.sub, after, before)) - {0, 1}:
+        return "takes uneven pads of an average only where the end has one more than the start"
     return None
 
 
@@ -128,8 +133,8 @@ def _local_response(node: Node, version: Version) -> str | None:
 def _gemm(node: Node, version: Version) -> str | None:
     if any(value.rank != 2 for value in node.inputs[:2]):
         return "takes only matrices in Gemm"
-    if version < (8, 0) and (node.inputs[0].dims[1] == 1 or len(node.inputs) < 3):
-        return "needs Gemm's bias, and reads a matrix of one column as a vector"
+    if version < (8, 2) and (node.inputs[0].dims[1] == 1 or len(node.inputs) < 3 or node.attrs["transA"]):
+        return "needs Gemm's bias, ignores transA, and reads a matrix of one column as a vector"
     return None
 
 
@@ -192,7 +197,24 @@ def _indexing(node: Node, version: Version) -> str | None:
 
 @_checks("Slice")
 def _slice(node: Node, version: Version) -> str | None:
-    return "needs constant axes and steps for Slice" if _varies(node, 3, 4) else None
+    if _varies(node, 3, 4):
+        return "needs constant axes and steps for Slice"
+    if version < (7, 2) and _may_lose_the_first_element(node):
+        return "loses the first element of an axis where a Slice runs backwards to it"
+    return None
+
+
+def _may_lose_the_first_element(node: Node) -> bool:
+    """The parser clamps an end to 0, and adds one element only if the end was written as INT_MIN."""
+    x, _, ends, axes, steps = node.inputs
+    if _varies(node, 2):
+        return min(steps.ints()) < 0
+    for end, axis, step in zip(ends.ints(), axes.ints(), steps.ints(), strict=True):
+        size = x.dims[axis]
+        stops_inside = end >= -1 or (isinstance(size, int) and end >= -size)
+        if step < 0 and not stops_inside and not (step == -1 and end <= -(2**31)):
+            return True
+    return False
 
 
 @_checks("Pad")
@@ -305,6 +327,8 @@ def _reshape(node: Node, version: Version) -> str | None:
 def _constant_second(node: Node, version: Version) -> str | None:
     if node.op == "OneHot" and bounds(node.inputs[0])[0] < 0:
         return "reads a negative index as out of bounds"
+    if node.op == "Trilu" and version < (8, 6) and node.inputs[0].rank > 3:
+        return "has Trilu only to rank 3"
     return f"needs a constant second input for {node.op}" if _varies(node, 1) else None
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 
-from edgedeploy.graph import FLOAT, HALF, Node, Value, traits
+import numpy as np
+
+from edgedeploy.graph import FLOAT, HALF, Builder, Graph, Node, Result, Value, rewrite, traits
 from edgedeploy.passes.precision.nodes import retyped
 
 
@@ -19,3 +21,18 @@ def unfused_sum(add: Node) -> Node:
             difference.outputs = add.outputs
             return retyped(difference, [layer, negation.output], [FLOAT])
     return add
+
+
+def with_zero_biases(graph: Graph) -> Graph:
+    """Some parsers may fill a missing bias of LayerNormalization wrongly, and writing it costs nothing."""
+
+    def lacks_bias(node: Node) -> bool:
+        return node.op == "LayerNormalization" and node.optional(2) is None and node.inputs[1].is_static
+
+    def visit(op: Builder, node: Node) -> Result | None:
+        if not lacks_bias(node):
+            return None
+        x, scale = node.inputs
+        return op.copy(node, [x, scale, np.zeros(scale.shape, scale.dtype)])
+
+    return rewrite(graph, visit) if any(map(lacks_bias, graph.nodes)) else graph

@@ -17,6 +17,8 @@ Attrs = dict[str, Any]
 _GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 # Attributes that only concern the 8-bit and 4-bit float types, or that FP32 makes moot.
 _MOOT = {"Cast": ("saturate", "round_mode"), "Range": ("stash_type",)}
+# Some parser has another default for these than the standard, or has it to fewer digits.
+_ALWAYS_WRITTEN = ("alpha", "axis", "gamma", "keepdims", "mode", "sampling_ratio", "upper")
 
 
 def _softmax(node: Node, opset: int, operands: Operands, attrs: Attrs) -> None:
@@ -165,7 +167,7 @@ def downgrade(node: Node, opset: int) -> tuple[str, Operands, Attrs]:
             if not (unit or key in _MOOT.get(op, ()) or value == newest.defaults.get(key)):
                 raise Decline(f"{op} has no '{key}' attribute in opset {opset}")
             del attrs[key]
-        elif key in older.defaults and key not in ("axis", "keepdims", "mode") and value == older.defaults[key]:
+        elif key in older.defaults and key not in _ALWAYS_WRITTEN and value == older.defaults[key]:
             del attrs[key]  # old parsers refuse attributes that they do not know, even at their defaults
     if "captures" in node.attrs:
         return op, operands, attrs

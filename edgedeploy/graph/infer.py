@@ -92,14 +92,15 @@ def _axes(values: Iterable[Value]) -> list[Axis]:
     return [dim for value in values for dim in value.known_dims or () if isinstance(dim, Axis)]
 
 
-def _shape_operands(node: Node) -> list[Value]:
+def shape_operands(node: Node) -> list[Value]:
+    """Those that only the run knows."""
     operands = (node.optional(index) for index in SHAPE_OPERANDS.get(node.op, ()))
     return [value for value in operands if value is not None and value.const is None]
 
 
 def _by_running(node: Node, count: int) -> list[Sketch] | None:
     """Where only the inputs' shapes decide the outputs' shapes, one run on zeros shows them."""
-    if node.op in DATA_DEPENDENT or _shape_operands(node) or not all(value.is_static for value in node.inputs):
+    if node.op in DATA_DEPENDENT or shape_operands(node) or not all(value.is_static for value in node.inputs):
         return None
     from edgedeploy.graph.kernels import CannotRun, run_node
 
@@ -113,7 +114,7 @@ def _by_running(node: Node, count: int) -> list[Sketch] | None:
 def _new_axis(node: Node) -> Axis:
     """An axis that appears at this node, blamed on the place where sizes first stopped being known."""
     name = f"?{next(_serial)}"
-    operands = _shape_operands(node)
+    operands = shape_operands(node)
     inherited = _axes(node.inputs) + [item for v in operands for item in v.items or () if isinstance(item, Axis)]
     inherited += [axis for value in operands if value.items is None for axis in _measured(value) or ()]
     if earlier := next((axis for axis in inherited if axis.from_data), None):

@@ -42,6 +42,8 @@ class Capabilities(ABC):
     refused_precisions: Mapping[str, str] = {}  # a precision -> why not
     ranges: bool = False  # whether an input's axis may be a range
     data_dependent_shapes: bool = False
+    outputs_start_with_batch: bool = False  # whether each needs the inputs' axis 0, and another axis after it
+    has_int64: bool = True  # otherwise 64-bit integers are computed in 32 bits
     has_fp32: bool = True  # whether a risky node can stay in FP32
     typed: bool = False  # whether the precision must be written into the graph
     weight_headroom: float = 1.0  # the most that the compiler may scale a layer's weights up by

@@ -102,6 +102,10 @@ class Backend(ABC, Generic[Options]):
     @abstractmethod
     def doctor(self) -> list[Finding]: ...
 
+    def has_int64(self, details: Mapping[str, Any]) -> bool:
+        """As `Capabilities` said of the build whose manifest has these details."""
+        return True
+
     def custom_ops(self) -> Mapping[str, CustomOp]:
         """References for the vendor's own plugin nodes, so that model.onnx can be emulated."""
         return {}

@@ -86,6 +86,8 @@ def choose_precision(context: Context, model: Model, placed: Placed) -> Rounded:
     if lowered.obstacles:
         raise refusal(dialect.capabilities.name, blockers(lowered.obstacles), lowered.no_split)
     subject, checks = examine_lowering(context, model, lowered)
+    if not dialect.capabilities.has_int64:
+        levels.require_32_bits_to_do(subject, dialect.capabilities.name)
     evidence = Evidence(subject.prepared, subject.samples.real, partial(levels.distance_from_source, subject))
     try:
         result = apply_precision(

@@ -13,6 +13,7 @@ from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.graph.load import load
 from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.precision.emulate import emulate
+from edgedeploy.passes.precision.narrow_integers import with_wrapping
 from edgedeploy.pipeline import registry
 from edgedeploy.support.errors import ModelError, UsageError
 
@@ -37,7 +38,8 @@ def device_graph(folder: Path, manifest: Manifest, allow_code: bool) -> tuple[Gr
 
 def device_runner(folder: Path, manifest: Manifest, allow_code: bool) -> Runner:
     graph, fp32_nodes = device_graph(folder, manifest, allow_code)
-    return Runner(emulate(graph, manifest.precision, typed=manifest.typed, fp32_nodes=fp32_nodes))
+    rounded = emulate(graph, manifest.precision, typed=manifest.typed, fp32_nodes=fp32_nodes)
+    return Runner(rounded if registry.backend(manifest.backend).has_int64(manifest.details) else with_wrapping(rounded))
 
 
 def host_runner(folder: Path) -> Runner:

@@ -32,6 +32,8 @@ def finish(tensors: Tensors, ports: Sequence[Port]) -> Tensors:
     outputs = {}
     for port in ports:
         array = np.asarray(tensors[port.graph_name])
+        if array.ndim > len(port.shape) and 1 in (array.shape[0], array.shape[-1]):  # an axis that the device needs
+            array = array.squeeze(0 if array.shape[0] == 1 else -1)
         for axis, name in port.lengths.items():
             length = np.nan_to_num(np.ravel(tensors[name])[0], posinf=0, neginf=0)
             array = array[(slice(None),) * axis + (slice(max(int(length), 0)),)]

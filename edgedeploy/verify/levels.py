@@ -11,6 +11,7 @@ import numpy as np
 from edgedeploy.contracts.manifest import Check, Label
 from edgedeploy.graph import Graph, Node, Tensors
 from edgedeploy.graph.kernels import CannotRun
+from edgedeploy.passes.precision.narrow_integers import first_wrap, with_wrapping
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Journal, Rewrite
 from edgedeploy.verify.blame import REPORT, blame_lowering, culprit, first_divergence, judge_in_fp32
@@ -79,6 +80,24 @@ def _against_float_source(subject: Subject, outputs: Sequence[Tensors], rewrites
         where = f"the step 'legalise' introduced it{culprit(node, rewrites)}"
         raise ModelError("mismatch", f"verification failed: {describe(failed[0])}; {where}", REPORT)
     return checks
+
+
+def require_32_bits_to_do(subject: Subject, target: str) -> None:
+    """For a target with no wider integers. A result that wraps may do no harm, as in a hash's last bits."""
+    device = subject.lowered.device
+    if (wrap := first_wrap(device, subject.prepared)) is None:
+        return
+    try:
+        wrong = failures(judge_in_fp32(subject, "", subject.finish(subject.run_device(with_wrapping(device)))))
+        symptom = describe(wrong[0]) if wrong else None
+    except CannotRun as error:
+        symptom = str(error)
+    if symptom:
+        raise ModelError(
+            "integer-overflow",
+            f"{wrap[0].label} reaches {wrap[1]:,}, and {target} computes integers in 32 bits, so {symptom}",
+            "compute that node's result on the host and make it an input, or build for a target with 64-bit integers",
+        )
 
 
 def check_repairs(subject: Subject, repaired: Graph, stated_bound: float) -> list[Check]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from edgedeploy.runtime.driver import Device, Flashed, FlashRequest
 from edgedeploy.support.errors import MissingError, UsageError
 from edgedeploy.support.workers import Worker
 from edgedeploy_myriad import toolchain
+from edgedeploy_myriad.blob import read_blob
+from edgedeploy_myriad.hardware import SHAVES, STICK_MB
 from edgedeploy_myriad.hosted import SEARCH_SECONDS, HostedDriver
 
 if TYPE_CHECKING:
@@ -31,6 +33,12 @@ class StickDriver(HostedDriver):
 
     def worker(self) -> Worker:
         return toolchain.worker(SCRIPT)
+
+    def model(self, build: Build) -> dict[str, Any]:
+        """Each executor runs one inference, on shaves and a scratch of its own."""
+        blob = read_blob(build.folder / "model.blob")
+        two_fit = 2 * blob.shaves <= SHAVES and blob.memory_bytes + blob.scratch_bytes <= STICK_MB * 1e6
+        return super().model(build) | {"executors": 2 if two_fit else 1}
 
     def discover(self) -> list[Device]:
         names = self.call(self.worker(), "devices", SEARCH_SECONDS)

@@ -7,7 +7,7 @@ from typing import Any, Dict, List
 import numpy as np
 from openvino.runtime import Core
 
-IN_FLIGHT = 4  # two requests for each of the stick's two executors
+REQUESTS_PER_EXECUTOR = 2  # one travels while the other runs
 WARM_UP = 3
 
 Json = Dict[str, Any]
@@ -20,6 +20,8 @@ def devices() -> List[str]:
 
 
 def _load(device: str, model: Json) -> Any:
+    # On the core, since import_model ignores this setting in its own config.
+    core.set_property("MYRIAD", {"MYRIAD_THROUGHPUT_STREAMS": str(model["executors"])})
     with open(model["blob"], "rb") as file:
         return core.import_model(file.read(), device)
 
@@ -61,7 +63,7 @@ def run(device: str, model: Json, feeds: List[List[str]], folder: str, seconds: 
 
 def bench(device: str, model: Json, feed: List[str], runs: int, seconds: float) -> Json:
     network, latencies = _load(device, model), []
-    requests = [_request(network, model, feed) for _ in range(min(IN_FLIGHT, runs))]
+    requests = [_request(network, model, feed) for _ in range(min(REQUESTS_PER_EXECUTOR * model["executors"], runs))]
     for _ in range(WARM_UP + runs):
         start = time.perf_counter()
         requests[0].start_async()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from edgedeploy.contracts.manifest import ImageContract
+from edgedeploy.contracts.manifest import ImageContract, Port
 from edgedeploy.recipe.schema import Range
 from edgedeploy.runtime.build import Build
 from edgedeploy.support.errors import UsageError
@@ -30,6 +30,15 @@ def _frame(build: Build) -> ImageContract:
         message = "nvinfer stretches or letterboxes a frame, and the recipe asks for a crop"
         raise UsageError("cannot-crop", message, "change the image's resize, and crop earlier in the pipeline")
     return ports[0].image
+
+
+def _misread_output(build: Build) -> Port | None:
+    """One for which nvinfer would make too small a buffer."""
+    batch = build.manifest.device_inputs[0].shape[0]
+    for port in build.manifest.device_outputs:
+        if len(port.shape) < 2 or port.shape[0] != batch or not all(isinstance(size, int) for size in port.shape[1:]):
+            return port
+    return None
 
 
 def _preloaded(build: Build) -> list[str]:
@@ -73,9 +82,16 @@ def config(build: Build) -> str:
 def package(build: Build, out: Path) -> None:
     require_classic(build, "DeepStream")
     _frame(build)
-    if build.manifest.device_inputs[0].dtype == "uint8":
-        progress("nvinfer delivers frames as floats, so the model is lowered again to take them")
-        build = lowered_again(build, {"uint8_inputs": False})
+    if build.manifest.device_inputs[0].dtype == "uint8" or _misread_output(build):
+        progress("nvinfer needs float frames, and fixed outputs that start with the batch; lowering the model again")
+        build = lowered_again(build, {"nvinfer": True})
+    if port := _misread_output(build):
+        raise UsageError(
+            "output-without-batch",
+            f"nvinfer takes axis 0 of each output for the batch, and the others as fixed, but '{port.name}' is "
+            f"{port.signature}",
+            "build with `batch: 1`, or leave that output out with `outputs:`",
+        )
     notes = caveats(build, "build_engine.py", "DeepStream")
     notes.append(f"With {CONFIG}, nvinfer attaches the raw output tensors to each frame, for the application to parse.")
     if libraries := _preloaded(build):

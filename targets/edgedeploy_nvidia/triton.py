@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from pathlib import Path
 
 from edgedeploy.contracts.manifest import Manifest, Port
@@ -57,8 +58,11 @@ def package(build: Build, out: Path) -> None:
     name = re.sub(r"[^\w.-]", "_", build.manifest.name, flags=re.ASCII).lstrip(".-") or "model"  # it goes into URLs
     notes = caveats(build, f"{name}/1/build_engine.py", "Triton")
     if libraries := plugin_libraries(build):
-        paths = ";".join(f"REPOSITORY/{name}/1/{library}" for library in libraries)
-        notes.append(f'Start Triton with --backend-config="tensorrt,plugins={paths}"')
+        paths = [f"REPOSITORY/{name}/1/{library}" for library in libraries]
+        notes.append(
+            f"Start Triton 22.10 or newer with {shlex.quote('--backend-config=tensorrt,plugins=' + ';'.join(paths))}"
+        )
+        notes.append(f"Older releases ignore that, and need LD_PRELOAD={shlex.quote(':'.join(paths))}")
     with replacing(out / name, notes) as folder:
         copy_build(build, folder / "1", PLAN)
         (folder / "config.pbtxt").write_text(config(build.manifest, name))

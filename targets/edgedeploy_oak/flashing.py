@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from edgedeploy_oak.driver import OakDriver
 
 OLDEST_BOOTLOADER = "0.0.19"  # the first that reports its memory; those before 0.0.14 can brick the camera
+ADVISED_BOOTLOADER = (0, 0, 28)  # Luxonis warns of unstable connections with older ones
 APPLICATION_OFFSET = 8 << 20  # behind a network bootloader
 WRITE_SECONDS = 1800
+RESTART_SECONDS = 60  # for a PoE camera to be back on the network
 _FROM_HOST = "run the blob from a host, with `edgedeploy run --device oak`; standalone mode needs a PoE model"
 
 
@@ -67,7 +69,12 @@ def _mebibytes(size: int) -> str:
 def _survey(driver: OakDriver, camera: Camera) -> Mapping[str, Any]:
     progress(f"Checking {camera.address}")
     facts = driver.call(
-        sdk.pinned(sdk.BOOTLOADER), "survey", BOOT_SECONDS, device=camera.handle, oldest=OLDEST_BOOTLOADER
+        sdk.pinned(sdk.BOOTLOADER),
+        "survey",
+        BOOT_SECONDS,
+        device=camera.handle,
+        oldest=OLDEST_BOOTLOADER,
+        seconds=RESTART_SECONDS,
     )
     if facts["version"] is None:
         raise MissingError("no-bootloader", f"{camera.address} did not start from a flashed bootloader", _FROM_HOST)
@@ -81,6 +88,11 @@ def _survey(driver: OakDriver, camera: Camera) -> Mapping[str, Any]:
         raise MissingError("no-flash", f"{camera.address} has no flash memory", _FROM_HOST)
     if not facts["network"]:
         raise MissingError("no-network", f"{camera.address} has no network to serve its results on", _FROM_HOST)
+    if tuple(map(int, facts["version"].split("."))) < ADVISED_BOOTLOADER:
+        progress(
+            f"warning: {camera.address} has bootloader {facts['version']}, and Luxonis advises "
+            f"{'.'.join(map(str, ADVISED_BOOTLOADER))} or newer; its Device Manager updates it"
+        )
     return facts
 
 
@@ -106,8 +118,10 @@ def _write(
             progress(f"Writing to {camera.address}: {shown * 10}% (keep it powered)")
 
     worker = sdk.pinned(sdk.BOOTLOADER)
-    result = driver.call(worker, "write", WRITE_SECONDS, on_progress=show, device=camera.handle, path=package)
-    again = "its bootloader is untouched, so restart the camera and flash again"
+    result = driver.call(
+        worker, "write", WRITE_SECONDS, on_progress=show, device=camera.handle, path=package, seconds=RESTART_SECONDS
+    )
+    again = "no bootloader was written, so restart the camera and flash again"
     if not result["ok"]:
         raise MissingError("flash-failed", f"{camera.address} refused the application: {result['message']}", again)
     if result["application"] != name:

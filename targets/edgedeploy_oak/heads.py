@@ -11,9 +11,11 @@ from typing import Any
 from edgedeploy.contracts.manifest import Manifest, Port
 from edgedeploy.graph.core import show_dims
 from edgedeploy.support.errors import UsageError
+from edgedeploy.support.progress import progress
 from edgedeploy_oak.recipe_keys import Head
 
 BOX_AND_SCORE = 5
+ASSUMED_STRIDES = [8, 16, 32]
 
 
 def describe_head(manifest: Manifest) -> dict[str, Any] | None:
@@ -76,6 +78,11 @@ def _yolo(head: Head, ports: Sequence[Port], manifest: Manifest) -> dict[str, An
             f"a grid has anchors * (5 + classes) channels, which {_shown(ports)} do not, with {anchors[0]} anchors and "
             f"{max(classes, 1)} classes",
             "correct head.classes or head.anchors",
+        )
+    if strides != ASSUMED_STRIDES:
+        progress(
+            f"warning: some releases of depthai, such as 3.4, ignore an archive's strides and take {ASSUMED_STRIDES}; "
+            f"call setStrides({strides}) on the parser"
         )
     return {
         "subtype": head.subtype,

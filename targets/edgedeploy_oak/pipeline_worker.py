@@ -14,6 +14,7 @@ import numpy as np
 DEPTHAI_3 = not getattr(dai, "__version__", "").startswith("2.")
 IN_FLIGHT = 4  # keeps both inference threads busy while tensors travel
 WARM_UP = 3
+HIGHEST_RANK = 4  # of a tensor in depthai 3. The device reads only the bytes
 
 Json = Dict[str, Any]
 
@@ -36,16 +37,24 @@ def _network(pipeline: dai.Pipeline, model: Json) -> dai.node.NeuralNetwork:
 
 
 def _entries(network: dai.node.NeuralNetwork, model: Json) -> List[dai.Node.Input]:
-    return [network.input] if len(model["inputs"]) == 1 else [network.inputs[port["name"]] for port in model["inputs"]]
+    """Where the host's tensors go in. A named input would otherwise keep only the newest, and lose requests."""
+    entries = [network.inputs[port["name"]] for port in model["inputs"]] if model["inputs"][1:] else [network.input]
+    for entry in entries:
+        _queue(entry, IN_FLIGHT, blocking=True)
+    return entries
+
+
+def _queue(entry: dai.Node.Input, size: int, blocking: bool) -> None:
+    entry.setBlocking(blocking)
+    if DEPTHAI_3:
+        entry.setMaxSize(size)
+    else:
+        entry.setQueueSize(size)
 
 
 def _take_newest(entry: dai.Node.Input) -> None:
     """A slow reader then skips frames, and does not fall behind the camera."""
-    entry.setBlocking(False)
-    if DEPTHAI_3:
-        entry.setMaxSize(1)
-    else:
-        entry.setQueueSize(1)
+    _queue(entry, 1, blocking=False)
 
 
 if DEPTHAI_3:
@@ -75,7 +84,7 @@ if DEPTHAI_3:
 
     def _pack(name: str, array: Any) -> dai.NNData:
         message = dai.NNData()
-        message.addTensor(name, array)
+        message.addTensor(name, array if array.ndim <= HIGHEST_RANK else array.reshape(1, -1))
         return message
 
     def _unpack(message: dai.NNData, port: Json) -> Any:

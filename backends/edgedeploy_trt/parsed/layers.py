@@ -104,7 +104,7 @@ _REDUCTIONS: dict[str, Callable[..., Array]] = {
     "AVG": np.mean,
 }
 
-FUNCTIONS |= {
+_ONE_LINERS: dict[str, Any] = {
     "ACTIVATION": lambda layer, x: _ACTIVATIONS[layer.type](x, layer.alpha, layer.beta),
     "CAST": lambda layer, x: x,  # each result is given its declared type
     "CONCATENATION": lambda layer, *parts: np.concatenate(parts, layer.axis),
@@ -122,6 +122,7 @@ FUNCTIONS |= {
     "UNARY": lambda layer, x: _UNARY[layer.op](x),
     "UNSQUEEZE": lambda layer, x, axes: np.expand_dims(x, tuple(axes.flat)),
 }
+FUNCTIONS.update(_ONE_LINERS)
 
 
 @computes("CONSTANT")
@@ -227,8 +228,8 @@ def top_k(layer: Layer, x: Array, k: Array | None = None) -> tuple[Array, Array]
 
 @computes("MATRIX_MULTIPLY")
 def matrix_product(layer: Layer, a: Array, b: Array) -> Array:
-    a = {"NONE": lambda: a, "TRANSPOSE": lambda: a.mT, "VECTOR": lambda: a[..., None, :]}[layer.op0]()
-    b = {"NONE": lambda: b, "TRANSPOSE": lambda: b.mT, "VECTOR": lambda: b[..., None]}[layer.op1]()
+    a = a[..., None, :] if layer.op0 == "VECTOR" else a.mT if layer.op0 == "TRANSPOSE" else a
+    b = b[..., None] if layer.op1 == "VECTOR" else b.mT if layer.op1 == "TRANSPOSE" else b
     return (a @ b).squeeze(tuple(axis for axis, form in ((-2, layer.op0), (-1, layer.op1)) if form == "VECTOR"))
 
 
@@ -290,7 +291,9 @@ def pooling(layer: Layer, x: Array) -> Array:
 @computes("RESIZE")
 def resize(layer: Layer, x: Array, shape: Array | None = None) -> Array:
     """Coordinates follow from the ratio of the sizes, also where the layer was given scales."""
-    sizes = _ints(shape, None) or (np.floor(np.float32(layer.scales) * x.shape) if layer.scales else layer.shape)
+    sizes = _ints(shape, None) or (
+        np.floor(np.array(layer.scales, np.float32) * x.shape) if layer.scales else layer.shape
+    )
     coordinates = layer.coordinate_transformation.lower()
     if (coordinates, layer.selector_for_single_pixel) == ("half_pixel", "UPPER"):
         coordinates = "pytorch_half_pixel"

@@ -22,14 +22,14 @@ from edgedeploy.support.workers import WorkerFailure
 from edgedeploy.verify.fidelity import Miscompilation, behind_decisions, decides, differing
 from edgedeploy.verify.levels import LevelRun
 from edgedeploy_trt.diagnose import cause_of
-from edgedeploy_trt.element_types import NATIVE_INT64
+from edgedeploy_trt.element_types import has_int64
 from edgedeploy_trt.library import Library, parser_for
 from edgedeploy_trt.local import parser_worker
 from edgedeploy_trt.parsed.layers import Layer, UnknownLayer
 from edgedeploy_trt.parsed.network import Program, Task, tasks_of
 from edgedeploy_trt.scripts.nvidia_stack import RTX
 
-LEVEL = "TensorRT's parsed network"
+LEVEL = "the network as TensorRT parsed it"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,9 +84,8 @@ def _parse(job: CompileJob, library: Library, module: str) -> _Parsed:
     found = parser_worker().call("parse", deadline=job.deadline, module=module, onnx=path, weights=weights)
     originals = {new: old for old, new in mapping.items()}
     names = {name: originals.get(value, value) for value, name in exported.value_names.items()}
-    parser = f"{'TensorRT-RTX' if module == RTX else 'TensorRT'} {found['version']}"
-    has_int64 = library.version is None or library.version >= NATIVE_INT64
-    return _Parsed(parser, _layers(found["layers"], weights), plugins, names, has_int64)
+    parser = f"{'TensorRT-RTX' if module == RTX else 'TensorRT'} {'.'.join(found['version'].split('.')[:2])}"
+    return _Parsed(parser, _layers(found["layers"], weights), plugins, names, has_int64(library.version))
 
 
 def _layers(listed: Sequence[dict[str, Any]], path: Path) -> list[Layer]:
@@ -138,6 +137,4 @@ def parsed_network(job: CompileJob, library: Library) -> LevelRun:
         return LevelRun(LEVEL, "not run", detail=f"it has a {unknown}, which edgedeploy cannot execute")
     except CannotRun as error:
         return LevelRun(LEVEL, "not run", detail=str(error))
-    whose = "" if library.builds_here or library.version is None else ", and not the device's own"
-    level = f"{LEVEL} ({parsed.parser})"
-    return LevelRun(level, "emulated", outputs, f"by the parser of {parsed.parser}{whose}", not wrong, fault)
+    return LevelRun(f"the network as {parsed.parser} parsed it", "emulated", outputs, "", not wrong, fault)

@@ -120,10 +120,7 @@ def write_sources(graph: Graph, folder: Path) -> list[str]:
         own: Definition = group[0].custom.plugin
         for source in own.sources() or map(Path, launcher.sources):
             _copy(source, own, root / "launchers", copied)
-        declaration = launcher.declaration.strip()
-        declarations.append(
-            declaration if declaration.startswith("#") or declaration.endswith(";") else f"{declaration};"
-        )
+        declarations.append(declaration_of(launcher))
         ops.append(_op(own, launcher, group))
         names.append(f"{own.name}Plugin")
     texts = {
@@ -149,6 +146,23 @@ def _copy(source: Path, own: Definition, folder: Path, copied: dict[str, bytes])
     if copied.setdefault(name, content) != content:
         raise UsageError("bad-definition", f"two different launcher files are both named {name}", "rename one of them")
     (folder / name).write_bytes(content)
+
+
+def declaration_of(launcher: Launcher) -> str:
+    declaration = launcher.declaration.strip()
+    return declaration if declaration.startswith("#") or declaration.endswith(";") else f"{declaration};"
+
+
+def bare_call(own: Definition, launcher: Launcher) -> str:
+    """A function that makes the plugin's call with the plugin's types, and needs none of TensorRT's headers."""
+    parameters = [
+        *(f"{_ATTRIBUTES[kind][0]} const {name}" for name, kind in own.attributes.items()),
+        *(f"{_TENSORS[dtype.name][0]} const* {name}" for name, dtype in own.inputs.items()),
+        *(f"{_TENSORS[dtype.name][0]}* {name}" for name, dtype in own.outputs.items()),
+        *(f"int const* {name}_shape" for name in (*own.inputs, *own.outputs)),
+    ]
+    body = f"{launcher.call.strip().removesuffix(';')};\n    return {launcher.workspace};"
+    return f"size_t call{own.name}({', '.join(parameters)}, void* workspace, cudaStream_t stream) {{\n    {body}\n}}"
 
 
 def _lines(lines: Sequence[str]) -> str:

@@ -56,6 +56,14 @@ def _computed(op: Builder, value: Value, graph: Graph) -> Value:
     return op.cast(op.cast(zero, work_type) + np.asarray(value.const, work_type), value.dtype)
 
 
+def _with_batch(op: Builder, value: Value, graph: Graph) -> Value:
+    """Adds an axis of 1 where that makes it [batch, ...]."""
+    batch = next(iter(graph.inputs.values())).dims[0]
+    if value.known_dims == (batch,):
+        return op.Unsqueeze(value, [1])
+    return op.Unsqueeze(value, [0]) if batch == 1 and value.known_dims and value.dims[0] != 1 else value
+
+
 def adapt_outputs(graph: Graph, capabilities: Capabilities) -> Graph:
     """Each output becomes a tensor of its own, of its port's type. A graph that needs nothing is returned itself."""
     op = Builder()
@@ -63,6 +71,8 @@ def adapt_outputs(graph: Graph, capabilities: Capabilities) -> Graph:
     for name, value in graph.outputs.items():
         with op.at(value.node.origin if value.node else name):
             port = _as_port(op, value, capabilities.port_type(value.dtype, is_input=False))
+            if capabilities.outputs_start_with_batch:
+                port = _with_batch(op, port, graph)
             while port.node is None or port in outputs.values():
                 port = _computed(op, port, graph)
         outputs[name] = port

@@ -15,6 +15,7 @@ from edgedeploy.passes.precision.typed import write_half
 from edgedeploy.pipeline.backend import CompileJob
 from edgedeploy.recipe.schema import Range
 from edgedeploy_trt import backend
+from edgedeploy_trt.capabilities import TensorRtCapabilities
 from edgedeploy_trt.options import Options
 from tests.support.models import assert_same, normal
 

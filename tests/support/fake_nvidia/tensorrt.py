@@ -1,7 +1,7 @@
 """Stands in for classic TensorRT, with the names and signatures that the version in FAKE_TENSORRT has, and no others.
 
 An engine is a JSON line of what the builder was told, then the ONNX model, which ONNX Runtime runs.
-Building suits Python 3.6. FAKE_FAULT is `refuse:TEXT`, `hang`, `abort` or `wrong`.
+It suits Python 3.6. FAKE_FAULT is `refuse:TEXT`, `hang`, `abort` or `wrong`.
 """
 
 import ctypes
@@ -44,8 +44,12 @@ if V >= (8, 5):
 _TYPES = {"float": "f4", "float16": "f2", "int32": "i4", "int64": "i8", "uint8": "u1", "bool": "?"}
 
 
+_Severity = enum.IntEnum("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE", start=0)
+
+
 class ILogger:
-    Severity = enum.IntEnum("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE", start=0)
+    if V >= (8, 2):
+        Severity = _Severity
 
     def __init__(self):
         if V < (8, 0):
@@ -53,13 +57,14 @@ class ILogger:
 
 
 class Logger:
-    WARNING = ILogger.Severity.WARNING
+    INTERNAL_ERROR, ERROR, WARNING, INFO, VERBOSE = _Severity
 
     def __init__(self, min_severity=WARNING):
         pass
 
     def log(self, severity, msg):
-        print(msg)
+        if severity <= self.WARNING:
+            print(msg)
 
 
 def init_libnvinfer_plugins(logger, namespace):
@@ -185,8 +190,9 @@ class Builder:
         return _Profile()
 
     def _build(self, network, config):
+        self._logger.log(Logger.INFO, "[MemUsageChange] Init CUDA")
         if FAULT.startswith("refuse:"):
-            return self._logger.log(ILogger.Severity.ERROR, FAULT.partition(":")[2])
+            return self._logger.log(Logger.ERROR, FAULT.partition(":")[2])
         if FAULT == "abort":
             os.abort()
         time.sleep(600 * (FAULT == "hang"))
