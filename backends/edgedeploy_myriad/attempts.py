@@ -17,6 +17,7 @@ from edgedeploy.support.progress import progress
 from edgedeploy.support.workers import WorkerFailure
 from edgedeploy.verify.fidelity import Miscompilation, behind_decisions, decides
 from edgedeploy_myriad import equivalents, failures
+from edgedeploy_myriad.audit import BlobMismatch
 from edgedeploy_myriad.blob import Blob
 from edgedeploy_myriad.fidelity import execute
 from edgedeploy_myriad.jobs import job_for
@@ -56,6 +57,12 @@ def compile_faithfully(job: CompileJob, compile_job: Compile) -> Outcome:
             if not repaired:
                 raise failures.explain(failure, node.origin if node else None) from failure
             reason = "the Myriad compiler failed on it"
+        except BlobMismatch:
+            search = _Search(job, compile_job, job.feeds[0], None)
+            node = failures.find_culprit(job.graph, search.attempt, job.deadline) if may_repair else None
+            if not (repaired := node and search.repaired(node)):
+                raise
+            reason = "the Myriad compiler changed its shape, or dropped it"
         else:
             if feed is None:
                 return dataclasses.replace(outcome, rewrites=rewrites)
@@ -115,9 +122,16 @@ class _Search:
 
     def attempt(self, part: Graph, deadline: float) -> None:
         """A part that goes wrong in another way than the whole says nothing about the whole."""
-        with contextlib.suppress(ModelError, UnknownStage, *(() if self._failing else (WorkerFailure,))):
-            if not self._is_right(part, deadline) and not self._failing:
-                raise failures.Differs
+        try:
+            differs = not self._is_right(part, deadline) and not self._failing
+        except WorkerFailure:
+            if self._failing:
+                raise
+            return
+        except (ModelError, UnknownStage) as error:
+            differs = self._failing and isinstance(error, BlobMismatch)
+        if differs:
+            raise failures.Differs
 
     def failing_node(self, failure: WorkerFailure) -> Node | None:
         named = failure.kind == "raised" and failures.origin_in(failure.cause, self._job.origins)

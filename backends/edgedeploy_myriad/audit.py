@@ -27,6 +27,10 @@ _COMPUTED_BY = {
 }
 
 
+class BlobMismatch(ModelError):
+    """The compiler gave a blob, and its tables already show it to be wrong."""
+
+
 def _port_faults(side: str, found: Sequence[BlobPort], wanted: Sequence[Port]) -> Iterator[str]:
     ports = {port.name: port for port in found}
     names = sorted(port.graph_name for port in wanted)
@@ -64,7 +68,7 @@ def audit(
         *([f"it uses {blob.shaves} shaves, and not {shaves}"] if blob.shaves != shaves else []),
     ]
     if faults:
-        raise ModelError(
+        raise BlobMismatch(
             "blob-mismatch",
             f"the Myriad compiler made a blob that is not the model: {'; '.join(faults)}",
             "this is a fault that edgedeploy should work around, so please report it with the model",

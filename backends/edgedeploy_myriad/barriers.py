@@ -57,5 +57,10 @@ def _is_sliced_beside_a_1d_layer(node: Node, graph: Graph) -> bool:
     return both and node.output.rank == 3 and _engine_writes(node.output)
 
 
+def _is_a_cut_join(node: Node, graph: Graph) -> bool:
+    """The compiler finds no strides for a volume that shares its memory with both its parts and its slices."""
+    return node.op == "Concat" and node.output.rank == 5 and any(use.op == "Slice" for use in graph.uses(node.output))
+
+
 def is_needed_after(node: Node, graph: Graph) -> bool:
-    return _forks_in_a_batch_loop(node, graph) or _is_sliced_beside_a_1d_layer(node, graph)
+    return any(test(node, graph) for test in (_forks_in_a_batch_loop, _is_sliced_beside_a_1d_layer, _is_a_cut_join))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator
 
 from edgedeploy.graph import Builder, Decline, Graph, Node, Result, Value, placeholder, rewrite
@@ -40,9 +41,19 @@ def one_image_at_a_time(op: Builder, node: Node) -> Result:
     return op.Concat(*(barrier(op, op.copy(node, [image, *rest])[0]) for image in images), axis=0)
 
 
+@rule()
+def join_as_matrices(op: Builder, node: Node) -> Result:
+    """The compiler lets the parts of a join share its memory, and cannot always give them the strides for that."""
+    if node.op != "Concat" or node.output.rank <= 2:
+        raise Decline("it is no join of more than two axes")
+    rows = math.prod(node.output.shape[: node.attrs["axis"]])
+    parts = [_apart(op, op.reshape(part, (rows, part.size // rows))) for part in node.inputs]
+    return op.reshape(barrier(op, op.Concat(*parts, axis=1)), node.output.shape)
+
+
 def forms_of(node: Node, dialect: Dialect) -> Iterator[Rule]:
     """The cheapest first."""
-    yield from (keep_apart_from_operands, keep_apart_from_both_sides, one_image_at_a_time)
+    yield from (keep_apart_from_operands, keep_apart_from_both_sides, one_image_at_a_time, join_as_matrices)
     yield from rules_for(node, dialect.rules)
 
 

@@ -51,9 +51,23 @@ def add_apart(site: Site) -> Value | None:
     return site.op.copy(site.node, [each if each.const is not None else barrier(site.op, each) for each in operands])[0]
 
 
+def pad_apart(site: Site) -> Value | None:
+    """Model Optimizer would take this padding off the transposed convolution's own, whatever the stride"""
+    x = site.node.inputs[0]
+    return site.op.copy(site.node, [barrier(site.op, x), *site.node.operands[1:]])[0] if x.made_by("Pad") else None
+
+
+def skip_unit_pool(site: Site) -> Value | None:
+    """the Myriad compiler would drop this pool of one element, and its output with it"""
+    attrs = site.node.attrs
+    return barrier(site.op, site.node.inputs[0]) if {*attrs["kernel_shape"], *attrs["strides"]} == {1} else None
+
+
 WORKAROUNDS: dict[str, tuple[Fold, ...]] = {
     "Add": (add_apart,),
     "Sub": (add_apart,),
-    "AveragePool": (pad_before_average,),
+    "AveragePool": (skip_unit_pool, pad_before_average),
+    "ConvTranspose": (pad_apart,),
+    "MaxPool": (skip_unit_pool,),
     "Relu": (rectify_apart,),
 }

@@ -17,10 +17,10 @@ def built(folder, nodes, feeds, outputs, weights, **settings):
     return edgedeploy.build(folder / "net.onnx", target="myriad", out=folder / "build", settings=settings)
 
 
-def arithmetic(folder):
+def arithmetic(folder, **settings):
     """Gives ANSWERS for FEED."""
     nodes = [helper.make_node("Mul", ["x", "two"], ["twice"]), helper.make_node("Add", ["n", "one"], ["next"])]
-    return built(folder, nodes, FEED, list(ANSWERS), {"two": np.float32(2), "one": np.int32(1)})
+    return built(folder, nodes, FEED, list(ANSWERS), {"two": np.float32(2), "one": np.int32(1)}, **settings)
 
 
 def grids(folder, channels, strides, **settings):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+import edgedeploy
 from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph import BOOL, INT32, INT64, Builder, Graph, placeholder
 from edgedeploy.graph.export import export
@@ -66,7 +67,7 @@ class Result:
     folder: Path
 
     @property
-    def cpu_outputs(self):
+    def outputs(self):
         return self.compiled.runs[0].outputs[0]
 
 
@@ -83,6 +84,14 @@ def compile_graph(graph, feeds, folder, deadline=120, **options):
         folder, folder / "scratch", graph, exported.origins, inputs, outputs, "fp16", (), [feeds], deadline
     )
     return Result(backend.compile(job, MyriadOptions(**options)), folder)
+
+
+def build_sketch(sketch, folder, target="myriad", **settings):
+    """A whole build, with the sketch's feeds as its sample."""
+    export(sketch.graph, 17).save(folder / "source.onnx")
+    np.savez(folder / "sample.npz", **sketch.feeds)
+    settings = {"samples": str(folder / "sample.npz"), **settings}
+    return edgedeploy.build(folder / "source.onnx", target, folder / "build", settings=settings, cache=False)
 
 
 def shuffle(op, x, groups):
@@ -123,7 +132,7 @@ def random_network(op, s, random):
         lambda x, c: shuffle(op, x, 2),
         lambda x, c: op.slice(shuffle(op, op.Concat(x, conv(x, c, same=True), axis=1), 2), 1, c),
         lambda x, c: op.Concat(*(op.Relu(conv(x, 2, kernel=1, same=True)) for _ in range(2)), axis=1),
-        lambda x, c: op.ConvTranspose(x, s.w(c, 2, 2, 2) / 2, group=2),
+        lambda x, c: op.ConvTranspose(x, s.w(c, 4, 2, 2) / 2),
     ]
     values = [conv(s.f(random.choice([1, 1, 2]), 3, 9, 8), 4)]
     for _ in range(7):

@@ -1,6 +1,7 @@
 """Small builds, machines with a fake GPU and a fake classic TensorRT, and a real sshd on loopback."""
 
 import contextlib
+import fcntl
 import functools
 import json
 import os
@@ -18,8 +19,9 @@ import pytest
 from onnx import helper
 
 import edgedeploy
-from edgedeploy.support.paths import cache_root
+from edgedeploy.support.paths import cache_root, environments_root
 from edgedeploy.support.workers import stop_workers
+from edgedeploy.support.workers.pythons import find_python
 from edgedeploy_trt import library
 from tests.support.models import make_model, normal
 
@@ -33,9 +35,19 @@ def needs(found, what):
     return found
 
 
+@functools.cache
 def python_3_6():
-    versions = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"), "versions")
-    return next(versions.glob("3.6*/bin/python3.6"), None) or pytest.skip("pyenv has no Python 3.6")
+    """A real Python 3.6, with the ONNX Runtime that the fake engine runs on."""
+    base, folder = needs(find_python(["3.6"]), "Python 3.6"), environments_root() / "tests-python3.6"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "ready").exists():
+            subprocess.run([base, "-m", "venv", "--clear", folder], check=True)
+            for packages in (["pip==21.3.1"], ["onnxruntime==1.10.0", "numpy==1.19.5", "protobuf==3.19.6"]):
+                subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", *packages], check=True)
+            (folder / "ready").touch()
+    return folder / "bin/python"
 
 
 def build_model(folder, model, target, name="model", **settings):

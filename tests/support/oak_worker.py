@@ -3,6 +3,7 @@
 OAK_WORKER names the worker. The file that OAK_SCENE names says how the camera behaves, and calls are logged beside it.
 """
 
+import itertools
 import json
 import os
 import runpy
@@ -17,7 +18,7 @@ FOLDER = Path(os.environ["OAK_SCENE"]).parent
 SCENE = json.loads(Path(os.environ["OAK_SCENE"]).read_text())
 VERSION_2 = dai.__version__.startswith("2.")
 RealBootloader = dai.DeviceBootloader
-received = []
+received, openings = [], itertools.count()
 
 
 def log(**entry):
@@ -119,15 +120,21 @@ class Device3(Device):
 
 
 class Input:
+    """As in depthai's source, a named input holds one message and drops it for a newer one."""
+
+    def __init__(self, blocking, size):
+        self.blocking, self.size = blocking, size
+
     def createInputQueue(self, maxSize, blocking):
         assert blocking
+        log(entry=[self.blocking, self.size])
         return InputQueue()
 
     def setBlocking(self, blocking):
-        pass
+        self.blocking = blocking
 
     def setMaxSize(self, maxSize):
-        pass
+        self.size = maxSize
 
 
 class Output:
@@ -140,8 +147,8 @@ class Output:
 
 class NeuralNetwork:
     def setBlobPath(self, path):
-        self.inputs = {name: Input() for name in dai.OpenVINO.Blob(path).networkInputs}
-        self.input, self.out = Input(), Output()
+        self.inputs = {name: Input(False, 1) for name in dai.OpenVINO.Blob(path).networkInputs}
+        self.input, self.out = Input(True, 3), Output()
 
 
 class Camera:
@@ -174,6 +181,8 @@ class DeviceBootloader(Closing):
 
     def __init__(self, devInfo, allowFlashingBootloader):
         assert not allowFlashingBootloader
+        if next(openings) < SCENE.get("restarting", 0):
+            raise RuntimeError("Specified device not found")
         self.application = "old-app"
 
     def getFlashedVersion(self):

@@ -120,6 +120,8 @@ def parsed_network(job: CompileJob, library: Library) -> LevelRun:
     module = parser_for(library)
     if module is None:
         return LevelRun(LEVEL, "not run", detail="no parser is installed; the extra `rtx` has one that needs no GPU")
+    if not job.feeds:
+        return LevelRun(LEVEL, "not run", detail="there are no samples")
     names = list(job.graph.outputs)
     try:
         parsed = _parse(job, library, module)

@@ -53,11 +53,11 @@ def test_the_blob_equals_that_of_the_mo_command(fastestdet, shared, tmp_path):
     assert (tmp_path / "model.blob").read_bytes() == (fastestdet.folder / "model.blob").read_bytes()
 
 
-def test_the_ir_is_kept_and_checked_and_the_blob_is_not_said_to_have_run(fastestdet):
+def test_the_ir_is_kept_and_the_blob_is_simulated_and_no_device_is_claimed(fastestdet):
     assert {"model.xml", "model.bin"} <= set(fastestdet.manifest.files)
     labels = {check.level: (check.label, check.passed) for check in fastestdet.manifest.checks}
-    assert labels["OpenVINO IR on the CPU"] == ("emulated", True)
-    assert labels["the blob on Myriad X"] == ("not run", None)
+    assert labels["the blob, simulated"] == ("emulated", True)
+    assert labels["a Myriad X itself"] == ("not run", None)
 
 
 def test_inspect_names_the_users_layers_behind_the_costly_stages(fastestdet, shared):
@@ -118,11 +118,11 @@ def test_a_blob_that_takes_axis_0_for_a_batch_is_refused(tmp_path, monkeypatch):
         compile_graph(sketch.graph, sketch.feeds, tmp_path)
 
 
-def test_the_cpu_check_is_not_claimed_for_integers_that_it_would_round(tmp_path):
+def test_integers_that_no_float_holds_stay_exact(tmp_path):
     sketch = Sketch(lambda op, s: s.i(8, low=2**28, high=2**29) + 1)
-    compiled = compile_graph(sketch.graph, sketch.feeds, tmp_path).compiled
-    assert compiled.runs[0].label == "not run"
-    assert "2^24" in compiled.warnings[0]
+    assert (
+        compile_graph(sketch.graph, sketch.feeds, tmp_path).outputs["y0"].tolist() == (sketch.feeds["x0"] + 1).tolist()
+    )
 
 
 def around(middle):
@@ -163,16 +163,16 @@ def test_the_node_at_which_a_compiler_hangs_is_found():
 def test_a_node_that_openvino_misreads_is_named(tmp_path):
     sketch = around(lambda op, x: op.Max(x, x * 3.0))  # Model Optimizer takes it for a leaky ReLU
     trial = compile_graph(sketch.graph, sketch.feeds, tmp_path).compiled.runs[0]
-    assert (trial.faithful(), trial.locate().origin) == (False, "the/user's node")
+    assert (trial.faithful, trial.fault.node.origin) == (False, "the/user's node")
 
 
 def test_the_rounding_of_weights_is_not_taken_for_a_misreading(tmp_path):
     sketch = Sketch(lambda op, s: s.feed(np.ones((1, 2), "float32")) @ np.float32([[1000.2], [-1000]]))
     trial = compile_graph(sketch.graph, sketch.feeds, tmp_path).compiled.runs[0]
-    assert (trial.outputs[0]["y0"].item(), trial.faithful()) == (0, True)
+    assert (trial.outputs[0]["y0"].item(), trial.faithful) == (0, True)
 
 
-def test_the_cpu_check_does_not_blame_a_sound_ir_for_the_plugins_generated_kernels(tmp_path):
+def test_a_scaled_norm_is_not_fused_into_something_else(tmp_path):
     def norm(op, s):
         x = op.Tanh(s.f(16, 2, 16, 8))
         largest = op.Max(op.ReduceMax(op.Abs(x), [3]), 2.0**-14)
@@ -180,7 +180,7 @@ def test_the_cpu_check_does_not_blame_a_sound_ir_for_the_plugins_generated_kerne
         return largest * op.Sqrt(op.ReduceSum(unit * unit, [3]))
 
     sketch = Sketch(norm)
-    assert_same(compile_graph(respell(sketch.graph), sketch.feeds, tmp_path).cpu_outputs, sketch.run(), 1e-4)
+    assert_same(compile_graph(respell(sketch.graph), sketch.feeds, tmp_path).outputs, sketch.run(), 2e-3)
 
 
 def test_a_compile_is_stopped_at_its_deadline(tmp_path):

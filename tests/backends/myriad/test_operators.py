@@ -1,4 +1,4 @@
-"""Holds the table of operators against the real compiler, and its IR against ONNX Runtime."""
+"""Holds the table of operators against the real compiler, and its blobs against ONNX Runtime."""
 
 from pathlib import Path
 
@@ -126,7 +126,7 @@ LEGAL = {
     ),
 }
 
-# Forms that the toolchain itself shows to be faulty: it refuses them, or its IR computes something else.
+# Forms that the toolchain itself shows to be faulty: it refuses them, or its blob computes something else.
 FAULTY = {
     "Sin": lambda op, s: op.Sin(s.f(3)),
     "integer Greater": lambda op, s: op.Greater(s.i(3), 2),
@@ -163,7 +163,7 @@ def obstacles(graph):
 
 
 def compute(sketch, graph, folder):
-    assert_same(compile_graph(graph, sketch.feeds, folder).cpu_outputs, sketch.run(), 2e-3)
+    assert_same(compile_graph(graph, sketch.feeds, folder).outputs, sketch.run(), 2e-3)
 
 
 @pytest.mark.parametrize("form", LEGAL)

@@ -91,4 +91,4 @@ def test_any_network_keeps_its_results_and_stays_legal_when_polished_twice(rando
 def test_any_polished_network_compiles_to_what_it_means(tmp_path_factory, random):
     sketch = Sketch(lambda op, s: random_network(op, s, random))
     result = compile_graph(polished(sketch), sketch.feeds, tmp_path_factory.mktemp("blob"))
-    assert_same(result.cpu_outputs, sketch.run(), 5e-3)
+    assert_same(result.outputs, sketch.run(), 5e-3)

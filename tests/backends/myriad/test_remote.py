@@ -130,7 +130,7 @@ def test_the_servers_compiler_message_is_shown_with_the_users_node(server, tmp_p
 def test_a_server_that_gives_no_blob_is_a_missing_tool(answer, message, server, tmp_path):
     server.answer = lambda form, folder: answer
     with pytest.raises(MissingError, match=message):
-        compile_graph(network(0).graph, {}, tmp_path, **server.options)
+        compile_graph(network(0).graph, network(0).feeds, tmp_path, **server.options)
 
 
 def test_a_silent_server_is_left_at_the_deadline(server, tmp_path):
@@ -154,3 +154,13 @@ def test_a_name_never_becomes_words_of_the_servers_command():
     assert type_flags([odd], [plain]) == ["-ip U8", "-op FP16"]
     with pytest.raises(UsageError, match="rename"):
         type_flags([odd, plain], [plain])
+
+
+def test_a_blob_from_the_server_is_executed_and_refused_if_it_is_of_other_weights(server, tmp_path):
+    export(network(1).graph, 15).save(tmp_path / "other.onnx")
+    swapped = {"model.onnx": (tmp_path / "other.onnx").read_bytes()}
+    server.answer = lambda form, folder: compile_as_the_service_does(server.requests[0][1] | swapped, folder)
+    export(network(0).graph, 15).save(tmp_path / "model.onnx")
+    settings = {f"targets.myriad.{key}": value for key, value in server.options.items()}
+    with pytest.raises(ModelError, match="in the blob, simulated, output 'y0'"):
+        edgedeploy.build(tmp_path / "model.onnx", "myriad", tmp_path / "build", settings=settings)

@@ -61,6 +61,7 @@ def test_a_library_without_the_fp16_flag_says_that_it_gave_fp32(bundle_for):
     ("version", "network", "flags", "workspace"),
     [
         ("7.1.3", ["EXPLICIT_BATCH"], ["FP16"], 1 << 30),
+        ("8.0.1", ["EXPLICIT_BATCH"], ["FP16"], 1 << 30),
         ("8.2.1", ["EXPLICIT_BATCH"], ["FP16"], 1 << 30),
         ("8.5.2", ["EXPLICIT_BATCH"], ["FP16"], None),
         ("10.3.0", [], ["FP16"], None),
@@ -175,12 +176,15 @@ def test_plugins_are_compiled_for_the_gpu_that_is_there_from_any_folder(bundle_f
     assert "takes no plugins, and the graph has One" in script(folder, "build_engine.py").stderr
 
 
-def test_the_scripts_work_under_jetpack_4s_python(bundle_for):
-    python = python_3_6()
-    folder, machine = bundle_for("7.1"), fake_machine("7.1.3", 53, LC_ALL="C")
-    assert script(folder, "build_engine.py", machine=machine, python=python).returncode == 0
+@pytest.mark.parametrize("version", ["7.1.3", "8.0.1", "8.2.1"])
+def test_the_scripts_build_and_run_under_jetpack_4s_python(bundle_for, version):
+    folder, machine, python = bundle_for(version), fake_machine(version, 53, LC_ALL="C"), python_3_6()
+    np.save(folder / "x.npy", x := normal(1, 4))
+    for command in (["build_engine.py"], ["run_engine.py", folder / "x.npy", "--out", folder, "--runs", "2"]):
+        done = script(folder, *command, machine=machine, python=python)
+        assert done.returncode == 0, done.stderr
     assert told(folder / "model.engine")["flags"] == ["FP16"]
-    assert "IN.npy" in script(folder, "run_engine.py", "--help", python=python).stdout
+    np.testing.assert_allclose(np.load(folder / "out-0.npy"), dense(x), atol=5e-3)
 
 
 def _parsable(stub):

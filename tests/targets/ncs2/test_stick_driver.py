@@ -38,6 +38,12 @@ def test_run_gives_the_named_stick_the_blob_and_matches_tensors_by_name(scene, b
     }
 
 
+def test_a_blob_with_more_than_half_the_shaves_gets_one_executor(scene, tmp_path):
+    build = blobs.arithmetic(tmp_path, shaves=9)
+    scene(folder=str(build.folder), requests=2)
+    assert build.run(blobs.FEED, device="ncs2")["next"].tolist() == [[70001, -2]]
+
+
 def test_bench_times_each_run(scene, build):
     scene()
     timing = api.bench(build, "ncs2", 6)

@@ -238,10 +238,9 @@ def test_the_agent_works_under_jetpack_4s_python_and_an_ascii_locale(tmp_path):
     wrapper = tmp_path / "python"
     wrapper.write_text(wrapper.read_text().replace(shlex.quote(sys.executable), str(python_3_6())))
     built = build_model(tmp_path / "pc", dense_model(), "jetson-nano")
-    # The fake engine runs on ONNX Runtime, which that Python lacks; so the flash gets as far as the smoke test.
     result = flash(built, address, FlashRequest(name=AWKWARD))
-    assert "No module named 'onnxruntime'" in result.message
-    assert os.listdir(tmp_path / "edgedeploy" / AWKWARD) == ["releases"]
+    assert result.exit_code == 0, result.message
+    assert (tmp_path / "edgedeploy" / AWKWARD / "current" / "model.engine").is_file()
     assert (tmp_path / ".cache" / "edgedeploy" / "tensorrt" / "8.2.1-sm53.cache").is_file()
 
 

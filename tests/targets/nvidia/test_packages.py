@@ -1,4 +1,5 @@
 import configparser
+import json
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from edgedeploy import EdgeDeployError
 from edgedeploy.devices.api import package
 from tests.support.models import make_model, normal, reference
 from tests.support.nvidia import build_model, dense_model
+from tests.support.projects import parse
 
 NAME = 'x "é"\\ }\n$(y)'
 # The fields of Triton's model_config.proto that a package uses.
@@ -110,3 +112,55 @@ def test_a_package_that_could_not_work_is_refused(tmp_path, target, format_name,
         package(build_model(tmp_path, dense_model(), target), format_name, tmp_path / "out")
     assert raised.value.exit_code == 2
     assert not (tmp_path / "out").exists()
+
+
+def detector(batch):
+    """Its rows come with no batch axis, and their number depends on the data."""
+    return parse(
+        f"""net (float[{batch}, 3, 4, 4] x) => (float[n, 4] boxes, float[{12 * batch}, 4] table,
+            float[{batch}] mean)
+            <int64[3] rows = {{1, -1, 4}}, int64[2] flat = {{-1, 4}}, int64[3] row = {{1, 1, -1}},
+             int64[1] most = {{5}}, float[1] iou = {{0.5}}, int64 column = {{2}}> {{
+            table = Reshape(x, flat)
+            corners = Reshape(x, rows)
+            best = ReduceMean<axes = [2], keepdims = 0>(corners)
+            scores = Reshape(best, row)
+            kept = NonMaxSuppression(corners, scores, most, iou)
+            index = Gather<axis = 1>(kept, column)
+            boxes = Gather(table, index)
+            mean = ReduceMean<axes = [1, 2, 3], keepdims = 0>(x)
+        }}"""
+    )
+
+
+def test_deepstream_gets_fixed_outputs_that_start_with_the_batch(tmp_path):
+    built = build_model(tmp_path, detector(1), "jetson-orin", **{"inputs.x.image": {"scale": 255, "layout": "nchw"}})
+    package(built, "deepstream", tmp_path / "package")
+    outputs = onnx.load(tmp_path / "package" / "model.onnx").graph.output
+    shapes = {port.name: [dim.dim_value for dim in port.type.tensor_type.shape.dim] for port in outputs}
+    assert [shapes.pop(name) for name in ("boxes", "table", "mean")] == [[1, 5, 4], [1, 12, 4], [1, 1]]
+    assert list(shapes.values()) == [[1, 1]]  # the number of boxes
+
+
+def test_deepstream_refuses_an_output_that_mixes_the_frames_of_a_batch(tmp_path):
+    settings = {"inputs.x.image": {"scale": 255, "layout": "nchw"}, "outputs": ["table"]}
+    with pytest.raises(EdgeDeployError, match=r"axis 0 of each output for the batch.*'table' is float32\[24, 4\]"):
+        package(build_model(tmp_path, detector(2), "jetson-orin", **settings), "deepstream", tmp_path / "package")
+
+
+def test_triton_is_told_both_ways_to_load_a_plugin_library(tmp_path):
+    (tmp_path / "mine.so").write_text("any")
+    built = build_model(tmp_path, dense_model(), "jetson-orin", plugin_libraries=[str(tmp_path / "mine.so")])
+    package(built, "triton", tmp_path / "repository")
+    notes = (tmp_path / "repository/model/EDGEDEPLOY.txt").read_text()
+    assert "22.10 or newer with --backend-config=tensorrt,plugins=REPOSITORY/model/1/plugin_libraries/mine.so" in notes
+    assert "LD_PRELOAD=REPOSITORY/model/1/plugin_libraries/mine.so" in notes
+
+
+def test_deepstream_gets_an_output_that_the_data_would_size_padded(tmp_path):
+    model = make_model([helper.make_node("NonZero", ["x"], ["y"])], {"x": normal(1, 3, 2, 2)}, ["y"], opset=17)
+    built = build_model(tmp_path, model, "jetson-orin", **{"inputs.x.image": {"scale": 255, "layout": "nchw"}})
+    assert built.manifest.device_outputs[0].shape == (4, None)
+    package(built, "deepstream", tmp_path / "package")
+    ports = json.loads((tmp_path / "package" / "manifest.json").read_text())["device_outputs"]
+    assert [port["shape"] for port in ports] == [[1, 4, 12], [1, 1]]

@@ -2,6 +2,7 @@ import os
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from edgedeploy.devices import api
 from edgedeploy.runtime import on_device
@@ -9,7 +10,8 @@ from edgedeploy.support.errors import EdgeDeployError, MissingError, UsageError
 from edgedeploy_myriad import hosted
 from edgedeploy_oak.camera import camera_frame
 from edgedeploy_oak.discovery import Camera, choose
-from tests.support.blobs import ANSWERS, FEED, ODD_NAME, altered
+from tests.support.blobs import ANSWERS, FEED, ODD_NAME, altered, built
+from tests.support.models import normal
 
 both_majors = pytest.mark.parametrize("major", [2, 3])
 GRID = {ODD_NAME: np.arange(56, dtype="float16").reshape(1, 7, 2, 4)}
@@ -121,3 +123,22 @@ def test_a_real_oak_agrees_with_the_source_and_streams(arithmetic, vision):
         assert all(check.passed for check in build.judge(expected, build.run(inputs, device=address)))
     assert len(api.bench(vision, address, 10).latencies_ms) == 10
     assert len(list(on_device.stream(vision, address, 3))) == 3
+
+
+@both_majors
+def test_no_input_of_several_drops_a_request(scene, arithmetic, major):
+    logged = scene(major, ANSWERS, inputs=2)
+    api.bench(arithmetic, "oak", 5)
+    entries = [entry["entry"] for entry in logged("entry")]
+    if major == 2:
+        (network,) = [node for _, node in logged("opened")[0]["pipeline"]["nodes"] if node["name"] == "NeuralNetwork"]
+        entries = [[port["blocking"], port["queueSize"]] for _, port in network["ioInfo"] if port["group"] == "inputs"]
+    assert entries == [[True, 4], [True, 4]]
+
+
+def test_depthai_3_gets_a_tensor_of_rank_5_as_its_bytes(scene, tmp_path):
+    feed = {"x": normal(1, 2, 2, 2, 3)}
+    build = built(tmp_path, [helper.make_node("Tanh", ["x"], ["y"])], feed, ["y"], {})
+    logged = scene(3, {"y": np.tanh(feed["x"]).astype("float16").reshape(1, -1)}, inputs=1)
+    assert build.run(feed, device="oak")["y"].shape == (1, 2, 2, 2, 3)
+    assert bytes.fromhex(logged("sent")[0]["data"])[:48] == feed["x"].astype("float16").tobytes()

@@ -1,5 +1,6 @@
 import datetime
 import json
+import logging
 import os
 import tarfile
 
@@ -139,6 +140,17 @@ def test_a_shave_count_that_does_not_compile_fails_the_superblob_and_keeps_the_o
 
     monkeypatch.setattr(superblob, "recompile", failing)
     (tmp_path / "a.superblob").write_text("old")
-    with pytest.raises(ModelError, match="2 does not compile: out of memory"):
+    with pytest.raises(ModelError, match="2 fails: out of memory"):
         api.package(vision, "superblob", tmp_path / "a.superblob")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_strides_that_an_older_depthai_would_not_take_from_the_archive_get_the_call_that_sets_them(
+    yolo, tmp_path, caplog
+):
+    caplog.set_level(logging.INFO, "edgedeploy")
+    head = {"parser": "yolo", "subtype": "yolov8"}
+    packaged(grids(tmp_path, 7, {"a_yolo": 8, "b_yolo": 16, "c_yolo": 32}, head=head), tmp_path)
+    assert "setStrides" not in caplog.text
+    packaged(yolo, tmp_path)
+    assert "setStrides([4, 16])" in caplog.text

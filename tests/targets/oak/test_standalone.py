@@ -177,3 +177,11 @@ def test_the_client_refuses_a_camera_that_holds_another_build(serve, vision):
 def test_the_client_gives_up_on_a_silent_camera(vision):
     with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(MissingError, match="timed out"):
         next(client.results(vision, *server.getsockname(), timeout=0.05))
+
+
+def test_flash_waits_for_a_camera_that_restarts_and_warns_of_an_old_bootloader(scene, vision, small_package, caplog):
+    caplog.set_level(logging.INFO, "edgedeploy")
+    for version, warned in (("0.0.28", False), ("0.0.26", True)):
+        logged = scene(reads_back=application_name(vision), restarting=2, bootloader=version)
+        assert [result.exit_code for result in api.flash(vision, ["oak"], YES)] == [0]
+        assert (len(logged("flashed")), "Luxonis advises 0.0.28" in caplog.text) == (1, warned)

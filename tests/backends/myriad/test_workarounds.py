@@ -1,0 +1,74 @@
+"""Faults of the compiler that only its blob shows: each is there, is avoided, and is caught where it is not."""
+
+import pytest
+
+from edgedeploy.support.errors import ModelError
+from edgedeploy_myriad import attempts, polish
+from tests.support.models import assert_same
+from tests.support.myriad import Sketch, build_sketch, compile_graph
+
+
+def rectified_upsampling(op, s):
+    x = op.ConvTranspose(op.Tanh(s.f(1, 8, 10, 10)), s.w(8, 4, 3, 3) / 4, s.w(4), strides=[2, 2], pads=[0, 0, 1, 1])
+    with op.at("rectifier"):
+        return op.Relu(x)
+
+
+def average(x, op, **attrs):
+    return op.AveragePool(x, kernel_shape=[3, 3], count_include_pad=1, **attrs)
+
+
+FAULTS = {
+    "a ReLU after a transposed convolution": rectified_upsampling,
+    "an average padded at the end": lambda op, s: average(s.f(1, 8, 23, 23), op, pads=[0, 0, 1, 1]),
+    "a Pad before an average": lambda op, s: average(op.Pad(s.f(1, 8, 23, 23), [0, 0, 0, 0, 0, 0, 1, 1]), op),
+    "a Pad before a transposed convolution": lambda op, s: op.ConvTranspose(
+        op.Pad(s.f(1, 3, 10, 2), [0, 0, 0, 0, 0, 0, 0, 1]), s.w(3, 2, 5, 5) / 4, strides=[3, 3], pads=[2] * 4
+    ),
+    "a grouped transposed convolution": lambda op, s: op.ConvTranspose(s.f(1, 4, 6, 6), s.w(4, 3, 2, 2), group=2),
+    "a varying constant after a 3-D convolution": lambda op, s: (
+        op.Conv(s.f(1, 2, 4, 4, 4), s.w(4, 2, 1, 1, 1), s.w(4)) + s.w(4)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_fault_is_in_the_plain_form_and_a_build_avoids_it_without_a_search(name, tmp_path):
+    sketch = Sketch(FAULTS[name])
+    with pytest.raises((ModelError, AssertionError)):
+        assert_same(compile_graph(sketch.graph, sketch.feeds, tmp_path).outputs, sketch.run(), 5e-3)
+    build = build_sketch(sketch, tmp_path)
+    assert_same(build.run(sketch.feeds), sketch.run(), 5e-3)
+    assert [each for each in build.manifest.rewrites if each.step == "compile"] == []
+
+
+@pytest.mark.parametrize(
+    "attrs",
+    [
+        {"auto_pad": "SAME_UPPER", "strides": [2, 2]},
+        {"ceil_mode": 1, "strides": [2, 2]},
+        {"pads": [0, 1, 0, 0]},
+        {"pads": [1, 0, 1, 0]},
+    ],
+)
+def test_every_uneven_average_is_right(attrs, tmp_path):
+    sketch = Sketch(lambda op, s: op.AveragePool(s.f(1, 8, 23, 23), kernel_shape=[2, 2], **attrs))
+    assert_same(build_sketch(sketch, tmp_path).run(sketch.feeds), sketch.run(), 5e-3)
+
+
+@pytest.mark.parametrize("name", ["a ReLU after a transposed convolution", "a Pad before a transposed convolution"])
+def test_a_fault_that_no_table_lists_is_repaired_by_the_build_and_recorded(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(polish, "WORKAROUNDS", {})
+    sketch = Sketch(FAULTS[name])
+    build = build_sketch(sketch, tmp_path)
+    assert_same(build.run(sketch.feeds), sketch.run(), 5e-3)
+    (repair,) = [each for each in build.manifest.rewrites if each.step == "compile"]
+    assert (repair.op, repair.rule) == (sketch.graph.nodes[-1].op, "keep_apart_from_operands")
+
+
+def test_a_fault_that_cannot_be_repaired_is_refused_with_the_stage_and_the_users_node(tmp_path, monkeypatch):
+    monkeypatch.setattr(polish, "WORKAROUNDS", {})
+    monkeypatch.setattr(attempts.equivalents, "forms_of", lambda node, dialect: ())
+    with pytest.raises(ModelError, match=r"in the blob.*at node 'rectifier\S*' \(Relu\).*in stage \d+ \(\w+\)"):
+        build_sketch(Sketch(rectified_upsampling), tmp_path)
+    assert not (tmp_path / "build").exists()
