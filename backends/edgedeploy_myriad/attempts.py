@@ -14,6 +14,7 @@ from edgedeploy.pipeline.backend import CompileJob
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Rewrite
 from edgedeploy.support.progress import progress
+from edgedeploy.support.spool import spool
 from edgedeploy.support.workers import WorkerFailure
 from edgedeploy.verify.fidelity import Miscompilation, behind_decisions, decides
 from edgedeploy_myriad import equivalents, failures
@@ -42,8 +43,8 @@ class Outcome:
     rewrites: Sequence[Rewrite] = ()
 
 
-def compile_faithfully(job: CompileJob, compile_job: Compile) -> Outcome:
-    """The job's folder gets the last graph that was tried, and its blob."""
+def compile_faithfully(job: CompileJob, compile_job: Compile, check_tools: Callable[[], object] = bool) -> Outcome:
+    """The job's folder gets the last graph that was tried, and its blob. `check_tools` raises if they are to blame."""
     rewrites: list[Rewrite] = []
     end = time.monotonic() + REPAIR_SECONDS
     for attempt in itertools.count():
@@ -51,6 +52,7 @@ def compile_faithfully(job: CompileJob, compile_job: Compile) -> Outcome:
         try:
             outcome, feed = _executed(job, *compile_job(job))
         except WorkerFailure as failure:
+            check_tools()
             search = _Search(job, compile_job, job.feeds[0], None)
             node = search.failing_node(failure)
             repaired = node and may_repair and failure.kind != "timeout" and search.repaired(node)
@@ -86,16 +88,15 @@ def _executed(job: CompileJob, blob: Blob, stages: Sequence[Stage]) -> tuple[Out
 
     The first is compared closely. The others are too, where their results would fail the build.
     """
-    first, outputs = execute(blob, job.graph, job.feeds[0]), []
+    first = execute(blob, job.graph, job.feeds[0])
     if first.outputs is None:
         return Outcome(job, blob, stages, stage_fault=first.fault), job.feeds[0]
-    simulator = Simulator(blob)
-    for feed in job.feeds[1:]:
-        try:
-            outputs.append(simulator(feed))
-        except StageFault as fault:
-            return Outcome(job, blob, stages, stage_fault=fault), feed
-    outcome = Outcome(job, blob, stages, [first.outputs, *outputs])
+    try:
+        outputs = spool(itertools.chain([first.outputs], map(Simulator(blob), job.feeds[1:])))
+    except StageFault as fault:
+        failing = next(feed for feed in job.feeds[1:] if execute(blob, job.graph, feed).fault)
+        return Outcome(job, blob, stages, stage_fault=fault), failing
+    outcome = Outcome(job, blob, stages, outputs)
     if set(first.wrong) - behind_decisions(job.graph):
         return outcome, job.feeds[0]
     if job.holds(outcome.outputs):

@@ -13,8 +13,8 @@ from edgedeploy.pipeline.backend import Compiled, CompileJob
 from edgedeploy.support import limits
 from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.workers import WorkerFailure
+from edgedeploy.verify.excuses import unexcused
 from edgedeploy.verify.fidelity import behind_decisions
-from edgedeploy.verify.judge import failures as failed_checks
 from edgedeploy.verify.levels import LevelRun
 from edgedeploy_myriad import failures, local
 from edgedeploy_myriad.attempts import Outcome, compile_faithfully
@@ -64,8 +64,9 @@ def _simulated(outcome: Outcome) -> LevelRun:
 
 
 def compile_job(job: CompileJob, options: MyriadOptions) -> Compiled:
+    check_tools = bool if options.compiler == "blobconverter" else local.require_sound_toolchain
     try:
-        outcome = compile_faithfully(job, partial(_compile, options=options))
+        outcome = compile_faithfully(job, partial(_compile, options=options), check_tools)
     except UnknownStage as unknown:
         raise ModelError("unverified-blob", f"the blob cannot be verified: {unknown}", _REPORT) from None
     blob = outcome.blob
@@ -104,6 +105,7 @@ def recompile(build: Build, shaves: int) -> bytes:
                 local.convert(build.folder / "model.onnx", scratch, deadline)
             local.compile_ir(xml, scratch / local.BLOB, inputs, outputs, shaves, deadline)
         except WorkerFailure as failure:
+            local.require_sound_toolchain()
             raise failures.explain(failure, None) from failure
         data = (scratch / local.BLOB).read_bytes()
     audit(blob := read_blob(data), inputs, outputs, shaves)
@@ -120,10 +122,9 @@ def _require_the_builds_results(blob: Blob, build: Build) -> None:
     except UnknownStage as unknown:
         raise ModelError("unverified-blob", f"the blob cannot be verified: {unknown}", _REPORT) from None
     wrong = [name for name in found.wrong if name not in behind_decisions(graph)]
-    if found.outputs and not failed_checks(build.manifest.checks):  # else it drifts on random data, and has said so
-        wrong += [
-            str(check.output) for check in failed_checks(build.judge(expected, build.finish(found.outputs, feed)))
-        ]
+    if found.outputs:
+        checks = build.judge(expected, build.finish(found.outputs, feed))
+        wrong += [str(check.output) for check in unexcused(checks, build.manifest)]
     if found.fault or wrong:
         symptom = found.fault or f"output '{wrong[0]}' is wrong"
         hint = f"build the recipe with shaves: {blob.shaves}, which looks for a form that compiles right"

@@ -33,6 +33,9 @@ def emulator(path: Path, unpacked: bytes | None) -> Emulator | None:
     def run(feed: Tensors) -> Tensors:
         try:
             return simulator(feed)
+        except MemoryError:
+            message = f"this machine has too little memory to simulate {path}, or the file is damaged"
+            raise ModelError("out-of-memory", message, "close other programs, or download or build it again") from None
         except StageFault as fault:
             raise _explained(fault, path) from None
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from edgedeploy.contracts.finding import Finding
-from edgedeploy.support.errors import EdgeDeployError
+from edgedeploy.contracts.manifest import Port
+from edgedeploy.graph import FLOAT, Builder, Graph, placeholder
+from edgedeploy.graph.export import export
+from edgedeploy.support.errors import EdgeDeployError, MissingError
 from edgedeploy.support.workers import Worker, WorkerFailure
 from edgedeploy.support.workers.pythons import find_python, setting
 from edgedeploy_myriad import toolchain
+from edgedeploy_myriad.failures import cause_of
 from edgedeploy_myriad.stages import Stage
-
-if TYPE_CHECKING:
-    from edgedeploy.contracts.manifest import Port
 
 XML, WEIGHTS, BLOB = "model.xml", "model.bin", "model.blob"
 PROBE_SECONDS = 60
@@ -66,6 +67,24 @@ def compile_ir(
     return [Stage(**stage) for stage in stages]
 
 
+def _repair_hint() -> str:
+    return f"delete {toolchain.ENVIRONMENT.folder}; the next build sets it up again"
+
+
+def require_sound_toolchain() -> None:
+    """Before a failure is blamed on the model: one that any toolchain compiles must compile."""
+    x, port = placeholder("x", FLOAT, (1, 8)), Port(name="x", dtype="float16", shape=(1, 8))
+    with tempfile.TemporaryDirectory(prefix="edgedeploy-") as name:
+        folder = Path(name)
+        export(Graph({"x": x}, {"y": Builder().Relu(x)}), 11).save(folder / "model.onnx")
+        try:
+            convert(folder / "model.onnx", folder, PROBE_SECONDS)
+            compile_ir(folder / XML, folder / BLOB, [port], [port.model_copy(update={"name": "y"})], 4, PROBE_SECONDS)
+        except WorkerFailure as failure:
+            message = f"{toolchain.ENVIRONMENT.title} is damaged: it fails on any model, with {cause_of(failure.cause)}"
+            raise MissingError("damaged-environment", message, _repair_hint(), log=failure.log) from failure
+
+
 def diagnose() -> Finding:
     """Installs nothing."""
     subject, environment = "Myriad X compiler", toolchain.ENVIRONMENT
@@ -74,11 +93,11 @@ def diagnose() -> Finding:
             raise refusal
         if environment.is_ready:
             build = _compiler().call("version", deadline=PROBE_SECONDS)
+            require_sound_toolchain()
             return Finding(subject, True, f"OpenVINO {'-'.join(build.split('-')[:2])} in {environment.folder}")
         python = find_python(environment.pythons)
     except EdgeDeployError as error:
-        damaged = error.code.startswith("worker")
-        hint = f"delete {environment.folder}; the next build sets it up again" if damaged else error.hint
+        hint = _repair_hint() if error.code.startswith("worker") else error.hint
         return Finding(subject, False, error.message, hint)
     if python:
         return Finding(subject, True, f"the first build sets {environment.title} up, with {python}")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from edgedeploy.contracts.finding import Finding
 from edgedeploy.pipeline.backend import Backend, Compiled, CompileJob
+from edgedeploy_trt.scripts.nvidia_stack import ENGINE, PLUGIN_LIBRARY
 
 if TYPE_CHECKING:
     from edgedeploy.graph import CustomOp
@@ -21,7 +22,7 @@ class TensorRt(Backend["Options"]):
     product = "engine"
     other_names = ("tensorrt",)
     lowers_again = True
-    made_on_device = ("model.engine", "plugins")
+    made_on_device = (ENGINE, PLUGIN_LIBRARY)
 
     @property
     def options(self) -> type[Options]:

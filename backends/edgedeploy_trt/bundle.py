@@ -14,6 +14,7 @@ from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph import Tensors
 from edgedeploy.pipeline.backend import CompileJob
 from edgedeploy.support.errors import UsageError
+from edgedeploy.support.spool import spool
 from edgedeploy_trt.capabilities import is_typed
 from edgedeploy_trt.library import SCRIPTS, Library
 from edgedeploy_trt.options import Options
@@ -87,9 +88,9 @@ def write_feeds(folder: Path, feeds: Sequence[Tensors], tensors: Path) -> None:
             np.save(tensors / f"in-{number}-{index}.npy", np.ascontiguousarray(feed[port["name"]], port["dtype"]))
 
 
-def read_results(folder: Path, count: int, tensors: Path) -> list[Tensors]:
+def read_results(folder: Path, count: int, tensors: Path) -> Sequence[Tensors]:
     outputs = read_spec(str(folder))["outputs"]
-    return [
+    return spool(
         {name: np.load(tensors / f"out-{number}-{index}.npy") for index, name in enumerate(outputs)}
         for number in range(count)
-    ]
+    )

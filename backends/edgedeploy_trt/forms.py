@@ -143,10 +143,8 @@ def _matmul(node: Node, version: Version) -> str | None:
     return "multiplies only matrices" if min(value.rank for value in node.inputs) < 2 else None
 
 
-@_checks("Softmax", "LogSoftmax")
+@_checks("Softmax")
 def _softmax(node: Node, version: Version) -> str | None:
-    if node.op == "LogSoftmax" and version < (8, 5):
-        return "takes the logarithm after the softmax, which underflows"
     return None if node.inputs[0].rank > 1 else "has no softmax of a vector"
 
 
@@ -354,3 +352,5 @@ _never(
     """Attention Celu EyeLike GlobalLpPool GroupNormalization Hardmax LpNormalization MeanVarianceNormalization
     ReverseSequence RotaryEmbedding Shrink STFT TensorScatter""",
 )
+_never("takes the logarithm after the softmax, which underflows", "LogSoftmax")
+_never("reads the factor of a Mean in FP16 from the bytes of an FP32 number", "Mean")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import gc
+import io
 import json
 import logging
 import os
-import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Annotated
 
@@ -23,7 +23,6 @@ COMMANDS = (
     "build", "check", "run", "compare", "inspect", "init", "plan", "targets", "doctor",
     "devices", "flash", "bench", "package", "plugin", "cache", "schema",
 )  # fmt: skip
-INTERRUPTED = 130
 
 
 def _show_version(wanted: bool) -> None:
@@ -69,11 +68,7 @@ def _dispatch(arguments: list[str]) -> None:
             raise
 
 
-def _interrupt(number: int, frame: object) -> None:
-    raise KeyboardInterrupt
-
-
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: Sequence[str] | None = None, interrupted: Callable[[], bool] = bool) -> None:
     arguments = list(sys.argv[1:] if argv is None else argv)
     verbose = "--verbose" in arguments
     handler = logging.StreamHandler(sys.stderr)
@@ -81,16 +76,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     if argv is None:
-        signal.signal(signal.SIGTERM, _interrupt)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal has no letters for
         gc.set_threshold(100_000)  # imports and graphs make many objects, and little garbage
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin against the compiler's
     try:
         _dispatch([argument for argument in arguments if argument != "--verbose"])
-    except SystemExit as done:
-        if done.code == INTERRUPTED:
-            print("interrupted; earlier builds are unchanged", file=sys.stderr)
-        raise
     except Exception as raised:
+        if interrupted():
+            raise
         error = as_error(raised)
         if verbose:
             traceback.print_exc()

@@ -41,6 +41,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Install a build on devices, or go back to the previous release."""
+    from edgedeploy.cli.report import say_doubts
     from edgedeploy.devices import api
     from edgedeploy.runtime.build import Build
     from edgedeploy.runtime.driver import FlashRequest
@@ -57,7 +58,10 @@ def command(
         allow_code=allow_code,
     )
     addresses = [*(device or []), *(api.read_hosts(hosts) if hosts else [])]
-    results = api.flash(Build.open(folder), addresses, request)
+    build = Build.open(folder)
+    if not rollback:
+        say_doubts(build.manifest)
+    results = api.flash(build, addresses, request)
     codes = [result.exit_code for result in results if result.exit_code]
     if as_json:
         say_json([asdict(result) for result in results])

@@ -9,6 +9,7 @@ import typer
 
 from edgedeploy.cli.common import say
 from edgedeploy.support.errors import UsageError
+from edgedeploy.support.scratch import scratch
 
 
 def command(
@@ -35,12 +36,15 @@ def command(
     source = model
     if "://" not in model and not os.path.isabs(model):
         source = Path(os.path.relpath(os.path.expanduser(model), os.path.realpath(out.parent))).as_posix()
+    if not source.isprintable():
+        raise UsageError("bad-name", f"a recipe cannot name {source}: it is not UTF-8 text", "rename the file")
     text = starter_recipe(source, description, signature)
     if printed:
         say(text.rstrip())
         return
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(text, encoding="utf-8")
+    with scratch(out.parent) as folder:  # whole or not at all
+        (folder / RECIPE_FILE).write_text(text, encoding="utf-8")
+        (folder / RECIPE_FILE).replace(out)
     names = ", ".join(f"'{name}'" for name in open_inputs(description))
     step = f"Fill in the shape of {names}, then run" if names else "Next"
     say(f"Wrote {out}. {step}: edgedeploy build {shlex.quote(str(out))} --target myriad")

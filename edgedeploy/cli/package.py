@@ -16,8 +16,11 @@ def command(
     out: Annotated[Path, typer.Option("--out", "-o", metavar="PATH", help="The file or folder to write.")],
 ) -> None:
     """Lay a build out as another tool takes it."""
+    from edgedeploy.cli.report import say_doubts
     from edgedeploy.devices import api
     from edgedeploy.runtime.build import Build
 
-    api.package(Build.open(folder), format_name, out)
+    build = Build.open(folder)
+    say_doubts(build.manifest)
+    api.package(build, format_name, out)
     say(f"Wrote {out}")

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from edgedeploy.cli.common import say, say_table, shown_path
+from edgedeploy.contracts.manifest import DISAGREEMENT
 from edgedeploy.pipeline import registry
 from edgedeploy.support.units import shown_size
 
 if TYPE_CHECKING:
-    from edgedeploy.contracts.manifest import Check, Port
+    from edgedeploy.contracts.manifest import Check, Manifest, Port
     from edgedeploy.runtime.build import Build
     from edgedeploy.support.journal import Rewrite
 
@@ -22,24 +24,37 @@ def port_row(kind: str, port: Port) -> list[str]:
     return [kind, port.name, port.signature, frame]
 
 
+def _check_row(check: Check) -> list[str]:
+    if check.label == "not run":
+        return [check.level, check.label, check.detail]
+    if check.error is not None and check.metric.startswith(DISAGREEMENT):
+        figure = f"{check.metric.removeprefix(DISAGREEMENT)} {1 - check.error:.1%}"
+        needed = f"{'at least' if check.passed else 'UNDER'} {1 - (check.tolerance or 0):.0%}"
+        return [check.level, check.label, f"{figure}, {needed} (the {check.output} task)"]
+    figure = check.detail if check.error is None else f"{check.metric} {check.error:.2g}"
+    verdict = {True: "within", False: "OVER", None: ""}[check.passed]
+    limit = f", {verdict} {check.tolerance:.2g}" if check.tolerance is not None else ""
+    part = f", {check.detail}" if check.detail and check.error is not None else ""
+    return [check.level, check.label, f"{figure}{limit} ({check.output}{part})"]
+
+
 def check_rows(checks: Sequence[Check], every: bool) -> list[list[str]]:
-    """Each level's worst output, or every output."""
-    levels: dict[str, list[Check]] = {}
+    """Each level's worst output and its task's result, or every output."""
+    levels: dict[tuple[str, bool], list[Check]] = {}
     for check in checks:
-        levels.setdefault(check.level, []).append(check)
-    rows = []
-    for level, group in levels.items():
+        levels.setdefault((check.level, check.metric.startswith(DISAGREEMENT)), []).append(check)
+    rows: list[list[str]] = []
+    for group in levels.values():
         judged = [check for check in group if check.passed is not None] or group
-        worst = max(judged, key=lambda check: (check.passed is False, check.error or 0))
-        for check in group if every else [worst]:
-            if check.label == "not run":
-                rows.append([level, check.label, check.detail])
-                continue
-            figure = check.detail if check.error is None else f"{check.metric} {check.error:.2g}"
-            verdict = {True: "within", False: "OVER", None: ""}[check.passed]
-            limit = f", {verdict} {check.tolerance:.2g}" if check.tolerance is not None else ""
-            rows.append([level, check.label, f"{figure}{limit} ({check.output})"])
+        worst = max(judged, key=lambda check: (check.passed is False, (check.error or 0) / (check.tolerance or 1)))
+        rows += map(_check_row, group if every else [worst])
     return rows
+
+
+def say_doubts(manifest: Manifest) -> None:
+    """For each command that uses a build. They go to stderr, since some commands print JSON."""
+    for reason in manifest.unproven:
+        say(f"warning: this build is unproven: {reason}", file=sys.stderr)
 
 
 def rewrite_summary(rewrites: Sequence[Rewrite]) -> str:
@@ -70,8 +85,10 @@ def say_build(build: Build, *, full: bool = False) -> None:
         say(f"  host.onnx then gives {', '.join(port.name for port in manifest.outputs)}")
     if manifest.rewrites and not full:
         say(f"  rewrites: {rewrite_summary(manifest.rewrites)}")
-    say(f"Verified against {manifest.reference}, on {manifest.samples}:")
+    verdict = "Unproven; see the warnings. Checked" if manifest.unproven else "Verified"
+    say(f"{verdict} against {manifest.reference}, on {manifest.samples}:")
     say_table(check_rows(manifest.checks, full), 2)
     if artifact and not any(check.label == "device" for check in manifest.checks):
         say(f"No device has run the {manifest.artifact}.")
-    say_remarks(manifest.notes, manifest.warnings)
+    others = [text for text in manifest.warnings if text not in manifest.unproven]
+    say_remarks(manifest.notes, [*others, *(f"unproven: {reason}" for reason in manifest.unproven)])

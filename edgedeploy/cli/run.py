@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -34,16 +34,18 @@ def command(
     allow_code: AllowCode = False,
 ) -> None:
     """Run a build on a device or on the CPU, or simulate anybody's blob."""
+    from edgedeploy.cli.report import say_doubts
     from edgedeploy.runtime.build import Build
+    from edgedeploy.runtime.sample_files import as_inputs, run_in_batches
     from edgedeploy.runtime.stored import check_stored_artifact, refusal_of
 
-    if out and (out.is_dir() or not out.parent.is_dir()):
-        raise UsageError("bad-out", f"cannot write {out}", "give a file in a folder that exists, such as --out out.npz")
     if path.is_file():
         if device or camera:
             raise UsageError("bad-usage", "a device runs only a build folder", "leave out --device and --camera")
         return _run_file(path, inputs or [], out)
     build = Build.open(path)
+    manifest = build.manifest
+    say_doubts(manifest)
     if camera:
         if inputs or out:
             raise UsageError("bad-usage", "--camera takes no --inputs or --out", "redirect its JSON lines to a file")
@@ -53,12 +55,10 @@ def command(
             result = build.finish(tensors, {})
             print(json.dumps({name: array.tolist() for name, array in result.items()}), flush=True)
         return None
-    outputs = build.run(
-        _read_inputs(build.manifest.inputs, inputs or [], build.folder / "samples" / "0.npz"),
-        device,
-        allow_code=allow_code,
-    )
-    manifest = build.manifest
+    _require_place(out, path, inputs or [], manifest.inputs)
+    example = build.folder / "samples" / "0.npz"
+    given = _read_inputs(manifest.inputs, inputs or [], example, lambda arrays: as_inputs(arrays, manifest))
+    outputs = run_in_batches(lambda feed: build.run(feed, device, allow_code=allow_code), given, manifest)
     tail = ", then host.onnx" if manifest.host_ops else ""
     if device:
         say(f"Ran on {device}{tail}.")
@@ -77,9 +77,23 @@ def _run_file(path: Path, given: list[str], out: Path | None) -> None:
 
     emulator = emulator_of(path)
     ports = emulator.inputs
-    outputs = emulator.run(checked_inputs(_read_inputs(ports, given, None), ports, ports, {}))
+    _require_place(out, path, given, ports)
+    outputs = emulator.run(checked_inputs(_read_inputs(ports, given), ports, ports, {}))
     say(f"{emulator.description}. No device was used.")
     _report(outputs, out)
+
+
+def _require_place(out: Path | None, model: Path, given: list[str], ports: Sequence[Port]) -> None:
+    from edgedeploy.runtime.destination import require_place_for_tensors
+
+    if out:
+        files = (_named_file(item, ports)[1] for item in given)
+        require_place_for_tensors(out, [model, *files], [port.name for port in ports])
+
+
+def _named_file(item: str, ports: Sequence[Port]) -> tuple[str | None, Path]:
+    name = next((port.name for port in ports if item.startswith(f"{port.name}=")), None)
+    return name, Path(item.removeprefix(f"{name}=") if name else item)
 
 
 def _report(outputs: Tensors, out: Path | None) -> None:
@@ -91,7 +105,9 @@ def _report(outputs: Tensors, out: Path | None) -> None:
         say(f"Wrote {out}")
 
 
-def _read_inputs(ports: Sequence[Port], given: list[str], example: Path | None) -> dict[str, Any]:
+def _read_inputs(
+    ports: Sequence[Port], given: list[str], example: Path | None = None, adapt: Callable[[Tensors], Tensors] = dict
+) -> dict[str, Any]:
     import numpy as np
 
     from edgedeploy.samples.npz import read_npz
@@ -102,19 +118,18 @@ def _read_inputs(ports: Sequence[Port], given: list[str], example: Path | None) 
         raise UsageError("bad-usage", "there are no inputs to run", hint)
     inputs: dict[str, Any] = {}
     for item in given:
-        name = next((port.name for port in ports if item.startswith(f"{port.name}=")), None)
-        path = Path(item.removeprefix(f"{name}=") if name else item)
+        name, path = _named_file(item, ports)
         if not path.is_file():
             raise UsageError("missing-file", f"{path} does not exist", "check the path")
         if path.suffix.lower() == ".npz":
-            inputs |= read_npz(path)
+            inputs |= adapt(read_npz(path))
             continue
         is_array = path.suffix.lower() == ".npy"
         takers = [name] if name else [p.name for p in ports if p.image and not is_array] or [p.name for p in ports]
         if len(takers) > 1:
             raise UsageError("bad-usage", f"which input is {path} for?", f"write --inputs {takers[0]}={path}")
         try:
-            inputs[takers[0]] = np.load(path, allow_pickle=False) if is_array else path
+            inputs |= adapt({takers[0]: np.load(path, allow_pickle=False)}) if is_array else {takers[0]: path}
         except (ValueError, EOFError):
             raise UsageError("bad-input", f"{path} is not a plain .npy array", "save it with numpy.save") from None
     return inputs

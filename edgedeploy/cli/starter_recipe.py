@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from edgedeploy.recipe.schema import example_image
+
 _REST = """
 # samples: samples/    # images, or .npz files of one sample each; without them the checks use random data
 precision: fp16        # fp32, fp16 or int8
@@ -57,9 +59,8 @@ def _input(port: Mapping[str, Any]) -> list[str]:
         lines.append("    # value: 0  # freezes the input to a constant")
     if shape and len(shape) == 4 and {1, 3} & {shape[1], shape[3]}:
         color = "rgb" if 3 in (shape[1], shape[3]) else "gray"
-        numbers = "" if port["dtype"] == "uint8" else ", mean: 127.5, scale: 127.5"
         lines.append("    # To take camera frames and image files, say what the model wants: (pixel - mean) / scale.")
-        lines.append(f"    # image: {{color: {color}{numbers}}}")
+        lines.append(f"    # image: {example_image(port['dtype'], color)}")
     return lines
 
 

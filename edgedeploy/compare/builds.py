@@ -88,8 +88,8 @@ def _from_manifest(entry: Entry, build: Build) -> Entry:
 
 def _on_device(done: Finished, build: Build, address: str, runs: int) -> None:
     from edgedeploy.devices import api
-    from edgedeploy.verify.judge import Judge, describe, failures
-    from edgedeploy.verify.policy import Consequence, Level, Policy
+    from edgedeploy.verify.excuses import unexcused
+    from edgedeploy.verify.judge import Judge, describe
 
     progress(f"running {done.entry.name} on {address}")
     cases = done.cases
@@ -102,8 +102,7 @@ def _on_device(done: Finished, build: Build, address: str, runs: int) -> None:
     timing = api.bench(given, address, runs)
     how = f"{len(timing.latencies_ms)} runs on {timing.device}: {timing.method}"
     error = None
-    consequence = Policy.of(build.manifest).consequence(Level.ARTIFACT, by_rounding=True)  # a device cannot tell
-    if (failed := failures(checks)) and consequence is Consequence.REFUSE:
+    if failed := unexcused(checks, build.manifest):
         message = f"on {timing.device}, {describe(failed[0])}"
         error = ModelError("device-mismatch", message, "the emulation passed, so please report this with the build")
     done.device_outputs = got

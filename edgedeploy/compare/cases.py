@@ -37,6 +37,7 @@ class Finished:
         from edgedeploy.pipeline.reference import reference_for
         from edgedeploy.pipeline.runner import run
         from edgedeploy.support.journal import Journal
+        from edgedeploy.support.spool import spool
 
         if self.plan is None:
             return [Case("stored sample", *self.entry.build.sample())] if self.entry.build else []
@@ -44,7 +45,7 @@ class Finished:
         samples = samples_for(self.plan.recipe.settings, model, Journal())
         reference = reference_for(self.plan, self.workspace, model.normalised, samples)
         pairs = zip(samples.items, reference.outputs, strict=True)
-        return [Case(sample.name, sample.feed, expected) for sample, expected in pairs]
+        return spool(Case(sample.name, sample.feed, expected) for sample, expected in pairs)
 
     def unrounded_graph(self) -> Graph | None:
         from edgedeploy.pipeline.runner import run

@@ -9,11 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from edgedeploy.contracts.manifest import Check, Label
+from edgedeploy.contracts.manifest import DISAGREEMENT, Check, Label
 from edgedeploy.runtime.build import Build
 from edgedeploy.support.errors import EdgeDeployError
-
-_AGREEMENT = "1 - "  # how a check's metric starts when it holds the task's disagreement
 
 
 @dataclass(frozen=True)
@@ -35,15 +33,15 @@ def output_errors(checks: Sequence[Check]) -> dict[str, Figure]:
     return {
         check.output: Figure(check.metric, check.label, check.error, check.tolerance, check.passed, check.detail)
         for check in checks
-        if check.output is not None and not check.metric.startswith(_AGREEMENT)
+        if check.output is not None and not check.metric.startswith(DISAGREEMENT)
     }
 
 
 def agreement(checks: Sequence[Check], has_task: bool) -> Figure:
     for check in checks:
-        if check.metric.startswith(_AGREEMENT) and check.error is not None:
+        if check.metric.startswith(DISAGREEMENT) and check.error is not None:
             least = None if check.tolerance is None else round(1 - check.tolerance, 12)
-            return Figure(check.metric.removeprefix(_AGREEMENT), check.label, 1 - check.error, least, check.passed)
+            return Figure(check.metric.removeprefix(DISAGREEMENT), check.label, 1 - check.error, least, check.passed)
     why = "the samples hold nothing to compare" if has_task else "the recipe names no task"
     return dataclasses.replace(_NO_AGREEMENT, detail=why)
 
@@ -66,8 +64,8 @@ class Entry:
     def status(self) -> str:
         if self.build is None or self.error:
             return "failed"
-        if any(figure.passed is False for figure in self.errors.values()):
-            return "unproven"  # it drifts on random data, which is no reason to refuse it
+        if self.build.manifest.unproven or any(f.passed is False for f in (*self.errors.values(), self.agreement)):
+            return "unproven"
         return "split" if self.build.manifest.host_ops else "ok"
 
     @property
@@ -88,7 +86,7 @@ class Entry:
             record |= {"folder": str(self.build.folder), "artifact": manifest.artifact, "size": self.size}
             record |= {"build_seconds": manifest.seconds, "repairs": self.repairs}
             record |= manifest.model_dump(
-                mode="json", include={"host_ops", "reference", "samples", "notes", "warnings"}
+                mode="json", include={"host_ops", "reference", "samples", "notes", "warnings", "doubts"}
             )
         record["errors"] = {name: dataclasses.asdict(figure) for name, figure in self.errors.items()}
         for key in ("agreement", "latency_ms", "throughput"):

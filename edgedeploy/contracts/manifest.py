@@ -12,6 +12,7 @@ from edgedeploy.support.journal import Rewrite
 
 FORMAT_VERSION = 1
 
+DISAGREEMENT = "1 - "  # how the metric of a task's check starts
 Label = Literal["device", "emulated", "not run"]
 
 
@@ -61,6 +62,7 @@ class Check(Record):
     tolerance: float | None = None
     passed: bool | None = None
     detail: str = ""
+    faint: bool = False  # the samples leave the output near zero, and so is its error
 
 
 class Manifest(Record):
@@ -91,6 +93,8 @@ class Manifest(Record):
     reference: str  # the runtime that gave the expected outputs
     samples: str  # what they were
     real_samples: bool = True
+    covered: dict[str, tuple[float, float]] = Field(default_factory=dict)  # input -> the values that it held in them
+    source_rounds: bool = False  # the reference has rounding errors of its own
     tolerance: float
     sets: tuple[SetOutputs, ...] = ()  # outputs that are compared as sets
     tools: dict[str, str]
@@ -99,5 +103,12 @@ class Manifest(Record):
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()  # those warnings that leave the build unproven
     seconds: float = 0.0  # the time that the uncached build took
     files: dict[str, str] = Field(default_factory=dict)  # relative path -> SHA-256
+
+    @property
+    def unproven(self) -> tuple[str, ...]:
+        """Why the build is not verified, if it is not. A manifest with no list of doubts may still hold a miss."""
+        missed = dict.fromkeys(check.output for check in self.checks if check.passed is False)
+        return self.doubts or tuple(f"output '{name}' misses its tolerance on {self.samples}" for name in missed)

@@ -17,4 +17,5 @@ class SetOutputs:
     largest: bool = True  # whether a higher score is better
     threshold: float | None = None  # the score that a row needs
     iou: float | None = None
+    ordered: bool = True  # whether a "top" list is sorted
     count: str | None = None  # the output after whose number of rows the content is undefined

@@ -73,14 +73,15 @@ class Definition:
         return {name: ATTRIBUTE_TYPES[kind](attrs[name]) for name, kind in self.attributes.items()}
 
     def misfit(self, fault: str) -> ModelError:
-        hint = f"correct {self.file.name}, or write a definition of your own with `edgedeploy plugin new {self.name}`"
+        hint = f"correct {self.file.name}, or write a definition of your own in a file that `custom_ops:` names"
         return ModelError("bad-definition", f"the definition of {self.name} {fault}", hint)
 
     @contextlib.contextmanager
     def blamed(self, function: str) -> Iterator[None]:
         """Turns a failure of the user's function into an error that names its line."""
         try:
-            yield
+            with placed(self.file):
+                yield
         except (Decline, EdgeDeployError, MemoryError):
             raise
         except Exception as error:
@@ -109,6 +110,19 @@ def place(file: Path, error: BaseException) -> str:
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
     line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
     return f"{file}:{line}" if line else str(file)
+
+
+@contextlib.contextmanager
+def placed(file: Path) -> Iterator[None]:
+    """Adds the user's line to a refusal of the builder's, such as for shapes that do not fit."""
+    try:
+        yield
+    except Decline as error:
+        raise Decline(f"{error} ({place(file, error)})") from error
+    except ModelError as error:
+        if (where := place(file, error)) == str(file):
+            raise
+        raise ModelError(error.code, f"{where}: {error.message}", f"edit {file.name}") from error
 
 
 def define(

@@ -53,6 +53,6 @@ def _run(file: Path, text: bytes) -> list[CustomOp]:
         raise UsageError("bad-definition", message, "fix the file, or remove it from `custom_ops:`") from error
     found = [item for item in vars(module).values() if isinstance(item, CustomOp)]
     if not found:
-        hint = "assign the result of edgedeploy.custom.define(...) to a variable; `edgedeploy plugin new` writes one"
+        hint = "assign the result of edgedeploy.custom.define(...) to a variable at the top of the file"
         raise UsageError("bad-definition", f"{file} defines no operator", hint)
     return found

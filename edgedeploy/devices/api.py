@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 from edgedeploy.pipeline import registry
 from edgedeploy.runtime import on_device
+from edgedeploy.runtime.destination import require_no_builds_file
 from edgedeploy.runtime.driver import Device, Driver, Flashed, FlashRequest, Timing
+from edgedeploy.support.disk import disk_errors
 from edgedeploy.support.errors import EdgeDeployError, UsageError, did_you_mean
 
 if TYPE_CHECKING:
@@ -101,8 +103,10 @@ def package(build: Build, format_name: str, out: Path) -> None:
         raise UsageError(
             "bad-out", f"{out} is inside the build folder, which a rebuild replaces", "choose another --out"
         )
+    require_no_builds_file(out)
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        resolve_name(own[format_name])(build, out)
+        with disk_errors():
+            out.parent.mkdir(parents=True, exist_ok=True)
+            resolve_name(own[format_name])(build, out)
     except OSError as error:
         raise UsageError("bad-out", f"cannot write {out}: {error.strerror or error}", "choose another --out") from None

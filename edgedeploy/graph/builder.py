@@ -36,6 +36,14 @@ Operand = Value | Array | np.generic | float | Sequence[Any]
 Result = Value | Sequence[Value | None]  # None stands for an output that nothing reads
 
 
+def too_many_nodes(where: str) -> ModelError:
+    return ModelError(
+        "too-many-nodes",
+        f"the graph passes {limits.NODES:,} nodes at {where}",
+        "shorten the sequence that is unrolled, or run one step of the loop at a time",
+    )
+
+
 class Builder:
     """`op.Relu(x)` makes any standard operator; `op.node` makes one with several outputs.
 
@@ -50,7 +58,7 @@ class Builder:
         self._simplify = simplify
         self._made: dict[Hashable, tuple[Value, ...]] = {}
         self._types: dict[Hashable, list[TensorType]] = {}
-        self._count = 0
+        self.count = 0  # of the nodes that it has been asked for
 
     @contextlib.contextmanager
     def at(self, origin: str) -> Iterator[Builder]:
@@ -108,13 +116,9 @@ class Builder:
         return node.outputs
 
     def _make(self, node: Node, count: int, declared: Sequence[Sketch | None]) -> tuple[Value, ...]:
-        self._count += 1
-        if self._count > limits.NODES:
-            raise ModelError(
-                "too-many-nodes",
-                f"the graph passes {limits.NODES:,} nodes at {node.label}",
-                "shorten the sequence that is unrolled, or run one step of the loop at a time",
-            )
+        self.count += 1
+        if self.count > limits.NODES:
+            raise too_many_nodes(node.label)
         attrs = _frozen(node.attrs)
         small = [_small_constant(value) for value in node.operands]
         key = (node.op, attrs, count, *(tiny or value for tiny, value in zip(small, node.operands, strict=True)))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from edgedeploy.graph.builder import Builder
+from edgedeploy.graph.builder import Builder, too_many_nodes
 from edgedeploy.graph.core import BOOL, INT64, Axis, Decline, Dim, Graph, Value, constant, placeholder
 from edgedeploy.graph.shape_rules import Sketch
 from edgedeploy.support import limits
@@ -69,6 +70,19 @@ def _too_long(op: Builder, trips: str) -> ModelError:
     )
 
 
+def _overflows(op: Builder, before: int, trips: float) -> bool:
+    """After the first trip, which began at a count of `before`: whether all of them would make too many nodes."""
+    return trips <= limits.LOOP_TRIPS and before + (op.count - before) * trips > limits.NODES
+
+
+def _never_breaks(body: Body, carried: Sequence[Item]) -> bool:
+    with contextlib.suppress(Decline, ModelError):
+        unknown = [placeholder("", value.dtype, value.known_dims) for value in map(tensor, carried)]
+        again = tensor(body.run([placeholder("", INT64, ()), constant(True), *unknown], {})[0])
+        return again.const is not None and bool(again.const.all())
+    return False
+
+
 def _loop(op: Builder, operands: Sequence[Item], attrs: Attrs, opset: int) -> Sequence[Item]:
     limit, first, *initial = [*operands, None, None][: max(len(operands), 2)]
     body: Body = attrs["body"]
@@ -78,12 +92,14 @@ def _loop(op: Builder, operands: Sequence[Item], attrs: Attrs, opset: int) -> Se
     trips = np.inf if limit is None else tensor(limit).ints()[0]
     if first is None and limits.LOOP_TRIPS < trips < np.inf:
         raise _too_long(op, f"{trips:,}")
-    carried, rows = initial, list[Sequence[Item]]()
+    carried, rows, before = initial, list[Sequence[Item]](), op.count
     while len(rows) < trips:
         if going.const is None:
             return _kept_loop(op, body, limit, first, initial)
         if not going.const.all():
             break
+        if len(rows) == 1 and _overflows(op, before, trips) and (first is None or _never_breaks(body, carried)):
+            raise too_many_nodes(f"node '{op.origin}', which loops {trips:,} times")
         if len(rows) == limits.LOOP_TRIPS:
             raise _too_long(op, f"over {len(rows):,}")
         again, *results = body.run([constant(len(rows), INT64), going, *carried], {})
@@ -136,8 +152,10 @@ def _scan(op: Builder, operands: Sequence[Item], attrs: Attrs, opset: int) -> Se
     length = scanned[0].dim(axes[0])
     if length > limits.LOOP_TRIPS:
         raise _too_long(op, f"{length:,}")
-    rows = []
+    rows, before = [], op.count
     for step in range(length):
+        if step == 1 and _overflows(op, before, length):
+            raise too_many_nodes(f"node '{op.origin}', which loops {length:,} times")
         items = [
             op.Gather(value, length - 1 - step if reverse else step, axis=axis)
             for value, axis, reverse in zip(scanned, axes, backward, strict=True)

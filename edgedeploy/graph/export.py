@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,7 @@ class Exported:
         """Streams the weights to the file, where protobuf would copy them twice."""
         if sum(array.nbytes for array in self.weights.values()) > PROTOBUF_LIMIT:
             onnx.save(self.model(), path, save_as_external_data=True, location=f"{path.name}.data")
+            shutil.copymode(path, f"{path}.data")  # onnx makes it private
             return
         rest = onnx.ModelProto()
         rest.CopyFrom(self.skeleton)

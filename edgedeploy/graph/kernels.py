@@ -110,6 +110,8 @@ def run_reference(node: Node, arrays: Sequence[Array | None], count: int) -> lis
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             results = ReferenceEvaluator(_model(node, arrays, count, schemas.NEWEST)).run(None, {})
+    except MemoryError:
+        raise
     except Exception as error:  # the reference raises whatever NumPy does
         raise CannotRun(str(error).strip().partition("\n")[0] or type(error).__name__) from None
     types: list[Any] = [value.dtype for value in node.outputs] or [None] * count

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from edgedeploy.graph.core import Array, Node
@@ -40,15 +42,32 @@ class Session:
             source = model if isinstance(model, bytes) else str(model)
             self._session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # its exceptions have no common base
-            raise OrtError(_cause(error)) from None
+            raise _failure(error) from None
         self.inputs: list[str] = [port.name for port in self._session.get_inputs()]
         self.outputs: list[str] = [port.name for port in self._session.get_outputs()]
 
-    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+    def run(self, feeds: Mapping[str, Array], options: object = None) -> list[Array]:
         try:
-            return self._session.run(None, dict(feeds))
+            return self._session.run(None, dict(feeds), options)
         except Exception as error:
-            raise OrtError(_cause(error)) from None
+            raise _failure(error) from None
+
+    def run_within(self, seconds: float, feeds: Mapping[str, Array]) -> list[Array]:
+        """Raises TimeoutError. It runs in a thread, so that a signal reaches Python while a loop goes on."""
+        import onnxruntime
+
+        options = onnxruntime.RunOptions()
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                return pool.submit(self.run, feeds, options).result(seconds)
+            finally:
+                options.terminate = True
+
+
+def _failure(error: Exception) -> Exception:
+    """Running out of memory says nothing about the model."""
+    lacks_memory = isinstance(error, MemoryError) or re.search("bad_alloc|[Ff]ailed to allocate", str(error))
+    return MemoryError() if lacks_memory else OrtError(_cause(error))
 
 
 def _cause(error: Exception) -> str:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from edgedeploy.graph import ort, schemas
-from edgedeploy.graph.core import Array, Decline, Graph, Node, Tensors, Value, ancestors
+from edgedeploy.graph.core import Array, Decline, Graph, Node, Tensors, Value, ancestors, with_subgraphs
 from edgedeploy.graph.downgrade import downgrade
 from edgedeploy.graph.export import export
 from edgedeploy.graph.kernels import CannotRun, run_node
+from edgedeploy.support import limits
+from edgedeploy.support.errors import ModelError
 
 # ONNX Runtime's time to load a graph grows faster than the graph, so a long one runs in pieces.
 NODES_PER_SESSION = 1000
@@ -43,8 +45,7 @@ class Runner:
             if not native:
                 self._steps += [(_in_double if _long_sum_axes(node) else _by_reference)(node) for node in stretch]
                 continue
-            for start in range(0, len(stretch), NODES_PER_SESSION):
-                piece = stretch[start : start + NODES_PER_SESSION]
+            for piece in _pieces(stretch):
                 try:
                     self._steps.append(self._in_session(piece))
                 except ort.OrtError as error:
@@ -60,8 +61,10 @@ class Runner:
         kept = load() if end < LOADED_NODES else None
 
         def step(known: Known) -> None:
+            feed = {**weights, **{name: known[value] for name, value in inputs.items()}}
             try:
-                arrays = (kept or load()).run({**weights, **{name: known[value] for name, value in inputs.items()}})
+                session = kept or load()
+                arrays = _run_loop(session, feed, nodes[0]) if _loops(nodes[0]) else session.run(feed)
             except ort.OrtError:  # some limits of its kernels only show on a run
                 for node in nodes:
                     _by_reference(node)(known)
@@ -85,6 +88,28 @@ class Runner:
     def __call__(self, feeds: Mapping[str, Array]) -> Tensors:
         known = self.values(feeds)
         return {name: known[value] for name, value in self._graph.outputs.items()}
+
+
+def _loops(node: Node) -> bool:
+    return any(each.op == "Loop" for each in with_subgraphs([node]))
+
+
+def _pieces(nodes: Sequence[Node]) -> Iterator[Sequence[Node]]:
+    """The nodes of each session. A loop has its own, so that its deadline is about nothing else."""
+    for loops, group in itertools.groupby(nodes, _loops):
+        stretch, size = list(group), 1 if loops else NODES_PER_SESSION
+        yield from (stretch[start : start + size] for start in range(0, len(stretch), size))
+
+
+def _run_loop(session: ort.Session, feed: Tensors, node: Node) -> list[Array]:
+    try:
+        return session.run_within(limits.LOOP_SECONDS, feed)
+    except TimeoutError:
+        raise ModelError(
+            "endless-loop",
+            f"{node.label} does not end on these inputs: it was stopped after {limits.LOOP_SECONDS} s",
+            "set `samples:` to inputs on which it ends, or give the loop a largest number of trips",
+        ) from None
 
 
 def _model(nodes: Sequence[Node], results: Sequence[Value]) -> tuple[bytes, dict[str, Value], Tensors]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from edgedeploy.graph import Graph
 from edgedeploy.passes.capabilities import Capabilities
 from edgedeploy.passes.legalise.driver import Legalised, Obstacle, legalise, polished
+from edgedeploy.passes.legalise.ids import carry_ids
 from edgedeploy.passes.legalise.integers import widen_small_integers
 from edgedeploy.passes.legalise.obstacles import blockers
 from edgedeploy.passes.legalise.ports import adapt_inputs, adapt_outputs, distinct_names, used_inputs
@@ -67,8 +68,9 @@ def rewrite_for(dialect: Dialect, graph: Graph, nms: Nms, journal: Journal, *, m
     journal.extend(widening)
     # The rules cannot lower a rank: they refuse the Reshape that makes the tensor before they see what reads it.
     low_ranks = lower_ranks(in_float, journal)
+    with_ids = low_ranks if capabilities.has_fp32 else carry_ids(low_ranks, journal)
     # NMS is found by what exporters write around it, which optimising would change.
-    detections = lower_detections(low_ranks, capabilities, dialect.opset, nms, journal, may_split=may_split)
+    detections = lower_detections(with_ids, capabilities, dialect.opset, nms, journal, may_split=may_split)
     optimised = optimise(detections.graph, capabilities, journal)
     # The casts at the ports are nodes like any other, so they come before the rules.
     whole, aliases = distinct_names(adapt_outputs(adapt_inputs(optimised, capabilities), capabilities))
@@ -78,6 +80,7 @@ def rewrite_for(dialect: Dialect, graph: Graph, nms: Nms, journal: Journal, *, m
         "dequantising": dequantised,
         "widening small integers": in_float,
         "lowering ranks": low_ranks,
+        "carrying ids as integers": with_ids,
         "lowering NMS and data-dependent shapes": detections.graph,
         "optimising": optimised,
     }

@@ -7,7 +7,10 @@ import dataclasses
 from collections.abc import Sequence
 
 from edgedeploy.contracts.manifest import Check
-from edgedeploy.graph import Tensors
+from edgedeploy.graph import Graph, Tensors
+from edgedeploy.graph.core import with_subgraphs
+from edgedeploy.graph.kernels import CannotRun
+from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.lower import Lowered
 from edgedeploy.passes.nms.placement import warn_of_reached_caps
 from edgedeploy.pipeline import ports
@@ -17,12 +20,16 @@ from edgedeploy.recipe.schema import Settings
 from edgedeploy.samples.load import Samples, load_samples
 from edgedeploy.support.errors import EdgeDeployError
 from edgedeploy.support.journal import Journal
+from edgedeploy.support.spool import Lazy
 from edgedeploy.verify import levels
-from edgedeploy.verify.blame import judge_in_fp32
+from edgedeploy.verify.fp32 import judge_in_fp32
 from edgedeploy.verify.judge import Judge, failures
+from edgedeploy.verify.parts import find_parts
 from edgedeploy.verify.policy import Policy
+from edgedeploy.verify.ranking import ranks_of
 from edgedeploy.verify.sets import find_sets
 from edgedeploy.verify.subject import Subject
+from edgedeploy.verify.weakness import require_evidence
 
 
 def samples_for(settings: Settings, model: Model, journal: Journal) -> Samples:
@@ -34,7 +41,7 @@ def examine_lowering(context: Context, model: Model, lowered: Lowered) -> tuple[
     """Gathers the evidence, and holds the lowered graph against it in FP32."""
     subject, rewrites = _subject(context, model, lowered), context.earlier.rewrites
     warn_of_reached_caps(lowered.rewritten.detections, subject.feeds, context.journal)
-    levels.require_evidence(subject, context.journal)
+    require_evidence(subject, context.journal)
     outputs = levels.run_lowered(subject, rewrites)
     if context.plan.source.kind == "onnx" and failures(judge_in_fp32(subject, "", outputs)):
         subject = _with_second_opinion(context, model, subject, outputs)
@@ -56,11 +63,26 @@ def _policy(settings: Settings, model: Model, lowered: Lowered, samples: Samples
     )
 
 
+def _require_loops_to_end(graph: Graph, feeds: Sequence[Tensors]) -> None:
+    """Our own runner gives up on an endless loop, where the source's runtime would not."""
+    if any(node.op == "Loop" for node in with_subgraphs(graph.nodes)):
+        with contextlib.suppress(CannotRun):
+            runner = Runner(graph)
+            for feed in feeds:
+                runner(feed)
+
+
 def _subject(context: Context, model: Model, lowered: Lowered) -> Subject:
     plan, settings = context.plan, context.settings
     samples = samples_for(settings, model, context.journal)
+    feeds = Lazy(lambda sample: sample.feed, samples.items)
+    _require_loops_to_end(model.graph, feeds)
     reference = reference_for(plan, context.workspace, model.normalised, samples)
-    policy = _policy(settings, model, lowered, samples)
+    policy, sets = _policy(settings, model, lowered, samples), find_sets(model.graph)
+    judge = Judge.under(policy, sets, settings.task, ports.source_inputs(model))
+    judge = dataclasses.replace(judge, parts=find_parts(lowered.rewritten.in_float))
+    with contextlib.suppress(CannotRun):  # the verification reports that
+        judge = dataclasses.replace(judge, ranks=ranks_of(model.graph, sets, feeds))
     return Subject(
         source=model.graph,
         read_by="normalise" if plan.source.kind == "onnx" else "import",
@@ -70,7 +92,7 @@ def _subject(context: Context, model: Model, lowered: Lowered) -> Subject:
         graph_inputs=ports.graph_inputs(model, lowered),
         source_outputs=ports.source_outputs(model, reference.outputs[0]),
         policy=policy,
-        judge=Judge.under(policy, find_sets(model.graph), settings.task, ports.source_inputs(model)),
+        judge=judge,
     )
 
 

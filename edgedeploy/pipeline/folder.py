@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 import time
 from collections.abc import Sequence
@@ -41,7 +42,8 @@ def write_folder(
         update |= {"name": plan.like.name, "inputs": plan.like.inputs, "frozen": plan.like.frozen}
     update |= {"files": tree_hashes(folder), "seconds": round(time.perf_counter() - context.started, 2)}
     manifest = _manifest(context, model, rounded, artifact, checks).model_copy(update=update)
-    (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    # Unlike pydantic, json writes the name of a file that is not UTF-8.
+    (folder / "manifest.json").write_text(json.dumps(manifest.model_dump(mode="json"), indent=2) + "\n")
     return BuildFolder(folder, manifest)
 
 
@@ -123,6 +125,8 @@ def _manifest(
         reference=subject.reference.runtime,
         samples=subject.samples.description,
         real_samples=subject.samples.real,
+        covered=dict(rounded.covered),
+        source_rounds=subject.policy.source_rounds,
         tolerance=subject.policy.tolerance,
         sets=tuple(subject.judge.sets),
         tools=plan.tools,
@@ -131,4 +135,5 @@ def _manifest(
         checks=tuple(checks),
         notes=tuple(dict.fromkeys([*earlier.notes, *own.notes, *subject.reference.notes, *compiled.notes])),
         warnings=tuple(dict.fromkeys([*earlier.warnings, *own.warnings, *compiled.warnings])),
+        doubts=tuple(dict.fromkeys([*earlier.doubts, *own.doubts])),
     )

@@ -62,7 +62,7 @@ def code_version(package: str) -> str:
     for folder, _, names in sorted(tree):  # with no Path objects, since every rebuild waits for this
         for name in sorted(names) if not folder.endswith("__pycache__") else ():
             with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                digest.update(name.encode() + file.readall())
+                digest.update(os.fsencode(name) + file.readall())
     return digest.hexdigest()[:12]
 
 

@@ -19,7 +19,7 @@ from edgedeploy.support.scratch import scratch
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
-def _files_of(folder: Path) -> set[str] | None:
+def files_of(folder: Path) -> set[str] | None:
     """What the build in this folder wrote, or None if it is no build."""
     try:
         manifest = json.loads((folder / "manifest.json").read_bytes())
@@ -37,7 +37,7 @@ def check_destination(out: Path, needed: Iterable[Path] = ()) -> None:
         if not blocker.is_dir():
             raise UsageError("bad-out", f"cannot create {out}: {blocker} is a file", "choose another --out")
         return
-    if not out.is_dir() or (_files_of(out) is None and any(out.iterdir())):
+    if not out.is_dir() or (files_of(out) is None and any(out.iterdir())):
         raise UsageError(
             "not-a-build",
             f"{out} exists and is not an edgedeploy build, so it will not be replaced",
@@ -68,7 +68,7 @@ def publish(built: Path, out: Path, *, cached: bool) -> None:
 
 
 def _keep_additions(old: Path, new: Path) -> None:
-    written = _files_of(old) or set()
+    written = files_of(old) or set()
     made_there = {name for each in registry.backend_names() for name in registry.backend(each).made_on_device}
     for path in old.rglob("*"):
         name = path.relative_to(old)

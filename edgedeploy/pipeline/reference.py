@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -20,9 +20,11 @@ from edgedeploy.passes.normalise.normalise import Normalised
 from edgedeploy.pipeline.plan import Plan, import_request
 from edgedeploy.pipeline.workspace import Workspace
 from edgedeploy.samples.load import Samples
+from edgedeploy.samples.npz import read_npz
 from edgedeploy.sources import Reference
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.hashing import value_hash
+from edgedeploy.support.spool import Lazy, spool
 
 Run = Callable[[Sequence[Tensors]], Reference]
 
@@ -39,7 +41,7 @@ def reference_for(
             return _by_own_graph(model, feeds)
         return _renamed_outputs(model, _by_source(plan, workspace, model, _source_feeds(model, feeds), second_opinion))
 
-    feeds = [sample.source for sample in samples.items]
+    feeds = Lazy(lambda sample: sample.source, samples.items)
     return _row_by_row(model, feeds, run) if model.batch else run(feeds)
 
 
@@ -59,14 +61,14 @@ def _by_source(
 def _save(reference: Reference, folder: Path) -> None:
     names, count = list(reference.outputs[0]), len(reference.outputs)
     (folder / "reference.json").write_text(json.dumps([reference.runtime, names, count, reference.notes]))
-    np.savez(folder / "outputs.npz", *(outputs[name] for outputs in reference.outputs for name in names))
+    for index, outputs in enumerate(reference.outputs):
+        np.savez(folder / f"{index}.npz", *(outputs[name] for name in names))
 
 
 def _load(folder: Path) -> Reference:
     runtime, names, count, notes = json.loads((folder / "reference.json").read_text())
-    with np.load(folder / "outputs.npz") as stored:
-        arrays = iter([stored[f"arr_{index}"] for index in range(count * len(names))])
-    return Reference(runtime, [{name: next(arrays) for name in names} for _ in range(count)], tuple(notes))
+    outputs = (dict(zip(names, read_npz(folder / f"{index}.npz").values(), strict=True)) for index in range(count))
+    return Reference(runtime, spool(outputs), tuple(notes))
 
 
 def _digest(feeds: Sequence[Tensors]) -> str:
@@ -78,15 +80,14 @@ def _digest(feeds: Sequence[Tensors]) -> str:
     return hasher.hexdigest()
 
 
-def _source_feeds(model: Normalised, feeds: Sequence[Tensors]) -> list[Tensors]:
+def _source_feeds(model: Normalised, feeds: Sequence[Tensors]) -> Sequence[Tensors]:
     """By the source's names and types, with the frozen inputs."""
-    return [
-        {
-            model.source_names[name]: np.asarray(array, model.types[name])
-            for name, array in (feed | model.frozen).items()
-        }
-        for feed in feeds
-    ]
+
+    def named(feed: Tensors) -> Tensors:
+        given = feed | model.frozen
+        return {model.source_names[name]: np.asarray(array, model.types[name]) for name, array in given.items()}
+
+    return Lazy(named, feeds)
 
 
 def _renamed_outputs(model: Normalised, expected: Reference) -> Reference:
@@ -96,7 +97,9 @@ def _renamed_outputs(model: Normalised, expected: Reference) -> Reference:
         raise ModelError(
             "no-reference", f"{expected.runtime} gave no output '{missing[0]}'", "choose others with `outputs:`"
         )
-    outputs = [{name: np.asarray(each[found or ""]) for name, found in names.items()} for each in expected.outputs]
+    outputs = Lazy(
+        lambda each: {name: np.asarray(each[found or ""]) for name, found in names.items()}, expected.outputs
+    )
     return Reference(expected.runtime, outputs, expected.notes)
 
 
@@ -105,24 +108,29 @@ def _row_by_row(model: Normalised, feeds: Sequence[Tensors], run: Run) -> Refere
     batch = model.batch
     assert batch is not None
     first = next(iter(batch.axes))
-    pieces: dict[str, Tensors] = {}
-    layout: list[list[str]] = []
-    for feed in feeds:
-        layout.append([])
-        for row in range(feed[first].shape[batch.axes[first]]):
-            # A source with a larger batch gets the row repeated, so that mixing rows cannot go unseen.
-            rows = {name: np.take(feed[name], [row] * batch.stored, axis) for name, axis in batch.axes.items()}
-            layout[-1].append(_digest([feed | rows]))
-            pieces.setdefault(layout[-1][-1], feed | rows)
-    expected = run(list(pieces.values()))
-    results = dict(zip(pieces, expected.outputs, strict=True))
-    outputs = []
-    for keys in layout:
-        joined = dict(results[keys[0]])
-        for name, axis in model.row_axes.items():
-            joined[name] = np.concatenate([np.split(results[key][name], batch.stored, axis)[0] for key in keys], axis)
-        outputs.append(joined)
-    return Reference(f"{expected.runtime}, row by row", outputs, expected.notes)
+    places: dict[str, int] = {}  # a row's digest -> its place among the pieces
+    layout: list[list[int]] = []  # for each feed, the place of each of its rows
+
+    def pieces() -> Iterator[Tensors]:
+        for feed in feeds:
+            layout.append([])
+            for row in range(feed[first].shape[batch.axes[first]]):
+                # A source with a larger batch gets the row repeated, so that mixing rows cannot go unseen.
+                rows = {name: np.take(feed[name], [row] * batch.stored, axis) for name, axis in batch.axes.items()}
+                if (digest := _digest([feed | rows])) not in places:
+                    places[digest] = len(places)
+                    yield feed | rows
+                layout[-1].append(places[digest])
+
+    def joined(rows: Sequence[int]) -> Tensors:
+        results = [expected.outputs[place] for place in rows]
+        return results[0] | {
+            name: np.concatenate([np.split(each[name], batch.stored, axis)[0] for each in results], axis)
+            for name, axis in model.row_axes.items()
+        }
+
+    expected = run(spool(pieces()))
+    return Reference(f"{expected.runtime}, row by row", spool(map(joined, layout)), expected.notes)
 
 
 def _by_own_graph(model: Normalised, feeds: Sequence[Tensors]) -> Reference:
@@ -130,7 +138,11 @@ def _by_own_graph(model: Normalised, feeds: Sequence[Tensors]) -> Reference:
     how = "with its opsets repaired" if model.mixed_opsets else "with the custom operators' references"
     try:
         runner = Runner(model.stored)
-        outputs = [{name: array.astype(model.types[name]) for name, array in runner(feed).items()} for feed in feeds]
+        outputs = spool({name: got.astype(model.types[name]) for name, got in runner(feed).items()} for feed in feeds)
     except CannotRun as error:
         raise ModelError("no-reference", f"the source does not run: {error}", "check the samples") from None
-    return Reference(f"ONNX Runtime on the source {how}", outputs)
+    note = (
+        "no runtime loads the source as it is, so the reference is edgedeploy's own import of it: the importer is "
+        "unchecked, and only the steps after it are verified"
+    )
+    return Reference(f"ONNX Runtime on the source {how}", outputs, (note,))

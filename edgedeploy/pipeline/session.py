@@ -13,7 +13,7 @@ from edgedeploy.pipeline.publish import check_destination, publish
 from edgedeploy.pipeline.recipes import Recipe
 from edgedeploy.pipeline.workspace import Workspace
 from edgedeploy.support.disk import disk_errors
-from edgedeploy.support.errors import UsageError
+from edgedeploy.support.errors import UsageError, as_error
 from edgedeploy.support.progress import progress
 
 
@@ -51,7 +51,10 @@ class Session(Workspace):
         plan.recipe.backend.warm(plan.recipe.options)
         from edgedeploy.pipeline import runner
 
-        built = runner.build(plan, self)
+        try:
+            built = runner.build(plan, self)
+        except MemoryError as error:
+            raise as_error(error) from None
         if self.reuses:
             self.cache.put(plan.key(), built.folder)
         return built

@@ -13,16 +13,18 @@ from edgedeploy import sources
 from edgedeploy.contracts.folder import BuildFolder
 from edgedeploy.contracts.manifest import Check
 from edgedeploy.custom import load_custom_ops
+from edgedeploy.graph import Graph
 from edgedeploy.graph.export import export
 from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.graph.onnx_file import read_model
 from edgedeploy.passes.images.bake import bake_images
 from edgedeploy.passes.legalise.obstacles import blockers, refusal
-from edgedeploy.passes.lower import Dialect, place, rewrite_for
+from edgedeploy.passes.lower import place, rewrite_for
 from edgedeploy.passes.normalise import names
 from edgedeploy.passes.normalise.normalise import normalise
 from edgedeploy.passes.precision import Evidence, PrecisionResult, apply_precision
 from edgedeploy.passes.precision.emulate import emulate
+from edgedeploy.passes.precision.narrow_integers import with_wrapping
 from edgedeploy.pipeline.backend import CompileJob
 from edgedeploy.pipeline.evidence import examine_lowering
 from edgedeploy.pipeline.folder import write_folder
@@ -33,7 +35,9 @@ from edgedeploy.pipeline.values import Artifact, Context, Legal, Model, OnnxSour
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Journal, largest_bound
 from edgedeploy.support.progress import progress
+from edgedeploy.support.spool import Lazy
 from edgedeploy.verify import levels
+from edgedeploy.verify.coverage import covered_ranges
 from edgedeploy.verify.subject import Subject
 
 
@@ -62,11 +66,25 @@ def normalise_model(context: Context, source: OnnxSource) -> Model:
     outputs = source.imported.outputs if source.imported.model else import_request(plan.recipe).outputs
     normalised = normalise(*read_model(source.path), outputs, settings, custom_ops, journal, plan.stand_in)
     graph = normalised.graph
+    if plan.source.kind != "onnx" and all(value.const is not None for value in graph.outputs.values()):
+        raise _only_constants(plan.source.path)
     wanted = {
         names.match(name, graph.inputs) or name: each.image for name, each in settings.inputs.items() if each.image
     }
     baked, images = bake_images(graph, wanted, plan.recipe.backend.frame, journal) if wanted else (graph, {})
     return Model(baked, images, normalised, custom_ops, source.imported.quantised)
+
+
+def _only_constants(path: Path) -> ModelError:
+    """An ONNX file may be such by design, as where it computes only with shapes."""
+    nearby = sorted(file for folder in (path, path.parent) if folder.is_dir() for file in folder.glob("*.tflite"))
+    others = [file for file in nearby if file != path]
+    hint = f"build {others[0]} instead" if others else "convert it with tf.lite.TFLiteConverter, and build the .tflite"
+    message = (
+        f"no output of {path.name} depends on an input. The Object Detection API's TFLite exporter writes such a "
+        "SavedModel, in which only TFLite's converter fills in the detections"
+    )
+    return ModelError("constant-outputs", message, f"{hint}; or choose tensors before the constants with `outputs:`")
 
 
 def legalise_model(context: Context, model: Model) -> Legal:
@@ -88,23 +106,26 @@ def choose_precision(context: Context, model: Model, placed: Placed) -> Rounded:
     subject, checks = examine_lowering(context, model, lowered)
     if not dialect.capabilities.has_int64:
         levels.require_32_bits_to_do(subject, dialect.capabilities.name)
-    evidence = Evidence(subject.prepared, subject.samples.real, partial(levels.distance_from_source, subject))
+    distance, miss = partial(levels.distance_from_source, subject), partial(levels.refusable_miss, subject)
+    evidence = Evidence(subject.prepared, subject.samples.real, distance, miss)
     try:
         result = apply_precision(
             lowered.device, dialect.capabilities, dialect.opset, precision, evidence, context.journal, dialect.rules
         )
-        checks += _check_rounding(subject, dialect, result, context.journal)
+        typed = dialect.capabilities.typed
+        emulation = emulate(result.graph, precision, typed=typed, fp32_nodes=result.fp32_nodes)
+        checks += _check_rounding(subject, result, emulation, context.journal)
     except CannotRun as error:
         message = f"verification failed: in {precision.upper()}, {error}; the step 'precision' introduced it"
         raise ModelError("precision-loss", message, "cut the graph before that node with `outputs:`") from None
-    return Rounded(dialect, result, subject, tuple(checks))
+    on_device = emulation if dialect.capabilities.has_int64 else with_wrapping(emulation)
+    return Rounded(dialect, result, subject, tuple(checks), covered_ranges(subject, on_device, context.journal))
 
 
-def _check_rounding(subject: Subject, dialect: Dialect, result: PrecisionResult, journal: Journal) -> list[Check]:
-    checks, repaired, target = [], result.before_rounding or result.graph, dialect.capabilities
-    if repaired is not subject.lowered.device and not target.has_fp32:
+def _check_rounding(subject: Subject, result: PrecisionResult, emulation: Graph, journal: Journal) -> list[Check]:
+    checks, repaired = [], result.before_rounding or result.graph
+    if repaired is not subject.lowered.device and subject.policy.precision == "fp16":
         checks += levels.check_repairs(subject, repaired, largest_bound(journal.rewrites))
-    emulation = emulate(result.graph, subject.policy.precision, typed=target.typed, fp32_nodes=result.fp32_nodes)
     return checks + levels.check_precision(subject, emulation, result.outputs or subject.run_device(emulation), journal)
 
 
@@ -122,7 +143,7 @@ def compile_model(context: Context, model: Model, rounded: Rounded) -> Artifact:
         outputs=ports_of(model, graph.outputs),
         precision=context.settings.precision,
         fp32_nodes=fp32_nodes,
-        feeds=[{name: feed[name] for name in graph.inputs} for feed in rounded.subject.prepared],
+        feeds=Lazy(lambda feed: {name: feed[name] for name in graph.inputs}, rounded.subject.prepared),
         deadline=context.settings.compile_timeout,
         device=recipe.profile.facts,
         dialect=rounded.dialect,

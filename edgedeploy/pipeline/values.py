@@ -78,6 +78,7 @@ class Rounded:
     result: PrecisionResult
     subject: Subject
     checks: tuple[Check, ...]
+    covered: Mapping[str, tuple[float, float]]  # the values of each input that the checks cover
 
 
 @dataclass(frozen=True)

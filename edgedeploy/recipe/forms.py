@@ -88,7 +88,7 @@ class Layer:
         self.places[key] = item.place
         value, section = item.value, section_of(kind)
         if value is None and section is Image and item.blank:
-            hint = "say what the model wants, as in image: {color: rgb, mean: 127.5, scale: 127.5}"
+            hint = "say what the model wants, as in image: {color: rgb}, with a mean and scale if it takes floats"
             raise item.place.error("bad-value", f"{dotted(key)} is empty", hint)
         if value is None:
             return None

@@ -148,3 +148,9 @@ def _refuse_repeats(names: tuple[str, ...]) -> None:
     for name, count in Counter(names).items():
         if not name or count > 1:
             raise ValueError(f"the name '{name}' is {'used twice' if name else 'empty'}; give each tensor its own name")
+
+
+def example_image(dtype: str, color: str = "rgb") -> str:
+    """For hints: the usual `image` of an input of this type. Integers take pixels as they are, or centred."""
+    numbers = {"int8": ", mean: 128"}.get(dtype, ", mean: 127.5, scale: 127.5" if "float" in dtype else "")
+    return f"{{color: {color}{numbers}}}"

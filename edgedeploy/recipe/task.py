@@ -44,7 +44,7 @@ class Task(Section):
 
     kind: Literal["classification", "detection", "segmentation"]
     agreement: float = Field(default=0.9, gt=0, le=1)
-    """The least agreement with the source that an int8 build must keep."""
+    """The least agreement with the source that a build must keep."""
     labels: tuple[str, ...] = ()
     """The names of the classes."""
     axis: int | None = None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from edgedeploy.contracts.folder import open_folder
 from edgedeploy.contracts.manifest import Check, Label, Manifest
+from edgedeploy.support.progress import logger
 
 if TYPE_CHECKING:
     from edgedeploy.graph import Tensors
@@ -24,6 +25,7 @@ class Build:
         self.folder = folder
         self.manifest = manifest
         self._runners: dict[str, Runner] = {}
+        self._has_run = False
 
     def __repr__(self) -> str:
         return f"<Build {self.manifest.name} for {self.manifest.target} in {self.folder}>"
@@ -50,6 +52,8 @@ class Build:
 
         The CPU executes the artifact itself where its backend can, and otherwise model.onnx at the build's precision.
 
+        Inputs unlike the evidence, overflows and wrapped integers are warnings on the `edgedeploy` logger.
+
         An image input takes a frame or the path of an image file. `allow_code` lets the emulation load the
         custom operators' Python files that are stored in the folder.
         """
@@ -58,15 +62,33 @@ class Build:
 
             build = for_device(self, device, allow_code=allow_code)  # a board may need the graph lowered again
             prepared = build.prepare(inputs)
-            return build.finish(run_on_device(build, device, [prepared])[0], prepared)
+            outputs = run_on_device(build, device, [prepared])[0]
+            build._caution(prepared, outputs, allow_code, thorough=False)
+            return build.finish(outputs, prepared)
         from edgedeploy.runtime import emulation
 
         prepared = self.prepare(inputs)
         if self.emulator:
-            return self.finish(self.emulator.run(prepared), prepared)
-        if "model" not in self._runners:
-            self._runners["model"] = emulation.device_runner(self.folder, self.manifest, allow_code)
-        return self.finish(emulation.call(self._runners["model"], prepared), prepared)
+            outputs = self.emulator.run(prepared)
+        else:
+            if "model" not in self._runners:
+                self._runners["model"] = emulation.device_runner(self.folder, self.manifest, allow_code)
+            outputs = emulation.call(self._runners["model"], prepared)
+        self._caution(prepared, outputs, allow_code, thorough=not self._has_run)
+        self._has_run = True
+        return self.finish(outputs, prepared)
+
+    def _caution(self, prepared: Tensors, outputs: Tensors, allow_code: bool, *, thorough: bool) -> None:
+        """Looking inside costs another run, so unless `thorough` it waits for a sign of trouble."""
+        import numpy as np
+
+        from edgedeploy.runtime import cautions
+
+        found = list(cautions.unlike_the_evidence(self.manifest, prepared))
+        if thorough or found or not all(np.isfinite(array).all() for array in outputs.values()):
+            found += cautions.out_of_range(self.folder, self.manifest, prepared, outputs, allow_code)
+        for text in found:
+            logger.warning("warning: %s", text)
 
     def prepare(self, inputs: Mapping[str, Any]) -> Tensors:
         """Checks the inputs, and gives them the names and types that model.onnx has."""

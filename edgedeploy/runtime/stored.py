@@ -18,11 +18,12 @@ def check_stored_artifact(build: Build) -> list[Check]:
 
 
 def refusal_of(build: Build, checks: Sequence[Check]) -> ModelError | None:
-    """For `checks` that fail where those of the build itself passed."""
-    failed = [check for check in checks if check.passed is False]
-    if not failed or any(check.passed is False for check in build.manifest.checks):
-        return None
+    """For `checks` that fail in a way that the build itself did not."""
+    from edgedeploy.verify.excuses import unexcused
     from edgedeploy.verify.judge import describe
+
+    if not (failed := unexcused(checks, build.manifest)):
+        return None
 
     message = f"the {build.manifest.artifact} in {build.folder} is wrong: on its stored sample, {describe(failed[0])}"
     return ModelError("mismatch", message, "build it again, which executes it and repairs what it can")

@@ -47,12 +47,14 @@ def read_picture(path: Path, contract: ImageContract) -> Array:
             warnings.catch_warnings(action="ignore"),
             Image.open(path, formats=[*Image.OPEN.keys() & _FORMATS]) as file,
         ):
+            if file.format == "TIFF" and file.mode == "I":
+                raise ValueError("it is a TIFF of signed or 32-bit integers, in which white is not known")
             picture = _as_rgb(ImageOps.exif_transpose(file))
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         unknown = isinstance(error, UnidentifiedImageError)
         cause = "it is not an image in a known format" if unknown else getattr(error, "strerror", None) or error
         raise UsageError(
-            "bad-image", f"cannot read {path}: {cause}", "use a JPEG, PNG, BMP, TIFF or WebP file"
+            "bad-image", f"cannot read {path}: {cause}", "use a JPEG, PNG, BMP, TIFF or WebP file of 8 or 16 bits"
         ) from None
     size, method = (contract.width, contract.height), Image.Resampling.BILINEAR
     if contract.resize == "stretch":
@@ -72,7 +74,9 @@ def _as_rgb(picture: Picture) -> Picture:
     if picture.mode.startswith(("I", "F")):  # Pillow's own conversion would clip deep pixels to white
         deep = np.asarray(picture, np.float64)
         white = 65535 if picture.mode != "F" else 1 if deep.max() <= 1 else 255
-        picture = Image.fromarray(np.rint(np.clip(deep / white, 0, 1) * 255).astype(np.uint8))
+        if not 0 <= deep.min() <= deep.max() <= white:
+            raise ValueError(f"its 32-bit pixels range from {deep.min():g} to {deep.max():g}, so white is not known")
+        picture = Image.fromarray(np.rint(deep / white * 255).astype(np.uint8))
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     return picture.convert("RGB")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from edgedeploy.contracts.manifest import ImageContract
 from edgedeploy.graph.core import Array, Axis, Graph, Tensors, Value
-from edgedeploy.recipe.schema import Range, Settings
+from edgedeploy.recipe.schema import Range, Settings, example_image
 from edgedeploy.samples import frames
 from edgedeploy.samples.files import list_files
 from edgedeploy.samples.matching import Matcher, Slot, spellings
@@ -20,8 +21,9 @@ from edgedeploy.samples.synthetic import domain_of, draw
 from edgedeploy.samples.wanted import wanted_by
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.journal import Journal
+from edgedeploy.support.spool import Lazy, spool
 
-MAX_FILES = 100  # each is held in memory, and run on the CPU at every level of verification
+MAX_FILES = 100  # each is run on the CPU at every level of verification
 RANDOM_SAMPLES = 2
 
 
@@ -37,7 +39,7 @@ class Sample:
 class Samples:
     real: bool
     description: str
-    items: list[Sample]
+    items: Sequence[Sample]
 
 
 def load_samples(
@@ -51,11 +53,11 @@ def load_samples(
     """`graph`, which has these `inputs`, lets random indices use the whole of what they index."""
     slots = [_slot(name, value, settings, ranges) for name, value in inputs.items()]
     trials = trial_sizes(slots, ranges, journal)
-    tensor_files, image_files = _choose_files(settings.samples, bool(contracts), journal)
+    tensor_files, image_files = _choose_files(settings.samples, slots, journal)
     frozen = [name for name, each in settings.inputs.items() if each.value is not None]
     matcher = Matcher(slots, ranges, [alias for name in frozen for alias in _aliases(name, settings)], journal)
-    drafts = [Draft(path.name, matcher.match(path, read_npz(path))) for path in tensor_files]
-    photos = _photos(image_files, settings.samples, slots, contracts, journal)
+    drafts = spool(Draft(path.name, matcher.match(path, read_npz(path))) for path in tensor_files)
+    photos = spool(_photos(image_files, settings.samples, slots, contracts, journal))
     counts = {"tensor file": len(drafts), "image": len(photos)}
     description = " and ".join(f"{count} {what}{'s' * (count > 1)}" for what, count in counts.items() if count)
     real = bool(settings.samples)
@@ -66,12 +68,11 @@ def load_samples(
         if photos and others:
             real = False
             description += f", with random data for {', '.join(repr(slot.name) for slot in others)}"
-        drafts = regroup(drafts, slots, trials) if drafts else []
-        if photos:
-            drafts += _fill(regroup(photos, _image_slots(slots), trials), slots, trials, graph)
+        from_photos = _fill(regroup(photos, _image_slots(slots), trials), slots, trials, graph)
+        drafts = spool(itertools.chain(regroup(drafts, slots, trials), from_photos))
         if not drafts:
             raise UsageError("no-samples", "none of the sample images can be read", "use JPEG or PNG files")
-    return Samples(real, description, [_finish(draft, slots, contracts) for draft in drafts])
+    return Samples(real, description, Lazy(lambda draft: _finish(draft, slots, contracts), drafts))
 
 
 def _aliases(name: str, settings: Settings) -> tuple[str, ...]:
@@ -95,17 +96,20 @@ def _image_slots(slots: Sequence[Slot]) -> list[Slot]:
     ]
 
 
-def _choose_files(paths: Sequence[Path], takes_images: bool, journal: Journal) -> tuple[list[Path], list[Path]]:
-    found = list_files(paths)
+def _choose_files(paths: Sequence[Path], slots: Sequence[Slot], journal: Journal) -> tuple[list[Path], list[Path]]:
+    found, takes_images = list_files(paths), any(slot.image for slot in slots)
     images = [path for path in found if path.suffix.lower() in frames.SUFFIXES]
     # A file that the recipe names is never a stray one, whatever its extension.
     named = set(paths).difference(images)
     tensors = [path for path in found if path.suffix.lower() in TENSOR_SUFFIXES or path in named]
     if images and not takes_images and (not tensors or set(images) & set(paths)):
+        likeliest = max(slots, key=lambda slot: len(slot.value.known_dims or ()))
+        dims = likeliest.value.known_dims or ()
+        example = example_image(likeliest.value.dtype.name, "rgb" if 3 in dims[-3:] else "gray")
         raise UsageError(
             "samples-need-image",
             f"the samples are images, such as {images[0]}, but the recipe does not say how the model wants them",
-            "add inputs.NAME.image, as in {color: rgb, mean: 127.5, scale: 127.5}, or use .npz files",
+            f"add inputs.{likeliest.name}.image, as in {example}, or use .npz files",
         )
     images = images if takes_images else []
     if paths and not tensors and not images:
@@ -130,8 +134,7 @@ def _photos(
     slots: Sequence[Slot],
     contracts: Mapping[str, ImageContract],
     journal: Journal,
-) -> list[Draft]:
-    drafts = []
+) -> Iterator[Draft]:
     for path in files:
         try:
             tensors = {
@@ -144,8 +147,7 @@ def _photos(
                 raise
             journal.warn(f"a sample was left out: {error.message}")
         else:
-            drafts.append(Draft(path.name, tensors))
-    return drafts
+            yield Draft(path.name, tensors)
 
 
 def _random(slots: Sequence[Slot], trials: Sequence[Sizes], graph: Graph | None) -> list[Draft]:
@@ -158,18 +160,18 @@ def _random(slots: Sequence[Slot], trials: Sequence[Sizes], graph: Graph | None)
     return drafts
 
 
-def _fill(photos: Sequence[Draft], slots: Sequence[Slot], trials: Sequence[Sizes], graph: Graph | None) -> list[Draft]:
+def _fill(
+    photos: Iterable[Draft], slots: Sequence[Slot], trials: Sequence[Sizes], graph: Graph | None
+) -> Iterator[Draft]:
     """Adds random data for the inputs that are not images, at the sizes that each batch of photos has."""
     domains = {slot.name: domain_of(graph, slot.name) for slot in slots if not slot.image}
-    drafts = []
     for index, draft in enumerate(photos):
         sizes = dict(trials[index % len(trials)])
         for slot in slots:
             if slot.image and isinstance(slot.image.batch, Axis):
                 sizes[slot.image.batch.name] = len(draft.tensors[slot.name])
         others = {s.name: draw(s, shape_at(s, sizes), domains[s.name], index) for s in slots if not s.image}
-        drafts.append(Draft(draft.name, draft.tensors | others))
-    return drafts
+        yield Draft(draft.name, draft.tensors | others)
 
 
 def _finish(draft: Draft, slots: Sequence[Slot], contracts: Mapping[str, ImageContract]) -> Sample:

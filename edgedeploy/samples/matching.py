@@ -32,6 +32,11 @@ def spellings(name: str) -> tuple[str, str]:
     return name, name.removesuffix(":0") if name.endswith(":0") else f"{name}:0"
 
 
+def are_pixels(values: Array) -> bool:
+    """Cubic resizing overshoots 0 and 255 a little."""
+    return bool(((values > -32) & (values < 288)).all())
+
+
 @dataclass(frozen=True)
 class Matcher:
     slots: Collection[Slot]
@@ -85,8 +90,7 @@ class Matcher:
         if image is None:
             return converted
         pixels = np.rint(image.denormalise(converted))
-        # Cubic resizing overshoots a little.
-        if not ((pixels > -32) & (pixels < 288)).all():
+        if not are_pixels(pixels):
             raise UsageError(
                 "sample-range",
                 f"{path}: by the recipe's mean and scale, '{slot.name}' would come from pixels of {pixels.min():g} to "

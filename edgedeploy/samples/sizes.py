@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import bisect
+import hashlib
+import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +15,7 @@ from edgedeploy.graph.core import Axis, Tensors
 from edgedeploy.recipe.schema import Range
 from edgedeploy.samples.matching import Slot
 from edgedeploy.support.journal import Journal
+from edgedeploy.support.spool import Lazy
 
 MAX_ELEMENTS = 1 << 22  # in the inputs of one sample that is made only to try a size
 MAX_REGROUPED = 64  # samples made from the rows of one file
@@ -71,16 +74,21 @@ def _along(ranges: Mapping[str, Range], position: float) -> Sizes:
     }
 
 
-def regroup(drafts: Sequence[Draft], slots: Collection[Slot], trials: Sequence[Sizes]) -> list[Draft]:
+def regroup(drafts: Sequence[Draft], slots: Collection[Slot], trials: Sequence[Sizes]) -> Iterator[Draft]:
     """Pools the drafts' rows into the build's batch, and adds a sample for each trial that none of them covers."""
-    pooled = [slot for slot in slots if slot.row_axis is not None]
-    made = [each for pool in _pools(drafts, slots) for each in _batches(pool, pooled, trials)] if pooled else [*drafts]
+    pooled, first, covered = [slot for slot in slots if slot.row_axis is not None], None, []
+    for draft in (
+        (each for pool in _pools(drafts, slots) for each in _batches(pool, pooled, trials)) if pooled else drafts
+    ):
+        first = first or draft
+        covered.append({slot.name: draft.tensors[slot.name].shape for slot in slots})
+        yield draft
     for sizes in trials if trials[0] else ():
         shapes = {slot.name: shape_at(slot, sizes) for slot in slots}
-        if not any(all(draft.tensors[name].shape == shape for name, shape in shapes.items()) for draft in made):
-            tensors = {name: _resized(made[0].tensors[name], shape) for name, shape in shapes.items()}
-            made.append(Draft(f"{made[0].name} at {describe(sizes)}", tensors))
-    return made
+        if first and shapes not in covered:
+            covered.append(shapes)
+            tensors = {name: _resized(first.tensors[name], shape) for name, shape in shapes.items()}
+            yield Draft(f"{first.name} at {describe(sizes)}", tensors)
 
 
 def describe(sizes: Sizes) -> str:
@@ -95,29 +103,34 @@ def _resized(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return array
 
 
-def _pools(drafts: Sequence[Draft], slots: Collection[Slot]) -> list[list[Draft]]:
+def _pools(drafts: Sequence[Draft], slots: Collection[Slot]) -> list[Sequence[Draft]]:
     """Drafts can share a batch if their rows have one shape, and they agree on every input that has no rows."""
-    pools: dict[object, list[Draft]] = {}
-    for draft in drafts:
+    pools: dict[object, list[int]] = {}
+    for index, draft in enumerate(drafts):
         arrays = [(slot.row_axis, draft.tensors[slot.name]) for slot in slots]
-        key = tuple(x.tobytes() if axis is None else x.shape[:axis] + x.shape[axis + 1 :] for axis, x in arrays)
-        pools.setdefault(key, []).append(draft)
-    return list(pools.values())
+        key = tuple(
+            (x.shape, hashlib.sha256(x.tobytes()).digest()) if axis is None else x.shape[:axis] + x.shape[axis + 1 :]
+            for axis, x in arrays
+        )
+        pools.setdefault(key, []).append(index)
+    return [Lazy(drafts.__getitem__, indices) for indices in pools.values()]
 
 
-def _batches(pool: Sequence[Draft], slots: Sequence[Slot], trials: Sequence[Sizes]) -> list[Draft]:
-    axes = {slot.name: slot.row_axis or 0 for slot in slots}
-    rows = {name: np.concatenate([draft.tensors[name] for draft in pool], axis) for name, axis in axes.items()}
-    first = slots[0].name
-    owners = [draft.name for draft in pool for _ in range(draft.tensors[first].shape[axes[first]])]
-    counts = list(dict.fromkeys(shape_at(slots[0], sizes)[axes[first]] for sizes in trials))
-    batches: list[Draft] = []
+def _batches(pool: Sequence[Draft], slots: Sequence[Slot], trials: Sequence[Sizes]) -> Iterator[Draft]:
+    """The last batch is filled up with the first rows."""
+    axes, first = {slot.name: slot.row_axis or 0 for slot in slots}, slots[0].name
+    rows = [(index, row) for index, draft in enumerate(pool) for row in range(draft.tensors[first].shape[axes[first]])]
+    counts = itertools.cycle(dict.fromkeys(shape_at(slots[0], sizes)[axes[first]] for sizes in trials))
     start = 0
-    while start < len(owners) and len(batches) < MAX_REGROUPED * len(pool):
-        count = counts[len(batches) % len(counts)]
-        chosen = np.arange(start, start + count) % len(owners)
-        tensors = pool[0].tensors | {name: rows[name].take(chosen, axis) for name, axis in axes.items()}
-        whole = count == 1 and len(owners) == len(pool)
-        batches.append(Draft(owners[start] if whole else f"{owners[start]}, batch {len(batches) + 1}", tensors))
+    for number, count in zip(range(1, MAX_REGROUPED * len(pool) + 1), counts, strict=False):
+        if start >= len(rows):
+            break
+        chosen = [rows[place % len(rows)] for place in range(start, start + count)]
+        owners = {index: pool[index] for index in dict(chosen)}
+        owner = owners[chosen[0][0]]
+        tensors = owner.tensors | {
+            name: np.concatenate([owners[index].tensors[name].take([row], axis) for index, row in chosen], axis)
+            for name, axis in axes.items()
+        }
+        yield Draft(owner.name if count == 1 and len(rows) == len(pool) else f"{owner.name}, batch {number}", tensors)
         start += count
-    return batches

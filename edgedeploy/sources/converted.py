@@ -12,8 +12,9 @@ from edgedeploy.sources.identity import fingerprint
 from edgedeploy.sources.locating import TITLES
 from edgedeploy.sources.values import Imported, Located, Reference, Request
 from edgedeploy.support import extras
-from edgedeploy.support.errors import ModelError, UsageError, did_you_mean
+from edgedeploy.support.errors import ModelError, UsageError, cut_hint, did_you_mean
 from edgedeploy.support.hashing import file_hash
+from edgedeploy.support.spool import spool
 from edgedeploy.support.workers import Worker, WorkerFailure
 
 if TYPE_CHECKING:
@@ -107,7 +108,8 @@ def _require_definitions(foreign: list[dict[str, Any]], located: Located, reques
         raise ModelError("undefined-op", f"the model uses custom ops that have no definition: {listed}", define)
     if located.kind == "tflite":
         define = "convert from the TensorFlow model, or define them in a file named in `custom_ops:`"
-    hint = f"cut the graph before them with `outputs:`; or {define}"
+    before = missing[0].get("before") if len(missing) == 1 else None
+    hint = f"{cut_hint(before)}; or {define}"
     raise ModelError("unsupported-op", f"the model uses ops that have no conversion: {listed}", hint)
 
 
@@ -132,7 +134,7 @@ def reference_outputs(located: Located, request: Request, feeds: Sequence[Tensor
         while needs := (answer := ask(runtime, "reference", feeds=files, folder=folder, **job)).get("needs"):
             _stand_in(needs, located, request)
             stood_in.add(needs["op"])
-        outputs = [{name: np.load(path) for name, path in result.items()} for result in answer["outputs"]]
+        outputs = spool({name: np.load(path) for name, path in result.items()} for result in answer["outputs"])
     if not stood_in:
         return Reference(answer["runtime"], outputs)
     names = ", ".join(sorted(stood_in))

@@ -19,6 +19,7 @@ from edgedeploy.sources.unsigned import with_unsigned_weights
 from edgedeploy.sources.values import Located, Reference, Request
 from edgedeploy.support import extras
 from edgedeploy.support.errors import EdgeDeployError, ModelError
+from edgedeploy.support.spool import spool
 
 Run = Callable[[Tensors], Sequence[Any]]
 
@@ -31,10 +32,10 @@ def reference_outputs(
     weights = _cut(model, weights, outputs, feeds)
     types = {port.name: schemas.numpy_type(port.type.tensor_type.elem_type) for port in model.graph.input}
 
-    def results(run: Run) -> list[Tensors]:
+    def results(run: Run) -> Sequence[Tensors]:
         given = ({**weights, **feed} for feed in feeds)
         typed = ({name: np.asarray(feed[name], dtype) for name, dtype in types.items()} for feed in given)
-        return [dict(zip(outputs, map(np.asarray, run(feed)), strict=True)) for feed in typed]
+        return spool(dict(zip(outputs, map(np.asarray, run(feed)), strict=True)) for feed in typed)
 
     notes: list[str] = []
     if not second_opinion:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -45,5 +45,5 @@ class Imported:
 @dataclass(frozen=True)
 class Reference:
     runtime: str
-    outputs: list[Tensors]
+    outputs: Sequence[Tensors]
     notes: tuple[str, ...] = ()

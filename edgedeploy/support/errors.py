@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 
@@ -61,6 +64,16 @@ def did_you_mean(word: str, choices: list[str]) -> str:
     return f"choose from {shown}{', ...' if len(choices) > 16 else ''}"
 
 
+def cut_hint(tensors: Sequence[str] | None) -> str:
+    """How to end the graph at these tensors, as YAML that can be pasted."""
+    plain = (name if re.fullmatch(r"[A-Za-z_/][\w./-]*", name) else json.dumps(name) for name in tensors or ())
+    return (
+        f"cut the graph before it (outputs: [{', '.join(plain)}])"
+        if tensors
+        else "cut the graph before it with `outputs:`"
+    )
+
+
 def as_error(raised: Exception) -> EdgeDeployError:
     """Any exception as one of ours. An unexpected one gets its traceback saved."""
     import traceback
@@ -70,7 +83,7 @@ def as_error(raised: Exception) -> EdgeDeployError:
     if isinstance(raised, EdgeDeployError):
         return raised
     if isinstance(raised, MemoryError):
-        return ModelError("out-of-memory", "the machine ran out of memory", "use smaller shapes or fewer samples")
+        return ModelError("out-of-memory", "the machine ran out of memory", "use smaller shapes or a smaller batch")
     try:
         log = save_log("edgedeploy", "".join(traceback.format_exception(raised)))
     except OSError:

@@ -23,6 +23,7 @@ class Remarks:
     rewrites: tuple[Rewrite, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Journal:
     rewrites: list[Rewrite] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # those warnings that leave the build unproven
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -39,15 +41,20 @@ class Journal:
         if text not in self.warnings:
             self.warnings.append(text)
 
+    def doubt(self, text: str) -> None:
+        self.warn(text)
+        if text not in self.doubts:
+            self.doubts.append(text)
+
     def extend(self, other: Journal | Remarks) -> None:
         self.rewrites += other.rewrites
         for text in other.notes:
             self.note(text)
         for text in other.warnings:
-            self.warn(text)
+            (self.doubt if text in other.doubts else self.warn)(text)
 
     def remarks(self) -> Remarks:
-        return Remarks(tuple(dict.fromkeys(self.rewrites)), tuple(self.notes), tuple(self.warnings))
+        return Remarks(tuple(dict.fromkeys(self.rewrites)), tuple(self.notes), tuple(self.warnings), tuple(self.doubts))
 
 
 def largest_bound(rewrites: Iterable[Rewrite]) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph.core import Tensors
 from edgedeploy.recipe.task import Task
+from edgedeploy.support.spool import Lazy
 from edgedeploy.tasks.boxes import overlaps
 from edgedeploy.tasks.decoding import Boxes, class_scores, detections, frame_size, masks, task_outputs
 from edgedeploy.verify import policy
@@ -32,7 +33,8 @@ def _top_k(task: Task, pairs: Pairs) -> tuple[float, int]:
         want, have = class_scores(task, expected), class_scores(task, got)
         k = min(task.top_k, want.shape[1] - 1)
         chosen = np.take_along_axis(want, np.argsort(-have, axis=1, kind="stable")[:, :k], 1)
-        shares += list((chosen >= np.sort(want)[:, -k, None]).mean(1))  # so that the source's ties go either way
+        least = np.sort(want)[:, -k, None] - policy.CLASS_TIE * np.nan_to_num(abs(want)).max(1, keepdims=True)
+        shares += list((chosen >= least).mean(1))  # so that the source's ties go either way
     return sum(shares) / len(shares) if shares else 1.0, len(shares)
 
 
@@ -71,6 +73,8 @@ def _mask_iou(task: Task, pairs: Pairs) -> tuple[float, int]:
         for kind in np.union1d(want, have).tolist():
             shared[kind] += int(((want == kind) & (have == kind)).sum())
             either[kind] += int(((want == kind) | (have == kind)).sum())
+    least = min(policy.SMALL_CLASS, either.total() / 100)
+    either = Counter({kind: pixels for kind, pixels in either.items() if pixels >= least})
     # A mask that is one class everywhere says nothing about any boundary.
     return float(np.mean([shared[kind] / either[kind] for kind in either] or [1])), len(either) * (len(either) > 1)
 
@@ -79,7 +83,12 @@ def task_agreement(
     task: Task, expected: Sequence[Tensors], got: Sequence[Tensors], inputs: Sequence[Port]
 ) -> Agreement:
     """Over all samples. `inputs` give the picture's size, which some grids need."""
-    pairs = [(want, {name: have[name] for name in want}) for want, have in zip(expected, got, strict=True)]
+
+    def pair(index: int) -> tuple[Tensors, Tensors]:
+        want, have = expected[index], got[index]
+        return want, {name: have[name] for name in want}
+
+    pairs = Lazy(pair, range(len(expected)))
     with np.errstate(all="ignore"):
         if task.kind == "classification":
             metric, (value, cases) = f"top-{task.top_k} agreement", _top_k(task, pairs)

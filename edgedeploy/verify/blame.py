@@ -5,23 +5,18 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from edgedeploy.contracts.manifest import Check
 from edgedeploy.graph import Graph, Node, Tensors, Value
 from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.graph.runner import Runner
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Rewrite
+from edgedeploy.verify.fp32 import judge_in_fp32
 from edgedeploy.verify.judge import failures
-from edgedeploy.verify.metrics import output_error
+from edgedeploy.verify.metrics import coarse_error
 from edgedeploy.verify.policy import Level
 from edgedeploy.verify.subject import Subject
 
 REPORT = "this is a fault in edgedeploy or in a rule of your own; `outputs:` can cut the graph before that node"
-
-
-def judge_in_fp32(subject: Subject, level: str, outputs: Sequence[Tensors]) -> list[Check]:
-    bound = subject.policy.bound(Level.REWRITES)
-    return subject.judge.outputs(level, "emulated", subject.reference.outputs, outputs, bound)
 
 
 def _is_right(subject: Subject, graph: Graph) -> bool:
@@ -72,7 +67,7 @@ def first_divergence(good: Graph, good_feed: Tensors, bad: Graph, bad_feed: Tens
         have = Runner(bad, [after[name] for name in common]).values(bad_feed)
         for name in common:
             a, b = want[before[name]], have[after[name]]
-            if a.size == b.size and output_error(a, b.reshape(a.shape)) > tolerance:
+            if a.size == b.size and coarse_error(a, b.reshape(a.shape)) > tolerance:
                 return before[name].node
     return None
 

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgedeploy.contracts.manifest import Check, Label, Manifest, Port
+from edgedeploy.contracts.manifest import DISAGREEMENT, Check, Label, Manifest, Port
 from edgedeploy.contracts.set_outputs import SetOutputs
-from edgedeploy.graph.core import Tensors, show_dims
+from edgedeploy.graph.core import Array, Tensors, show_dims
 from edgedeploy.recipe.task import Task
 from edgedeploy.tasks.decoding import task_outputs
 from edgedeploy.verify import policy
 from edgedeploy.verify.agreement import task_agreement
 from edgedeploy.verify.matching import set_error
-from edgedeploy.verify.metrics import is_discrete, output_error
+from edgedeploy.verify.metrics import NOT_FINITE, SET, FloatOutput, Measure, Rounding, is_discrete
+from edgedeploy.verify.parts import Parts
+from edgedeploy.verify.ranking import Ranks
 
 
 @dataclass(frozen=True)
@@ -25,14 +28,18 @@ class Judge:
     sets: Sequence[SetOutputs] = ()
     task: Task | None = None
     inputs: Sequence[Port] = ()
-    by_task: bool = False  # int8: the task's result decides, and the raw errors only inform
+    by_task: bool = False  # int8: the task's result alone decides, and the raw errors only inform
     exact_integers: bool = True  # otherwise the tolerance is the share of them that may differ
+    rounding: Rounding = Rounding.OURS
+    parts: Mapping[str, Parts] = field(default_factory=dict)
+    ranks: Sequence[Ranks] = ()  # for each sample, if they are known
 
     @classmethod
     def under(
         cls, rules: policy.Policy, sets: Sequence[SetOutputs], task: Task | None, inputs: Sequence[Port]
     ) -> Judge:
-        return cls(rules.tolerance, sets, task, inputs, rules.task_decides, rules.exact_integers)
+        rounding = Rounding.THE_SOURCES if rules.source_rounds else Rounding.OURS
+        return cls(rules.tolerance, sets, task, inputs, rules.task_decides, rules.exact_integers, rounding)
 
     @classmethod
     def of(cls, manifest: Manifest) -> Judge:
@@ -44,39 +51,28 @@ class Judge:
     def outputs(
         self, level: str, label: Label, expected: Sequence[Tensors], got: Sequence[Tensors], tolerance: float
     ) -> list[Check]:
-        """One check for each output or set of outputs, with its worst sample."""
-        pairs = list(zip(expected, got, strict=True))
-        checks = []
-
-        def add(output: str, metric: str, errors: Sequence[float], allowed: float, detail: str = "") -> None:
-            worst = max(math.inf if math.isnan(error) else error for error in errors)
-            shown = worst if math.isfinite(worst) else None
-            checks.append(
-                Check(level=level, label=label, output=output, metric=metric, error=shown, tolerance=allowed,
-                      passed=worst <= allowed, detail=detail)
-            )  # fmt: skip
-
-        for group in self.sets:
-            errors = [set_error(group, want, have, tolerance) for want, have in pairs]
-            add(", ".join(group.outputs), "error as a set", errors, tolerance)
+        """One check for each output or set of outputs, with its worst sample and its worst part."""
         in_sets = {name for group in self.sets for name in group.outputs}
-        for name in (name for name in expected[0] if name not in in_sets):
-            arrays = [(want[name], have[name]) for want, have in pairs]
-            if odd := next(((want, have) for want, have in arrays if want.shape != have.shape), None):
-                add(
-                    name,
-                    "shape",
-                    [math.inf],
-                    tolerance,
-                    f"it is {show_dims(odd[1].shape)}, not {show_dims(odd[0].shape)}",
-                )
-            elif is_discrete(arrays[0][0]):
-                shares = [float(np.count_nonzero(want != have)) / max(want.size, 1) for want, have in arrays]
-                add(name, "share of values that differ", shares, 0.0 if self.exact_integers else tolerance)
-            else:
-                errors = [output_error(want, have) for want, have in arrays]
-                add(name, "relative L2 error", errors, tolerance, "it is not finite" * (math.inf in errors))
-        return checks
+        share = 0.0 if self.exact_integers else tolerance
+        found: dict[str, list[Measure]] = defaultdict(list)
+        floats: dict[str, FloatOutput] = {}
+        for index, (want, have) in enumerate(zip(expected, got, strict=True)):
+            for group in self.sets:
+                ranks = self.ranks[index].get(group.outputs) if self.ranks else None
+                found[", ".join(group.outputs)].append(_of_set(group, want, have, tolerance, ranks))
+            for name in (name for name in want if name not in in_sets):
+                a, b, measures = want[name], have[name], found[name]
+                if a.shape != b.shape:
+                    shapes = f"it is {show_dims(b.shape)}, not {show_dims(a.shape)}"
+                    measures.append(Measure("shape", math.inf, tolerance, shapes))
+                elif is_discrete(a):
+                    differing = float(np.count_nonzero(a != b)) / max(a.size, 1)
+                    measures.append(Measure("share of values that differ", differing, share))
+                else:
+                    floats.setdefault(name, FloatOutput(self.parts.get(name), self.rounding)).add(a, b)
+        for name, output in floats.items():
+            found[name].append(output.worst(tolerance, share))
+        return [_check(level, label, name, measures) for name, measures in found.items()]
 
     def at_precision(
         self, level: str, label: Label, expected: Sequence[Tensors], got: Sequence[Tensors]
@@ -91,16 +87,38 @@ class Judge:
             level=level,
             label=label,
             output=self.task.kind,
-            metric=f"1 - {agreement.metric}",
+            metric=DISAGREEMENT + agreement.metric,
             error=1 - agreement.value,
-            tolerance=1 - agreement.required if self.by_task else None,
-            passed=agreement.value >= agreement.required if self.by_task else None,
+            tolerance=1 - agreement.required,
+            passed=agreement.value >= agreement.required,
         )
         decided = set(task_outputs(self.task, list(expected[0]))) if self.by_task else set()
         decided |= {", ".join(group.outputs) for group in self.sets if decided & set(group.outputs)}
         informing = {"tolerance": None, "passed": None}
         checks = [c.model_copy(update=informing) if c.output in decided and c.error is not None else c for c in checks]
         return [*checks, verdict]
+
+
+def _of_set(group: SetOutputs, want: Tensors, have: Tensors, tolerance: float, ranks: Array | None) -> Measure:
+    if any(np.isfinite(want[name]).all() and not np.isfinite(have[name]).all() for name in group.outputs):
+        return Measure(SET, math.inf, tolerance, NOT_FINITE)
+    error = set_error(group, want, have, tolerance, ranks)
+    return Measure(SET, math.inf if math.isnan(error) else error, tolerance)
+
+
+def _check(level: str, label: Label, output: str, measures: Sequence[Measure]) -> Check:
+    worst = max(measures, key=lambda each: (each.detail == NOT_FINITE, each.excess, each.error))
+    return Check(
+        level=level,
+        label=label,
+        output=output,
+        metric=worst.metric,
+        error=worst.error if math.isfinite(worst.error) else None,
+        tolerance=worst.allowed,
+        passed=bool(worst.error <= worst.allowed),
+        detail=worst.detail,
+        faint=worst.faint,
+    )
 
 
 def error_over_tolerance(checks: Sequence[Check]) -> float:
@@ -125,4 +143,8 @@ def failures(checks: Sequence[Check]) -> list[Check]:
 def describe(check: Check) -> str:
     if check.error is None:
         return f"output '{check.output}' is wrong: {check.detail or 'it does not match'}"
-    return f"output '{check.output}' has {check.metric} {check.error:.3g}, over the {check.tolerance:g} allowed"
+    if check.metric.startswith(DISAGREEMENT):
+        figure = f"{check.metric.removeprefix(DISAGREEMENT)} is {1 - check.error:.1%}"
+        return f"the {check.output} task's {figure}, under the {1 - (check.tolerance or 0):.0%} needed"
+    where = f" ({check.detail})" if check.detail else ""
+    return f"output '{check.output}' has {check.metric} {check.error:.3g}{where}, over the {check.tolerance:g} allowed"

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from edgedeploy.contracts.manifest import Check, Label
 from edgedeploy.graph import Graph, Node, Tensors
@@ -14,10 +13,12 @@ from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.passes.precision.narrow_integers import first_wrap, with_wrapping
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Journal, Rewrite
-from edgedeploy.verify.blame import REPORT, blame_lowering, culprit, first_divergence, judge_in_fp32
+from edgedeploy.verify.blame import REPORT, blame_lowering, culprit, first_divergence
+from edgedeploy.verify.excuses import consequence_of, drift_of
 from edgedeploy.verify.fidelity import Miscompilation
+from edgedeploy.verify.fp32 import judge_exactly, judge_in_fp32
 from edgedeploy.verify.judge import describe, error_over_tolerance, failures
-from edgedeploy.verify.matching import has_rows
+from edgedeploy.verify.metrics import SET, Rounding
 from edgedeploy.verify.policy import Consequence, Level
 from edgedeploy.verify.subject import Subject
 
@@ -34,25 +35,7 @@ class LevelRun:
     fault: Miscompilation | None = None  # they are shown to be of another computation
 
 
-def require_evidence(subject: Subject, journal: Journal) -> None:
-    """Refuses a reference that nothing can be held against, and warns of one that shows little."""
-    reference, samples = subject.reference.outputs, subject.samples.description
-    for name in subject.source.outputs:
-        arrays = [outputs[name] for outputs in reference if outputs[name].size]
-        if arrays and arrays[0].dtype.kind == "f" and all(np.isnan(array).all() for array in arrays):
-            message = f"the source gives only NaN for output '{name}' on {samples}, so nothing can be verified"
-            raise ModelError("no-reference", message, "set `samples:` to inputs that the model is meant for")
-    if all(value.const is not None for value in subject.source.outputs.values()):
-        journal.warn("no output depends on the values of an input, so the artifact only returns constants")
-    for group in subject.judge.sets:
-        if not any(has_rows(group, outputs) for outputs in reference):
-            journal.warn(
-                f"the source detects nothing on {samples}, which says little about "
-                f"{', '.join(group.outputs)}; set `samples:` to inputs with objects in them"
-            )
-
-
-def run_lowered(subject: Subject, rewrites: Sequence[Rewrite]) -> list[Tensors]:
+def run_lowered(subject: Subject, rewrites: Sequence[Rewrite]) -> Sequence[Tensors]:
     """The source's outputs, from the lowered graph in FP32 and its host tail."""
     try:
         return subject.finish(subject.run_device(subject.lowered.device))
@@ -74,7 +57,7 @@ def _against_float_source(subject: Subject, outputs: Sequence[Tensors], rewrites
     """The source's own rounding needs a wide tolerance, in which a wrong rewrite could hide."""
     graph, bound = subject.lowered.rewritten.in_float, subject.policy.bound(Level.REWRITES_IN_FLOAT)
     level = "the same, against the source in float"
-    checks = subject.judge.outputs(level, "emulated", subject.run_whole(graph), outputs, bound)
+    checks = judge_exactly(subject, level, subject.in_float, outputs, bound)
     if failed := failures(checks):
         node = first_divergence(graph, subject.feeds[0], subject.lowered.device, subject.prepared[0], bound)
         where = f"the step 'legalise' introduced it{culprit(node, rewrites)}"
@@ -102,9 +85,7 @@ def require_32_bits_to_do(subject: Subject, target: str) -> None:
 
 def check_repairs(subject: Subject, repaired: Graph, stated_bound: float) -> list[Check]:
     """The FP16 repairs are equivalences, so in FP32 they must change no more than they state."""
-    bound = max(subject.policy.bound(Level.REWRITES), stated_bound)
-    outputs = subject.finish(subject.run_device(repaired))
-    checks = subject.judge.outputs("repaired graph, FP32", "emulated", subject.reference.outputs, outputs, bound)
+    checks = judge_in_fp32(subject, "repaired graph, FP32", subject.finish(subject.run_device(repaired)), stated_bound)
     if failed := failures(checks):
         message = f"verification failed: {describe(failed[0])}; the step 'precision' introduced it"
         raise ModelError("mismatch", message, REPORT)
@@ -112,7 +93,24 @@ def check_repairs(subject: Subject, repaired: Graph, stated_bound: float) -> lis
 
 
 def _at_precision(subject: Subject, level: str, label: Label, device_outputs: Sequence[Tensors]) -> list[Check]:
-    return subject.judge.at_precision(level, label, subject.reference.outputs, subject.finish(device_outputs))
+    """A source's own rounding hides what is small, so there the source in float has a say as well."""
+    outputs = subject.finish(device_outputs)
+    checks = subject.judge.at_precision(level, label, subject.reference.outputs, outputs)
+    if not subject.policy.source_rounds:
+        return checks
+    judge = dataclasses.replace(subject.judge, rounding=Rounding.OURS)
+    finer = {c.output: c for c in failures(judge.outputs(level, label, subject.in_float, outputs, judge.tolerance))}
+    return [finer.get(check.output, check) if check.passed and check.metric != SET else check for check in checks]
+
+
+def refusable_miss(subject: Subject, device_outputs: Sequence[Tensors]) -> str | None:
+    """For the passes that must know whether to give up: what is wrong with these outputs, if it has no excuse."""
+    try:
+        missed = failures(_at_precision(subject, "", "emulated", device_outputs))
+    except CannotRun as error:
+        return str(error)
+    refused = (c for c in missed if consequence_of(c, subject.policy, Level.PRECISION) is Consequence.REFUSE)
+    return next(map(describe, refused), None)
 
 
 def distance_from_source(subject: Subject, device_outputs: Sequence[Tensors]) -> float:
@@ -128,12 +126,12 @@ def check_precision(
 ) -> list[Check]:
     """`device_outputs` are those of `emulation`, which is model.onnx as the device rounds it."""
     checks = _at_precision(subject, f"model.onnx, {subject.policy.precision.upper()}", "emulated", device_outputs)
-    if failed := failures(checks):
-        if subject.policy.consequence(Level.PRECISION) is Consequence.REFUSE:
+    for failed in failures(checks):
+        if consequence_of(failed, subject.policy, Level.PRECISION) is Consequence.REFUSE:
             feed, bound = subject.prepared[0], subject.policy.bound(Level.PRECISION)
             node = first_divergence(subject.lowered.device, feed, emulation, feed, bound)
-            raise _precision_loss(subject, failed[0], node)
-        _warn_of_drift(subject, failed[0], journal)
+            raise _precision_loss(subject, failed, node)
+        _warn_of_drift(subject, failed, journal)
     return checks
 
 
@@ -147,10 +145,13 @@ def _precision_loss(subject: Subject, failed: Check, node: Node | None) -> Model
 
 
 def _warn_of_drift(subject: Subject, failed: Check, journal: Journal) -> None:
-    journal.warn(
-        f"in {subject.policy.precision.upper()}, on random data, {describe(failed)}; random data says little about "
-        "precision, so set `samples:` to real inputs before you trust this build"
-    )
+    precision = subject.policy.precision.upper()
+    if subject.policy.real_samples:
+        advice = "it is near zero on every sample, so scale it up in the model if its digits matter"
+        journal.doubt(f"in {precision}, {describe(failed)}; {advice}")
+    else:
+        advice = "random data says little about precision, so set `samples:` to real inputs before you trust this build"
+        journal.doubt(f"in {precision}, on random data, {describe(failed)}; {advice}")
 
 
 def check_artifact(
@@ -163,21 +164,19 @@ def check_artifact(
         checks = _at_precision(subject, run.level, run.label, run.outputs)
     except CannotRun as error:
         raise ModelError("mismatch", f"the host tail fails on what {run.level} gives: {error}", REPORT) from None
-    if not (failed := failures(checks)):
-        if run.fault:
-            where = _whereabouts(run.fault, rewrites)
-            journal.warn(
-                f"the vendor's tool computes something else{where}; on the samples it stays within the tolerance"
-            )
-        return checks
-    drifted, miscompiled = bool(failures(earlier)), run.fault is not None
-    verdict = subject.policy.consequence(
-        Level.ARTIFACT, drifted=drifted, by_rounding=run.faithful, miscompiled=miscompiled
-    )
-    if verdict is Consequence.WARN:
-        _warn_of_drift(subject, failed[0], journal)
-    elif verdict is Consequence.REFUSE:
-        raise _precision_loss(subject, failed[0], None) if run.faithful else _miscompiled(run, failed[0], rewrites)
+    for failed in failures(checks):
+        # A tie that goes the other way changes a choice by any amount. An emulation has been searched for other causes.
+        by_rounding = run.faithful or (run.label == "emulated" and drift_of(failed, earlier) > 0)
+        verdict = consequence_of(
+            failed, subject.policy, Level.ARTIFACT, earlier, by_rounding=by_rounding, miscompiled=run.fault is not None
+        )
+        if verdict is Consequence.REFUSE:
+            raise _precision_loss(subject, failed, None) if run.faithful else _miscompiled(run, failed, rewrites)
+        if verdict is Consequence.WARN:
+            _warn_of_drift(subject, failed, journal)
+    if run.fault:
+        where = _whereabouts(run.fault, rewrites)
+        journal.doubt(f"the vendor's tool computes something else{where}; on the samples it stays within the tolerance")
     return checks
 
 

@@ -15,7 +15,8 @@ from edgedeploy.contracts.set_outputs import SetOutputs
 from edgedeploy.graph.core import Array, Tensors
 from edgedeploy.tasks.boxes import overlaps
 from edgedeploy.verify import policy
-from edgedeploy.verify.metrics import output_error
+from edgedeploy.verify.metrics import coarse_error
+from edgedeploy.verify.ranking import order_error
 
 _MISMATCH = math.inf
 
@@ -34,6 +35,11 @@ class _Rows:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def class_columns(self) -> list[bool]:
+        """Of the labels. One that differs in most rows of a long list, as an anchor's index does, names the box."""
+        return [len(self) < 2 * policy.FEW_ROWS or 2 * len(set(column)) <= len(self) for column in self.labels.T]
+
     def distances(self, row: int, other: _Rows, *, any_label: bool = False) -> Array:
         gaps = [np.abs(other.numbers - self.numbers[row]).max(axis=1, initial=0)]
         gaps += [np.linalg.norm(theirs - mine[row], axis=1) for mine, theirs in zip(self.wide, other.wide, strict=True)]
@@ -46,7 +52,7 @@ def _whole(array: Array) -> bool:
 
 def _plain_error(expected: Array, got: Array) -> float:
     if expected.dtype.kind == "f":
-        return output_error(expected, got)
+        return coarse_error(expected, got)
     return 0.0 if np.array_equal(expected, got) else _MISMATCH
 
 
@@ -73,7 +79,7 @@ class _Columns:
         for name, table in want.items():
             if table.shape[2] > policy.NARROW and name != group.score:
                 self.wide[name] = max(
-                    np.linalg.norm(table, axis=2).max(initial=0), policy.NOISE_FLOOR * table.shape[2] ** 0.5
+                    np.linalg.norm(table, axis=2).max(initial=0), policy.SMALL_RMS * table.shape[2] ** 0.5
                 )
                 continue
             # A table of four is a box, even where its corners are whole pixels.
@@ -83,7 +89,7 @@ class _Columns:
                 if (name, column) != self.score and not box and _whole(both):
                     self.labels.append((name, column))
                 else:
-                    least = policy.NOISE_FLOOR if group.kind == "top" and (name, column) == self.score else 1.0
+                    least = policy.SMALL_RMS if group.kind == "top" and (name, column) == self.score else 1.0
                     self.numbers[name, column] = np.abs(table if box else table[..., column]).max(initial=least)
         plain = [key for key in self.numbers if key != self.score]
         runs = ([(name, column + offset) for offset in range(4)] for name, column in plain)
@@ -140,10 +146,11 @@ def _lost_to_a_rival(own: _Rows, row: int, other: _Rows, unpaired: Array, iou: f
     if own.boxes is None or other.boxes is None or own.scores is None or other.scores is None:
         return False
     overlap = overlaps(own.boxes[row], other.boxes)
-    rivals = (other.labels == own.labels[row]).all(axis=1) & (other.scores >= own.scores[row] - noise)
-    return bool(
-        (rivals & (overlap > max(iou - policy.IOU_NOISE, 0)) & (unpaired | (overlap < iou + policy.IOU_NOISE))).any()
-    )
+    same_class = (other.labels == own.labels[row])[:, own.class_columns].all(axis=1)
+    rivals = same_class & (other.scores >= own.scores[row] - noise)
+    replaces = overlap >= policy.SAME_BOX if own.scores[row] >= policy.SURE else True
+    near_miss = np.where(unpaired, replaces, overlap < iou + policy.IOU_NOISE)
+    return bool((rivals & (overlap > max(iou - policy.IOU_NOISE, 0)) & near_miss).any())
 
 
 def _room(columns: _Columns, own: _Rows, other: _Rows, paired: int) -> Array:
@@ -202,8 +209,8 @@ def _list_error(columns: _Columns, want: _Rows, have: _Rows, tolerance: float) -
         _side_error(columns, have, want, theirs, mine, tolerance),
     )
     if want.scores is not None and have.scores is not None:
-        if len(want) >= 3 and (np.diff(want.scores) <= 0).all() and not _grouped(want):
-            error = max(error, float(np.diff(have.scores).max(initial=0)))
+        if len(want) >= 3 and (np.diff(want.scores) <= 0).all() and (columns.group.kind == "top" or not _grouped(want)):
+            error = max(error, float((have.scores - np.minimum.accumulate(have.scores)).max(initial=0)))
     elif len(want) < 2 * policy.FEW_ROWS and not np.array_equal(want.labels, have.labels):
         error = _MISMATCH
     return error, int((mine > tolerance).sum() + (theirs > tolerance).sum())
@@ -218,8 +225,25 @@ def _peak_error(columns: _Columns, want: dict[str, Array], have: dict[str, Array
     return max(errors)
 
 
-def set_error(group: SetOutputs, expected: Tensors, got: Tensors, tolerance: float) -> float:
-    """The worst error of a row, on the scale of `tolerance`. It is infinite where nothing can explain a difference."""
+def _order_error(want: dict[str, Array], have: dict[str, Array], ranks: Array | None, tolerance: float) -> float:
+    def slack(name: str) -> Array:
+        exact = _whole(want[name]) and _whole(have[name])
+        size = max(np.abs(want[name]).max(initial=0), policy.SMALL_RMS)
+        return np.full(want[name].shape[2], 0 if exact else min(tolerance, policy.WIDEST_PAIR) * size)
+
+    if ranks is not None and len(ranks) > len(next(iter(want.values()))):  # each column is a list of its own
+        return max(order_error(want[name], have[name], slack(name), ranks, tolerance) for name in want)
+    rows = (np.concatenate(list(side.values()), -1) for side in (want, have))
+    return order_error(next(rows), next(rows), np.concatenate([*map(slack, want)]), ranks, tolerance)
+
+
+def set_error(
+    group: SetOutputs, expected: Tensors, got: Tensors, tolerance: float, ranks: Array | None = None
+) -> float:
+    """The worst error of a row, on the scale of `tolerance`. It is infinite where nothing can explain a difference.
+
+    `ranks` are the source's, for a TopK.
+    """
     plain = {name: _plain_error(expected[name], got[name]) for name in group.outputs}
     want, have = _tables(group, expected), _tables(group, got)
     if want is None or have is None or not any(plain.values()) or want.keys() != have.keys():
@@ -237,6 +261,11 @@ def set_error(group: SetOutputs, expected: Tensors, got: Tensors, tolerance: flo
         for index in range(len(next(iter(want.values()))))
     ]
     errors, unpaired = [error for error, _ in lists], sum(count for _, count in lists)
+    if group.kind == "top" and group.ordered and not (group.score and columns.box):
+        misplaced = _order_error(want, have, ranks, tolerance)
+        if not group.score:
+            return max([misplaced, *(plain[name] for name in plain.keys() - want.keys())])
+        errors.append(misplaced if ranks is not None else 0.0)
     for name in plain.keys() - want.keys():
         counts = expected[name].shape == got[name].shape and _whole(expected[name]) and _whole(got[name])
         if counts:

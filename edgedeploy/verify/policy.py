@@ -12,7 +12,27 @@ REWRITE_TOLERANCE = 1e-4  # an exact rewrite only reorders FP32's rounding
 ROUNDED_TOLERANCE = 0.01  # where a result is rounded to an integer, the last bit of a float can move it by a step
 DEFAULT_TOLERANCE = 0.02
 QUANTISED_TOLERANCE = 0.1
-NOISE_FLOOR = 0.05  # an output whose RMS is below this is judged as if it were this large
+
+# Outputs near zero. An error is relative to the output itself, and these only say what a miss leads to.
+FAINT_PEAK = 0.01  # an output that never passes this on the samples is not shown to work
+FAINT_PROBABILITY = 0.001  # a probability keeps its digits for longer, and a quiet head of a detector is above this
+SMALL_RMS = 0.05  # an error is small in itself if it is within the tolerance of an output of this size
+CONSTANT_SPREAD = 1e-3  # an output that varies by less than this share of itself is one number in FP16
+JITTER_MARGIN = 8  # a rewrite may move an output this many times as far as FP32's last bits do
+
+# The parts of an output: what a Concat joined, and rows or columns of another scale.
+HIDDEN_SHARE = 1 / 8  # a part with at most this share of the output's RMS is held to the tolerance itself
+PART_MARGIN = 4  # others get this many times it, since the worst of many parts is worse than the whole
+FEW_NUMBERS = 16  # so does a part with fewer numbers over all samples, which may be small by chance
+VISIBLE = 0.5  # a number must move by this share of the tolerance for a reader to see it; less in outputs below 1
+GROSS_ERROR = 0.25  # a part with a scale of its own is wrong from here on, however small it is
+SCALE_GAP, SCALE_SPAN = 4, 32  # rows form a part of their own past a gap of this factor, or once they span this one
+DRIFT_MARGIN = 3  # on random data, the artifact may be this many times as far off as the emulation was
+FAR_OUTSIDE = 3  # `run` warns of an input that leaves the verified range by this many times its width
+
+# Rankings.
+ODD_PLACES = 5  # where the ranked values are not known, an entry may move by one place for this many in the list
+SMALLEST_RANKED = 1e-4  # FP16 cannot order probabilities below this
 
 # What a vendor's tool made, against the graph that it was given, with rounding taken out of both.
 FAITHFUL_ERROR = 0.005  # compilers fold constants before they round them, so not all rounding can be taken out
@@ -27,9 +47,12 @@ ODD_SHARE = 0.2  # of the rows, that may need such an explanation
 FEW_ROWS = 5  # a shorter list is too little evidence that only its end changed
 IOU_NOISE = 0.05  # an overlap this near to the threshold may fall on either side
 CONFIDENT = 0.5  # a detection weighs in full from this score on, and so does the best of its list
+SURE, SAME_BOX = 0.9, 0.7  # after a tie, a detection with this score may only give way to a box with this IoU
 NARROW = 16  # a wider field, such as a mask, is judged as a whole, not by its worst number
 
 # A task's results.
+CLASS_TIE = 2**-9  # two classes are tied if their scores differ by this share of the largest: two steps of FP16
+SMALL_CLASS = 32  # pixels; a class with fewer, and with under 1% of them all, is only the noise of a boundary
 MATCH_IOU = 0.5  # boxes that overlap this much are one object, as in mAP50
 SCORE_SLACK = 0.3  # the share of `min_score` by which a confident detection's counterpart may fall below it
 
@@ -47,7 +70,7 @@ class Consequence(Enum):
     """Of an output that misses its bound."""
 
     REFUSE = auto()
-    WARN = auto()
+    WARN = auto()  # and the build is unproven
     EXCUSE = auto()  # the build has warned of it already
 
 
@@ -74,6 +97,8 @@ class Policy:
             has_task=bool(manifest.settings.get("task")),
             real_samples=manifest.real_samples,
             quantised_source=manifest.tolerance == QUANTISED_TOLERANCE,
+            source_rounds=manifest.source_rounds
+            or (manifest.tolerance == QUANTISED_TOLERANCE and manifest.precision != "int8"),
         )
 
     @property
@@ -88,7 +113,7 @@ class Policy:
 
     @property
     def task_decides(self) -> bool:
-        """Whether the task's result is the verdict, and the raw errors of its outputs only inform."""
+        """Whether the task's result is the whole verdict on its outputs. Otherwise their errors must hold as well."""
         return self.has_task and self.precision == "int8"
 
     def bound(self, level: Level) -> float:
@@ -100,15 +125,23 @@ class Policy:
         return self.tolerance
 
     def consequence(
-        self, level: Level, *, drifted: bool = False, by_rounding: bool = False, miscompiled: bool = False
+        self,
+        level: Level,
+        *,
+        drifted: bool = False,
+        by_rounding: bool = False,
+        miscompiled: bool = False,
+        finite: bool = True,
+        faint: bool = False,
     ) -> Consequence:
-        """Random data says little about precision, so rounding may pass the bound there, with a warning.
+        """Random data and faint outputs say little about precision, so rounding may pass the bound there.
 
-        `drifted`: the level before has done so. `by_rounding`: rounding alone explains what the artifact gives.
-        `miscompiled`: the artifact is shown to compute something else.
+        `drifted`: this output missed about as far at the level before. `by_rounding`: rounding alone explains what the
+        artifact gives. `miscompiled`: the artifact is shown to compute something else.
         """
-        if self.real_samples or miscompiled or level in (Level.REWRITES, Level.REWRITES_IN_FLOAT):
+        unproving = not self.real_samples or (faint and self.precision != "int8")
+        if not unproving or miscompiled or not finite or level in (Level.REWRITES, Level.REWRITES_IN_FLOAT):
             return Consequence.REFUSE
         if drifted:
             return Consequence.EXCUSE
-        return Consequence.WARN if level is Level.PRECISION or by_rounding else Consequence.REFUSE
+        return Consequence.WARN if level is Level.PRECISION or by_rounding or faint else Consequence.REFUSE

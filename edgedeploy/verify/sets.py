@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from edgedeploy.contracts.set_outputs import SetOutputs
 from edgedeploy.custom.detection import COMBINED, FUSED_OPS, NMS_OPS
-from edgedeploy.graph import traits
-from edgedeploy.graph.core import Axis, Graph, Node, Value, ancestors
-from edgedeploy.passes.nms.idioms import column_taken, width
+from edgedeploy.graph import Builder, rewrite, traits
+from edgedeploy.graph.core import Axis, Graph, Node, Value, ancestors, with_subgraphs
+from edgedeploy.passes.nms.idioms import column_taken, suppresses, width
 
 # An output behind several takes the first of these kinds.
 _KINDS = {"nms": NMS_OPS, "top": {"TopK"}, "filter": {"NonZero", "Compress"}, "peak": {"ArgMax", "ArgMin"}}
@@ -18,6 +18,7 @@ _KIND_OF = {op: kind for kind, ops in _KINDS.items() for op in ops}
 _ROUNDINGS = frozenset({"Cast", "Clip", "Round", "QuantizeLinear", "DequantizeLinear"})
 # Operators whose result holds numbers of their first input.
 _CARRIERS = traits.COPYING | _ROUNDINGS | {"Pad", "ReduceMax"}
+_BRANCHES = ("then_branch", "else_branch")
 _PROBABILITIES = frozenset({"Sigmoid", "Softmax"})
 
 
@@ -145,7 +146,9 @@ def _describe(graph: Graph, names: Sequence[str], kind: str, upstream: Sequence[
     axes = tuple(_row_axis(graph, graph.outputs[name], kind, pickers) for name in names)
     if all(axis is None for axis in axes):
         return None
-    group = SetOutputs(tuple(names), axes, kind, iou=_limits(pickers[-1])[1])
+    group = SetOutputs(
+        tuple(names), axes, kind, iou=_limits(pickers[-1])[1], ordered=bool(pickers[-1].attribute("sorted", 1))
+    )
     scores = _scores(pickers)
     if found := _find_score(graph, group, scores.__contains__):
         filters = [node for node in upstream if (test := _comparison(node)) and _sources(test.inputs[:1]) & scores]
@@ -159,11 +162,25 @@ def _describe(graph: Graph, names: Sequence[str], kind: str, upstream: Sequence[
     return replace(group, score=found[0], score_column=found[1], count=counts[0] if counts and one_row_each else None)
 
 
+def _with_branches_that_suppress(graph: Graph) -> Graph:
+    """Each If that has NMS in one branch is replaced by that branch."""
+
+    def visit(op: Builder, node: Node) -> Sequence[Value] | None:
+        if node.op != "If" or not suppresses(node):
+            return None
+        branch = next(node.attrs[key] for key in _BRANCHES if any(map(suppresses, node.attrs[key].nodes)))
+        captured = dict(zip(branch.inputs.values(), node.inputs[1:], strict=True))
+        return list(rewrite(branch, visit, builder=op, replace=captured).outputs.values())
+
+    return rewrite(graph, visit) if any(node.op == "If" and suppresses(node) for node in graph.nodes) else graph
+
+
 def find_sets(graph: Graph) -> list[SetOutputs]:
     """Groups the outputs by the last node that picks their rows."""
-    pickers = [node for node in graph.nodes if node.op in _KIND_OF]
-    if not pickers:
+    if not any(node.op in _KIND_OF for node in with_subgraphs(graph.nodes)):
         return []
+    graph = _with_branches_that_suppress(graph)
+    pickers = [node for node in graph.nodes if node.op in _KIND_OF]
     behind: dict[Node, int] = {}  # a bit for each picker upstream
     bits = {node: 1 << index for index, node in enumerate(pickers)}
     for node in graph.nodes:

@@ -15,6 +15,7 @@ from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.lower import Lowered
 from edgedeploy.samples.load import Samples
 from edgedeploy.sources import Reference
+from edgedeploy.support.spool import Lazy, spool
 from edgedeploy.verify import boundary
 from edgedeploy.verify.judge import Judge
 from edgedeploy.verify.policy import Policy
@@ -32,15 +33,15 @@ class Subject:
     policy: Policy
     judge: Judge
 
-    @property
-    def feeds(self) -> list[Tensors]:
+    @cached_property
+    def feeds(self) -> Sequence[Tensors]:
         """The samples as `run` takes them."""
-        return [sample.feed for sample in self.samples.items]
+        return spool(sample.feed for sample in self.samples.items)
 
     @cached_property
-    def prepared(self) -> list[Tensors]:
+    def prepared(self) -> Sequence[Tensors]:
         """The samples as model.onnx and host.onnx take them."""
-        return [boundary.prepare(feed, self.graph_inputs) for feed in self.feeds]
+        return Lazy(lambda feed: boundary.prepare(feed, self.graph_inputs), self.feeds)
 
     @cached_property
     def outputs(self) -> tuple[Port, ...]:
@@ -51,16 +52,21 @@ class Subject:
     def _host(self) -> Runner | None:
         return Runner(self.lowered.host) if self.lowered.host else None
 
-    def run_device(self, device: Graph) -> list[Tensors]:
+    def run_device(self, device: Graph) -> Sequence[Tensors]:
         """Runs a form of the device's part on each sample."""
-        return list(map(Runner(device), self.prepared))
+        return spool(map(Runner(device), self.prepared))
 
-    def finish(self, device_outputs: Sequence[Tensors]) -> list[Tensors]:
+    def finish(self, device_outputs: Sequence[Tensors]) -> Sequence[Tensors]:
         """The source's outputs for each sample, from the device's."""
-        tensors = [feed | outputs for feed, outputs in zip(self.prepared, device_outputs, strict=True)]
-        return [boundary.finish(each | self._host(each) if self._host else each, self.outputs) for each in tensors]
+        tensors = (feed | outputs for feed, outputs in zip(self.prepared, device_outputs, strict=True))
+        return spool(boundary.finish(each | self._host(each) if self._host else each, self.outputs) for each in tensors)
 
-    def run_whole(self, graph: Graph) -> list[Tensors]:
+    def run_whole(self, graph: Graph) -> Sequence[Tensors]:
         """The source's outputs for each sample, from a graph that has not been split and has the source's ports."""
         runner, ports = Runner(graph), boundary.read_from(self.source_outputs, graph.lengths, {})
-        return [boundary.finish(runner(feed), ports) for feed in self.feeds]
+        return spool(boundary.finish(runner(feed), ports) for feed in self.feeds)
+
+    @cached_property
+    def in_float(self) -> Sequence[Tensors]:
+        """What a source that rounds as it computes would give without that."""
+        return self.run_whole(self.lowered.rewritten.in_float)

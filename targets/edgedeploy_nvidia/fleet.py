@@ -15,7 +15,8 @@ from edgedeploy.runtime.build import Build
 from edgedeploy.runtime.driver import Flashed, FlashRequest
 from edgedeploy.support.errors import EdgeDeployError, MissingError, ModelError, UsageError
 from edgedeploy.support.progress import progress
-from edgedeploy.verify.judge import describe, failures
+from edgedeploy.verify.excuses import unexcused
+from edgedeploy.verify.judge import describe
 from edgedeploy_nvidia.board import Kind, lowered_for, probe, size
 from edgedeploy_nvidia.release import Files, Release, bundle_files, engine_files
 from edgedeploy_nvidia.session import Session
@@ -50,7 +51,7 @@ def _smoke_test(release: Release) -> str:
     prepared = build.prepare(inputs)
     (outputs,), _ = release.run([prepared])
     checks = build.judge(expected, build.finish(outputs, prepared), "device")
-    if failed := failures(checks):
+    if failed := unexcused(checks, build.manifest):
         hint = "build with real samples, or with precision: fp32, to learn whether precision is the cause"
         raise ModelError("smoke-test-failed", f"the smoke test failed: {describe(failed[0])}", hint)
     return f"passed, with a largest error of {max((check.error or 0 for check in checks), default=0):.2g}"

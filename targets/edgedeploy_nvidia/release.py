@@ -142,7 +142,7 @@ class Release:
             )
             for name in (f"out-{n}-{i}.npy" for n in range(len(feeds)) for i in range(len(self.spec["outputs"]))):
                 self.session.get(f"tensors/{name}", tensors / name)
-            return read_results(self.build.folder, len(feeds), tensors), ran["latencies_ms"]
+            return list(read_results(self.build.folder, len(feeds), tensors)), ran["latencies_ms"]
 
     def commit(self, smoke_test: str) -> str:
         facts = {"build": self.build.manifest.key, "tensorrt": str(self.kind), "smoke_test": smoke_test}

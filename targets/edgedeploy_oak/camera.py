@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from edgedeploy.graph.core import show_dims
+from edgedeploy.recipe.schema import example_image
 from edgedeploy.support.errors import UsageError
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def camera_frame(build: Build) -> dict[str, Any]:
     if port.image is None:
         raise refuse(
             f"input '{port.name}' is a {port.dtype} tensor {show_dims(port.shape)}, and not a frame",
-            f"say what the model wants in {key}, as in {{color: rgb, mean: 127.5, scale: 127.5}}",
+            f"say what the model wants in {key}, as in {example_image(port.dtype)}",
         )
     if port.shape[0] != 1:
         raise refuse(f"it takes a batch of {port.shape[0]}", "set batch: 1")

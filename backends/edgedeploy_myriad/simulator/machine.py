@@ -20,7 +20,7 @@ LARGEST_MEMORY = 1 << 30  # twice what any Myriad X has
 SHAPE_SUFFIX = "@shape"  # of the output that holds another output's true shape
 _BUILT_IN = ("Engine", "LoopStart", "LoopEnd")
 # What NumPy and Python raise when parameters and tensors do not fit together.
-_MISFITS = (ArithmeticError, LookupError, MemoryError, StopIteration, TypeError, ValueError, struct.error)
+_MISFITS = (ArithmeticError, LookupError, StopIteration, TypeError, ValueError, struct.error)
 
 
 class Simulator:

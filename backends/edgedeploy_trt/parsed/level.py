@@ -18,6 +18,7 @@ from edgedeploy.graph.kernels import CannotRun, run_node
 from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.precision.emulate import unrounded
 from edgedeploy.pipeline.backend import CompileJob
+from edgedeploy.support.spool import spool
 from edgedeploy.support.workers import WorkerFailure
 from edgedeploy.verify.fidelity import Miscompilation, behind_decisions, decides, differing
 from edgedeploy.verify.levels import LevelRun
@@ -126,7 +127,7 @@ def parsed_network(job: CompileJob, library: Library) -> LevelRun:
     try:
         parsed = _parse(job, library, module)
         program = parsed.program(names, quantises=True)
-        outputs = [{name: known[name] for name in names} for known in map(program, map(_widened, job.feeds))]
+        outputs = spool({name: known[name] for name in names} for known in map(program, map(_widened, job.feeds)))
         first = (
             parsed.program(names, quantises=False)(_widened(job.feeds[0])) if job.precision == "int8" else outputs[0]
         )

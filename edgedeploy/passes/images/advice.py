@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from edgedeploy.graph import Graph, Node, Value, traits
+from edgedeploy.recipe.schema import example_image
 from edgedeploy.samples.wanted import Wanted
 from edgedeploy.support.journal import Journal
 
@@ -18,6 +19,11 @@ def advise(graph: Graph, name: str, wanted: Wanted, journal: Journal) -> None:
         journal.warn(
             f"{key} divides pixels of 0 to 255 by {np.abs(wanted.scale).max():g}, which enlarges them. If the mean and "
             "scale were meant for pixels of 0 to 1, multiply both by 255; if the scale was a factor, give its inverse"
+        )
+    if wanted.dtype.kind in "iu" and np.abs(wanted.scale).max() >= _PIXEL_SIZED:
+        journal.warn(
+            f"input '{name}' is {wanted.dtype}, so the scale of {key} leaves it only a few levels; "
+            f"such a model usually wants {example_image(wanted.dtype.name, wanted.color)}"
         )
     first, gain, offset = _own_normalisation(graph, graph.inputs[name])
     expects_pixels = gain * _PIXEL_SIZED <= 1 or abs(offset) >= _PIXEL_SIZED * gain

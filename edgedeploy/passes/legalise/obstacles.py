@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from edgedeploy.graph.core import Node, ancestors
 from edgedeploy.passes.legalise.driver import Obstacle
-from edgedeploy.support.errors import ModelError
+from edgedeploy.support.errors import ModelError, cut_hint
 
 SHOWN = 8
+_FEW_NUMBERS = 8  # an input with more is data, and not a setting
 
 
 @dataclass(frozen=True)
@@ -21,17 +24,31 @@ class Blocker:
     followers: int = 0  # later nodes that only fail because of this one
 
 
+def _steering_inputs(node: Node) -> list[str]:
+    """The inputs of a few numbers, such as a ratio, from which alone an operand of the node is computed."""
+    for operand in node.inputs:
+        read = dict.fromkeys((operand, *(value for each in ancestors([operand]) for value in each.inputs)))
+        roots = [value for value in read if value.node is None and value.const is None]
+        if roots and all(value.is_static and value.size <= _FEW_NUMBERS for value in roots):
+            return [value.name for value in roots]
+    return []
+
+
 def _action(obstacle: Obstacle) -> str:
     node = obstacle.node
     name = node.op.rpartition("::")[2]
+    cut = cut_hint(list(dict.fromkeys(value.name for value in node.inputs if value.name and value.node)))
     if "::" in node.op and node.custom is None:
-        return f"run `edgedeploy plugin new {shlex.quote(name)}`, and name the file that it writes in `custom_ops:`"
+        return f"define {name} with edgedeploy.custom.define, in a file that `custom_ops:` names; or {cut}"
     if node.custom and not node.custom.decompose:
         return f"give {name} a decomposition into standard operators; this target cannot run it as a plugin"
+    if node.custom:
+        return f"correct the decomposition of {name}"
     if obstacle.cause and obstacle.cause.startswith("input"):
         return f"give {obstacle.cause} a fixed shape"
-    feeding = next((value.name for value in node.inputs if value.name and value.node), None)
-    cut = f"cut the graph before it (outputs: [{feeding}])" if feeding else "cut the graph before it with `outputs:`"
+    if obstacle.cause and (steering := _steering_inputs(node)):
+        flags = " ".join(f"--set {shlex.quote(f'inputs.{each}.value=VALUE')}" for each in steering)
+        return f"the shape follows from {', '.join(map(repr, steering))}, so freeze that: pass {flags}"
     return cut if obstacle.cause else f"{cut}, or add a rule for {name} in a file that `rules:` names"
 
 
@@ -43,7 +60,7 @@ def blockers(obstacles: Sequence[Obstacle]) -> list[Blocker]:
     found = []
     for first, *rest in groups.values():
         # A rule that got as far as making nodes tells more than one that is for another form of the operator.
-        near = [attempt for attempt in first.attempts if ": it needs" in attempt or ": it would" in attempt]
+        near = [attempt for attempt in first.attempts if first.node.custom or re.search(": it (needs|would)", attempt)]
         tried = f" (tried {'; '.join(near[:2])})" if near and not first.cause else ""
         followers = len({each.node.origin for each in rest} - {first.node.origin})
         op = first.node.op.rpartition("::")[2]

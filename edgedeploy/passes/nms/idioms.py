@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from edgedeploy.custom.detection import NMS_OPS
 from edgedeploy.graph import Graph, Node, Value, traits
 from edgedeploy.graph.bounds import EXACT_IN_HALF, bounds
+from edgedeploy.graph.core import with_subgraphs
 
 _ROW_MOVES = traits.RESHAPING | traits.GATHERING | {"Expand", "Slice", "Transpose"}
 
@@ -99,9 +102,16 @@ def class_shift(node: Node) -> ClassShift | None:
     return None
 
 
-def rows_read(graph: Graph, node: Node) -> int | None:
-    """The `n` of `keep[:n]`, if nothing else reads the result. PyTorch's NMS has no limit of its own."""
-    value = node.output
+def suppresses(node: Node) -> bool:
+    """Whether it is NMS, or has NMS in a branch: torchvision skips it with an If when there are no boxes."""
+    return any(each.op in NMS_OPS for each in with_subgraphs([node]))
+
+
+def rows_read(graph: Graph, value: Value, outside: Mapping[Value, int | None]) -> int | None:
+    """The `n` of `keep[:n]`, if nothing else reads the result. PyTorch's NMS has no limit of its own.
+
+    `outside` holds the answer for the results of a branch.
+    """
     while (user := graph.only_use(value)) and all(each.const is not None for each in user.inputs[1:]):
         if user.op == "Slice" and len(user.inputs) == 5 and user.inputs[3].ints() == [0]:
             start, end, _, stride = (each.ints()[0] for each in user.inputs[1:])
@@ -118,4 +128,4 @@ def rows_read(graph: Graph, node: Node) -> int | None:
         ):
             return None
         value = user.output
-    return None
+    return None if graph.uses(value) else outside.get(value)

@@ -11,6 +11,7 @@ import numpy as np
 from edgedeploy.custom.detection import FUSED_OPS
 from edgedeploy.graph import INT32, Decline, Graph, Node, Value
 from edgedeploy.passes.nms.fused import lower_fused
+from edgedeploy.passes.nms.idioms import rows_read
 from edgedeploy.passes.nms.selection import Method
 from edgedeploy.passes.nms.suppression import Suppression, describe, suppress
 from edgedeploy.passes.padding.padded import Operands, Padded
@@ -30,9 +31,9 @@ def _by_depth(graph: Graph) -> list[tuple[list[Node], list[Node]]]:
     rounds: dict[int, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
     for node in graph.nodes:
         depth = max((depths.get(value, 0) for value in node.inputs), default=0)
-        suppresses = node.op == "NonMaxSuppression"
-        rounds[depth][suppresses].append(node)
-        depths.update(dict.fromkeys(node.outputs, depth + suppresses))
+        is_nms = node.op == "NonMaxSuppression"
+        rounds[depth][is_nms].append(node)
+        depths.update(dict.fromkeys(node.outputs, depth + is_nms))
     return [rounds[depth] for depth in sorted(rounds)]
 
 
@@ -42,8 +43,14 @@ class _NmsPadder(Padder):
         self.method = method
         self.top_k = top_k
         self.short_sorts: list[tuple[Node, int]] = []
+        self._read_outside: dict[Value, int | None] = {}
 
     def walk(self, graph: Graph, twins: Twins) -> None:
+        for node in graph.nodes:
+            for branch in (node.attrs["then_branch"], node.attrs["else_branch"]) if node.op == "If" else ():
+                for inner, outer in zip(branch.outputs.values(), node.outputs, strict=True):
+                    once = list(branch.outputs.values()).count(inner) == 1
+                    self._read_outside[inner] = rows_read(graph, outer, self._read_outside) if once else None
         for depth, (nodes, suppressions) in enumerate(_by_depth(graph)):
             for node in nodes:
                 if node.op in FUSED_OPS:
@@ -55,9 +62,10 @@ class _NmsPadder(Padder):
     def _suppress_together(self, graph: Graph, nodes: Sequence[Node], twins: Twins) -> None:
         groups: dict[Hashable, list[Suppression]] = defaultdict(list)
         for node in nodes:
+            read = rows_read(graph, node.output, self._read_outside)
             with self.op.at(node.origin):
                 try:
-                    found = describe(self.pad, graph, node, lambda value: twins.get(value) or Padded(value))
+                    found = describe(self.pad, node, lambda value: twins.get(value) or Padded(value), read)
                     groups[found.kind].append(found)
                 except Decline as reason:
                     record(node, self.left_dynamic(node, twins_of(node.operands, twins), reason), twins)

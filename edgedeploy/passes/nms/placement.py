@@ -14,7 +14,7 @@ from edgedeploy.passes.capabilities import Capabilities
 from edgedeploy.passes.legalise.driver import find_obstacle, legalise
 from edgedeploy.passes.legalise.ports import adapt_outputs
 from edgedeploy.passes.nms.fused import lower_fused
-from edgedeploy.passes.nms.idioms import class_shift
+from edgedeploy.passes.nms.idioms import class_shift, suppresses
 from edgedeploy.passes.nms.padder import PaddedGraph, pad_graph
 from edgedeploy.passes.nms.selection import Cap, Method, Native, Plugin, Tensor
 from edgedeploy.passes.padding.padder import depends_on_data
@@ -39,7 +39,7 @@ def _tail(graph: Graph) -> list[Node]:
     """The nodes from NMS, or from the first shape that depends on the data, to the outputs."""
     tail: dict[Node, None] = {}
     for node in graph.nodes:
-        if node.op in NMS_OPS or any(map(depends_on_data, node.outputs)) or any(v.node in tail for v in node.inputs):
+        if suppresses(node) or any(map(depends_on_data, node.outputs)) or any(v.node in tail for v in node.inputs):
             tail[node] = None
     return list(tail)
 
@@ -80,14 +80,14 @@ def _fault(graph: Graph, result: PaddedGraph, capabilities: Capabilities, opset:
 
 
 def _on_host(graph: Graph, reason: str, journal: Journal) -> Detections:
-    for node in graph.nodes:
+    for node in with_subgraphs(graph.nodes):
         if node.op in NMS_OPS:
             journal.rewrites.append(Rewrite(_STEP, node.origin, node.op.rpartition("::")[2], "nms_on_host", reason))
     journal.note(f"NMS runs on the host, on every candidate: {reason}")
     graph = _standard(graph)
     nodes = [node for node in graph.nodes if node.op == "NonMaxSuppression"]
     shifts = [each for node in nodes if (shift := class_shift(node)) for each in shift.nodes]
-    return Detections(graph, frozenset([*nodes, *shifts, *_cuts(graph, nodes)]))
+    return Detections(graph, frozenset([*filter(suppresses, graph.nodes), *shifts, *_cuts(graph, nodes)]))
 
 
 def _cuts(graph: Graph, suppressions: Sequence[Node]) -> list[Node]:
@@ -138,9 +138,7 @@ def warn_of_reached_caps(found: Detections, feeds: Sequence[Tensors], journal: J
 def _report(graph: Graph, result: PaddedGraph, method: Method, capabilities: Capabilities, journal: Journal) -> None:
     left = {node for node, _ in result.left}
     reason = f"{capabilities.name} gets a fixed shape and a run-time length"
-    for node in _tail(graph):
-        if node in left:
-            continue
+    for node in with_subgraphs([node for node in _tail(graph) if node not in left]):
         if node.op in NMS_OPS:
             op = node.op.rpartition("::")[2]
             journal.rewrites.append(Rewrite(_STEP, node.origin, op, f"nms_{type(method).__name__.lower()}", reason))
@@ -194,7 +192,7 @@ def lower_detections(
 ) -> Detections:
     """Gives the device fixed shapes wherever it can."""
     tail = _tail(graph)
-    first = next((node for node in tail if node.op in NMS_OPS), None)
+    first = next((node for node in with_subgraphs(tail) if node.op in NMS_OPS), None)
     if first is None:
         return Detections(_without_nms(graph, capabilities, opset, journal, may_split) if tail else graph)
     if nms.mode == "host":

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgedeploy.graph import FLOAT, INT32, INT64, Graph, Node, Value, constant
-from edgedeploy.passes.nms.idioms import class_shift, rows_read
+from edgedeploy.graph import FLOAT, INT32, INT64, Node, Value, constant
+from edgedeploy.passes.nms.idioms import class_shift
 from edgedeploy.passes.nms.selection import Method, Problem
 from edgedeploy.passes.padding.arrays import beyond, count_true
 from edgedeploy.passes.padding.indexing import compacted
@@ -44,7 +44,7 @@ class Suppression:
         return self.scores.dim(2), self.limit.high, *limits, self.labels is None, self.classes
 
 
-def describe(pad: Padding, graph: Graph, node: Node, padded: Callable[[Value], Padded]) -> Suppression:
+def describe(pad: Padding, node: Node, padded: Callable[[Value], Padded], rows_read: int | None) -> Suppression:
     op, scores = pad.op, padded(node.inputs[1])
     shift = class_shift(node)
     boxes = padded(shift.boxes if shift else node.inputs[0])
@@ -61,7 +61,7 @@ def describe(pad: Padding, graph: Graph, node: Node, padded: Callable[[Value], P
     most, iou, threshold = (padded(each) if each else None for each in map(node.optional, (2, 3, 4)))
     limit = pad.sizes.least(pad.sizes.most((pad.read(most) or [Length(0)])[0], 0), total)
     if scores.value.shape[:2] == (1, 1):
-        limit = pad.sizes.least(limit, rows_read(graph, node) or total)
+        limit = pad.sizes.least(limit, rows_read or total)
     if threshold and threshold.value.const is not None and threshold.value.const.item() < -1e30:
         threshold = None  # TensorFlow's way to say that there is none
     mask = pad.real(scores)

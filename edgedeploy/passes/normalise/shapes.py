@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from edgedeploy.graph import Axis, Dim, Value
 from edgedeploy.graph.core import Dims, show_dims
 from edgedeploy.recipe.schema import Range, Settings
+from edgedeploy.support import limits
 from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.journal import Journal
 
@@ -137,6 +139,10 @@ def input_shapes(
             raise open_axes
         asked = {name: [stand_in if isinstance(dim, Axis) else dim for dim in dims] for name, dims in asked.items()}
 
+    for name, dims in asked.items():
+        wanted = {batch.axes[name]: batch.wanted} if batch and name in batch.axes else {}
+        _require_sane(name, [wanted.get(axis, dim) for axis, dim in enumerate(dims)])
+
     ranges: dict[str, Range] = {}
     result = {
         name: tuple(_dim(name, declared[name], axis, size, ranges) for axis, size in enumerate(dims))
@@ -145,6 +151,16 @@ def input_shapes(
     if batch and isinstance(batch.wanted, Range):
         ranges[BATCH] = batch.wanted
     return Shapes(result, ranges, batch if batch and batch.wanted != batch.stored else None, open_axes)
+
+
+def _require_sane(name: str, dims: Sequence[Extent | Axis]) -> None:
+    sizes = [(dim.opt, dim.max) if isinstance(dim, Range) else (dim, dim) for dim in dims if not isinstance(dim, Axis)]
+    if math.prod(usual for usual, _ in sizes) > limits.INPUT_ELEMENTS or any(s > limits.AXIS_SIZE for _, s in sizes):
+        message = (
+            f"input '{name}' would be {show_dims(most for _, most in sizes)}, "
+            f"and an input may have at most {limits.INPUT_ELEMENTS:,} elements"
+        )
+        raise UsageError("shape-too-large", message, f"give inputs.{name}.shape, --input or `batch` smaller sizes")
 
 
 def _dim(name: str, value: Value, axis: int, size: Extent | Axis, ranges: dict[str, Range]) -> Dim:

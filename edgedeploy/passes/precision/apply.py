@@ -91,4 +91,5 @@ def apply_precision(
     require_legal(half.graph, graph, capabilities, opset, "repairing FP16")
     if not capabilities.typed:
         return half
-    return PrecisionResult(write_half(half.graph, half.fp32_nodes, capabilities.respell_typed), outputs=half.outputs)
+    typed = write_half(half.graph, half.fp32_nodes, capabilities.respell_typed)
+    return PrecisionResult(typed, outputs=half.outputs, before_rounding=half.before_rounding or half.graph)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from edgedeploy.graph import Graph, Node, Tensors, Value
 from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.precision.emulate import emulate
@@ -13,6 +15,7 @@ from edgedeploy.passes.precision.hazards import FAINT
 from edgedeploy.passes.precision.nodes import work
 from edgedeploy.passes.precision.ranges import Spans, measure
 from edgedeploy.support.errors import ModelError
+from edgedeploy.support.spool import spool
 
 _SEARCH_WORK = 6e11  # arithmetic operations that a search may spend
 _NODE_WORK = 3e6  # what loading a node costs, in the same unit
@@ -36,6 +39,10 @@ class Attempt:
         return all(span.finite for span in self.spans.values())
 
     @property
+    def finite_outputs(self) -> bool:
+        return all(np.isfinite(array).all() for outputs in self.outputs for array in outputs.values())
+
+    @property
     def is_plain(self) -> bool:
         """Whether it holds with a margin, and no tensor became infinite or nearly zero."""
         faint = any(span.peak < FAINT for value, span in self.spans.items() if value.const is None and value.is_float)
@@ -48,7 +55,7 @@ def attempt(graph: Graph, evidence: Evidence, fp32_nodes: Collection[Node] = (),
     if ranges:
         spans, outputs = measure(graph, evidence.feeds, twin, mapping)
     else:
-        spans, outputs = Spans(), list(map(Runner(twin), evidence.feeds))
+        spans, outputs = Spans(), spool(map(Runner(twin), evidence.feeds))
     return Attempt(graph, frozenset(fp32_nodes), outputs, evidence.error_over_tolerance(outputs), spans)
 
 

@@ -78,6 +78,24 @@ class _Widener(_Rounder):
         return converted(value, FLOAT, origin) if value.dtype == HALF else value
 
 
+class _Jitterer(_Rounder):
+    def round(self, value: Value, origin: str) -> Value:
+        if value.const is None and value not in self.rounded:
+            steps = (3, -2, 1, -3, 2, -1)[len(self.rounded) // 2 % 6]  # unlike for neighbours, so that none cancel
+            product = Node("Mul", [value, constant(1 + steps * 2.0**-23)], {}, origin)
+            product.outputs = (Value(FLOAT, value.known_dims, product),)
+            self.rounded[value] = self.rounded[product.output] = product.output
+        return self.rounded.get(value, value)
+
+
+def jittered(graph: Graph) -> Graph:
+    """An FP32 graph with every result moved in its last bits. It shows how much of an output is only rounding."""
+    jitterer = _Jitterer({})
+    for node in graph.nodes:
+        jitterer.add(node, narrow=True)
+    return jitterer.finish(graph)
+
+
 def emulate(
     graph: Graph,
     precision: Precision,

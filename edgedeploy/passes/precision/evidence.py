@@ -16,9 +16,9 @@ AIM = 0.6  # a search stops below this
 class Evidence:
     feeds: Sequence[Tensors]  # the samples, as the graph takes them
     real: bool  # False for random data
-    error_over_tolerance: Callable[
-        [Sequence[Tensors]], float
-    ]  # the outputs for each feed -> the worst error / tolerance
+    # From the outputs for each feed: the worst error over its tolerance, and a miss that the policy does not excuse.
+    error_over_tolerance: Callable[[Sequence[Tensors]], float]
+    refusable_miss: Callable[[Sequence[Tensors]], str | None] = lambda outputs: "an output misses its tolerance"
 
 
 @dataclass(frozen=True)

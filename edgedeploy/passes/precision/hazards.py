@@ -131,7 +131,7 @@ def reaches_output(graph: Graph, faint: Sequence[Hazard]) -> Hazard | None:
 
 
 def mention_faint(graph: Graph, faint: Sequence[Hazard], journal: Journal) -> None:
-    """Names the first tensor that is left to vanish. The tolerance has a noise floor, so it misses a faint output."""
+    """Names the first tensor that is left to vanish."""
     if output := reaches_output(graph, faint):
         journal.warn(f"{output}; it is an output, so scale it up in the model if its digits matter")
     elif faint:

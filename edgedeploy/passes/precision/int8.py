@@ -26,6 +26,7 @@ from edgedeploy.passes.precision.nodes import retyped, work
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Journal, Rewrite
 from edgedeploy.support.progress import progress
+from edgedeploy.support.spool import spool
 
 PER_CHANNEL_OPSET = 13
 _CALIBRATION_OPSET = 17
@@ -197,7 +198,7 @@ def quantise(
     stems = [layer for layer in every if _is_stem(layer)]
     stems = stems if 4 * len(stems) <= len(every) else []
     layers = [layer for layer in every if layer not in stems]
-    floor = evidence.error_over_tolerance(list(map(Runner(graph), evidence.feeds)))
+    floor = evidence.error_over_tolerance(spool(map(Runner(graph), evidence.feeds)))
     if not floor <= 1:
         raise BrokenInFp32
     progress(f"calibrating {len(layers)} layers for int8")
@@ -205,7 +206,7 @@ def quantise(
 
     def run(chosen: Sequence[Node]) -> tuple[PrecisionResult, float]:
         candidate = _quantised(graph, scales, chosen)
-        outputs = list(map(Runner(candidate), evidence.feeds))
+        outputs = spool(map(Runner(candidate), evidence.feeds))
         return PrecisionResult(candidate, outputs=outputs), evidence.error_over_tolerance(outputs)
 
     best, error_over_tolerance = run(layers)

@@ -166,7 +166,7 @@ def choose_fp32_nodes(
             reasons, best = reasons | risky, trial
         else:
             mention_faint(graph, faint, journal)
-        if best.error_over_tolerance > enough and evidence.real:
+        if best.error_over_tolerance > enough and (evidence.real or not best.finite_outputs):
             free = [
                 node
                 for node in graph.nodes

@@ -12,6 +12,7 @@ from edgedeploy.graph import Graph, Node, Tensors, Value, traits
 from edgedeploy.graph.core import Array
 from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.precision.nodes import elements
+from edgedeploy.support.spool import spool
 
 HALF_MAX = 65504.0
 HALF_NORMAL = 2.0**-14  # below it, FP16 loses a bit of precision with each halving
@@ -86,7 +87,7 @@ def _stretches(graph: Graph, watch: set[Value], batch: int) -> list[list[Node]]:
 
 def survey(
     graph: Graph, watch: Iterable[Value], feeds: Sequence[Tensors], visit: Callable[[Value, Array], None]
-) -> list[Tensors]:
+) -> Sequence[Tensors]:
     """Runs the graph on each feed, shows `visit` each watched tensor, and returns the outputs."""
     watched = set(watch)
     growth = (np.size(feed[k]) // max(elements(v), 1) for feed in feeds for k, v in graph.inputs.items() if k in feed)
@@ -101,8 +102,7 @@ def survey(
         wanted = [value for value in made if value in watched or last.get(value, -1) > index]
         steps.append((given, Runner(Graph(given, {}), wanted)))
 
-    results = []
-    for feed in feeds:
+    def run(feed: Tensors) -> Tensors:
         known = {value: np.asarray(feed[name], value.dtype) for name, value in graph.inputs.items() if name in feed}
         for value in watched.intersection(known):
             visit(value, known[value])
@@ -112,8 +112,9 @@ def survey(
                 visit(value, found[value])
             del found
             known = {value: array for value, array in known.items() if last.get(value, -1) > index}
-        results.append({name: known[v] if v.const is None else v.const for name, v in graph.outputs.items()})
-    return results
+        return {name: known[v] if v.const is None else v.const for name, v in graph.outputs.items()}
+
+    return spool(map(run, feeds))
 
 
 def own_floats(graph: Graph) -> list[Value]:
@@ -124,7 +125,7 @@ def own_floats(graph: Graph) -> list[Value]:
 
 def measure(
     graph: Graph, feeds: Sequence[Tensors], twin: Graph | None = None, mapping: Mapping[Value, Value] | None = None
-) -> tuple[Spans, list[Tensors]]:
+) -> tuple[Spans, Sequence[Tensors]]:
     """The span of each float tensor, and the outputs. With a `twin`, that is run, and `mapping` leads into it."""
     watch = {value: (mapping or {}).get(value, value) for value in own_floats(graph)}
     seen = Spans()

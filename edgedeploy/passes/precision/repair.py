@@ -49,7 +49,7 @@ def _rewritten(graph: Graph, step: Callable[[Graph, Journal], Graph], legal: Leg
 def _refuse(
     trial: Attempt, faint: Sequence[Hazard], lifted: Graph, target: Capabilities, evidence: Evidence
 ) -> ModelError | None:
-    """The error for a graph that fails even after the repairs. Drift on random data is none.
+    """The error for a graph that fails even after the repairs. Drift on random data, or of a faint output, is none.
 
     A faint tensor is only blamed if it stays so in the `lifted` graph, where each was scaled up as far as it can be.
     """
@@ -61,13 +61,13 @@ def _refuse(
         hint = escape if evidence.real else f"give samples: if real inputs stay in range; otherwise {escape}"
         message = f"{hazard.node.label} overflows{data}: {hazard.reason}. {device} has no FP32, and no rescaling helps"
         return ModelError("fp16-overflow", message, hint)
-    if not evidence.real:
+    if not evidence.real or (miss := evidence.refusable_miss(trial.outputs)) is None:
         return None
     left = {each.node.origin for each in vanishing(lifted, measure(lifted, evidence.feeds)[0])}
     if hazard := next((each for each in faint if each.node.origin in left), None):
         message = f"{hazard.node.label} vanishes: {hazard.reason}. {device} has no FP32, and no rescaling helps"
         return ModelError("fp16-underflow", message, escape)
-    cause = f"{steepest_layer(trial.graph, evidence.feeds)}, and {device} has no FP32"
+    cause = f"{miss}; {steepest_layer(trial.graph, evidence.feeds)}, and {device} has no FP32"
     return drift_error(
         trial.error_over_tolerance, "fp16", cause, f"raise tolerance: if that is close enough; otherwise {escape}"
     )

@@ -14,6 +14,7 @@ import numpy as np
 
 from edgedeploy.graph import FLOAT, HALF, Graph, Node, Tensors, Value, constant
 from edgedeploy.graph.core import Array
+from edgedeploy.graph.whole import before_copying
 from edgedeploy.passes.precision.attempt import Attempt, attempt
 from edgedeploy.passes.precision.evidence import AIM, Evidence
 from edgedeploy.passes.precision.nodes import elements, retyped
@@ -93,15 +94,18 @@ def _is_convolution(node: Node) -> bool:
     return "pads" in node.attrs and isinstance(channels, int) and elements(node.inputs[0]) >= _POSITIONS * channels
 
 
+def _hides_its_error(graph: Graph) -> bool:
+    """A ranking picks out single scores. A Softmax for each step of a sequence shows no error where it is sure."""
+    sequences = (value for value in graph.outputs.values() if len(value.known_dims or ()) == 3 and value.dims[1] != 1)
+    ends = (before_copying(value) for value in sequences)
+    return any(node.op in _RANKING for node in graph.nodes) or any(end.made_by("Softmax") for end in ends)
+
+
 def balance(trial: Attempt, evidence: Evidence, journal: Journal) -> Attempt:
-    """It costs two more runs, so it is kept for a thin margin, and for graphs that pick out single scores."""
+    """It costs two more runs, so it is kept for a margin that is thin, or may be thinner than the samples show."""
     graph = trial.graph
     layers = {node for node in graph.nodes if _is_convolution(node) and node not in trial.fp32_nodes}
-    if not (
-        layers
-        and evidence.real
-        and (trial.error_over_tolerance > _THIN or any(node.op in _RANKING for node in graph.nodes))
-    ):
+    if not (layers and evidence.real and (trial.error_over_tolerance > _THIN or _hides_its_error(graph))):
         return trial
     new: dict[Value, Value] = {}
     kept = []

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from edgedeploy.custom.definition import place
+from edgedeploy.custom.definition import place, placed
 from edgedeploy.graph import Builder, Decline, Node, Result, Value
 from edgedeploy.passes.rules.registry import Rule, rules_in
 from edgedeploy.support.errors import EdgeDeployError, ModelError, UsageError
@@ -15,7 +15,8 @@ from edgedeploy.support.errors import EdgeDeployError, ModelError, UsageError
 def _guarded(path: Path, rule: Rule) -> Rule:
     def apply(op: Builder, node: Node) -> Result:
         try:
-            result = rule.apply(op, node)
+            with placed(path):
+                result = rule.apply(op, node)
         except (Decline, EdgeDeployError):
             raise
         except Exception as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -226,6 +227,7 @@ def convert(
         weights = graphs.lift_weights(definition, model.variables)
         definition = graphs.pruned(graphs.folded(definition, ports), ports)
         graphs.rename_functions(definition)
+        rankless = graphs.settle_ranks(definition)
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(definition, name="")
         graph = with_ranks(graph)
@@ -256,7 +258,15 @@ def convert(
             )
             raise Refusal("unsupported-structure", f"output '{name}' {fault}", "choose other tensors with `outputs:`")
     # The prefix keeps TensorFlow's names apart from the user's, which may be the same.
-    outputs = dict(zip(cut.outputs, converter.write(graph, sources, results, operands, "|"), strict=True))
+    try:
+        outputs = dict(zip(cut.outputs, converter.write(graph, sources, results, operands, "|"), strict=True))
+    except Refusal:
+        for name in (name for name, tensor in inputs.items() if node_of(tensor) in rankless):
+            hint = (
+                f"pass --input {shlex.quote(f'{name}=SHAPE')} with your sizes, or set inputs.{name}.shape in the recipe"
+            )
+            raise Refusal("dynamic-shape", f"the model states no shape for input '{name}'", hint) from None
+        raise
     for name, value in outputs.items():
         op.origin = name
         op.bind(name, value)

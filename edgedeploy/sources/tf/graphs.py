@@ -18,6 +18,7 @@ GraphDef = Any
 NodeDef = Any
 
 _INLINE_WEIGHTS = 1024  # elements. Larger weights stay out of the graph, which every step would copy.
+_HIGHEST_RANK = 6  # that is tried for an input
 _imports = itertools.count()
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 _UPDATES = ("Assign", "ResourceScatter", "ResourceApply", "ResourceStridedSliceAssign", "ScatterUpdate", "ScatterAdd")
@@ -144,6 +145,13 @@ def refuse_state(graph: GraphDef, outputs: Iterable[str]) -> None:
     updated = [_root(nodes, node.input[0]).name for node in graph.node if node.op.startswith(_UPDATES)]
     updated = [name for name in updated if name in needed]
     updated += [node.name for each in graph.library.function for node in each.node_def if node.op.startswith(_UPDATES)]
+    if updated and any("Random" in node.op for node in all_nodes(graph)):
+        raise Refusal(
+            "stateful-model",
+            f"the model draws random numbers as it runs (from '{updated[0]}'), as Keras's augmentation layers do once "
+            "they are exported",
+            'save it with model.save("model.keras") and build that file, in which those layers are off',
+        )
     if updated:
         raise Refusal(
             "stateful-model",
@@ -151,6 +159,29 @@ def refuse_state(graph: GraphDef, outputs: Iterable[str]) -> None:
             "export it for inference, with any state as an input and an output (for a Keras RNN: stateful=False, "
             "initial_state= and return_state=True)",
         )
+
+
+def settle_ranks(graph: GraphDef) -> list[str]:
+    """Gives each input of unknown rank the lowest that its layers accept. Returns those that stay unknown."""
+
+    def accepts(node: NodeDef, rank: int) -> bool:
+        node.attr["shape"].shape.CopyFrom(tf.TensorShape([None] * rank).as_proto())
+        node.attr.pop("_output_shapes", None)
+        try:
+            with tf.Graph().as_default():
+                tf.import_graph_def(graph, name="")
+        except ValueError:
+            return False
+        return True
+
+    unknown = []
+    for node in graph.node:
+        if node.op == "Placeholder" and node.attr["shape"].shape.unknown_rank:
+            lowest = next((rank for rank in range(1, _HIGHEST_RANK + 1) if accepts(node, rank)), 0)
+            shape = tf.TensorShape([None] * lowest if lowest > 1 else None)  # broadcasting alone accepts any
+            node.attr["shape"].shape.CopyFrom(shape.as_proto())
+            unknown += [node.name] * (shape.rank is None)
+    return unknown
 
 
 def lift_weights(graph: GraphDef, read: Callable[[list[str]], Mapping[str, Array]]) -> dict[str, Array]:

@@ -17,7 +17,16 @@ from edgedeploy.graph.trace import too_deep
 from edgedeploy.sources.emit import Emitter, Tensor, Unsupported, fitted, info
 from edgedeploy.sources.tflite import layers, ops
 from edgedeploy.sources.tflite.call import Call, activation
-from edgedeploy.sources.tflite.file import File, Table, listed, numpy_type, readable, tensor_name, tensor_shape
+from edgedeploy.sources.tflite.file import (
+    File,
+    Table,
+    listed,
+    numpy_type,
+    operators_for,
+    readable,
+    tensor_name,
+    tensor_shape,
+)
 from edgedeploy.sources.values import Located, Request
 from edgedeploy.support import limits
 from edgedeploy.support.errors import ModelError, UsageError, did_you_mean
@@ -111,14 +120,10 @@ class _Subgraph:
         return self._stated(index, replace(self._op.QuantizeLinear(value, scale, zero), dtype=zero.dtype))
 
     def run(self, outputs: Sequence[int]) -> list[Tensor]:
-        needed, operators = set(outputs), []
-        for operator in reversed(listed(self._graph.operators)):
-            if needed.intersection(listed(operator.outputs)):
-                needed.update(listed(operator.inputs))
-                operators.append(operator)
+        operators = [self._graph.operators[index] for index in operators_for(self._graph, outputs)]
         name = "an output"
         try:
-            for operator in reversed(operators):
+            for operator in operators:
                 name = self._converter.file.operator_name(operator)
                 first = self._graph.tensors[operator.outputs[0]]
                 # The converter joins the names of all that it fused, and the first is the last of them.
@@ -240,5 +245,8 @@ def convert(located: Located, request: Request, folder: Path) -> dict[str, Any]:
         "outputs": list(outputs),
         "notes": ["the model's LSTM state starts from zero on every run, where LiteRT would keep it"] * stateful,
         "quantised": converter.quantised,
-        "foreign": [{"op": name, "node": node, "from_library": False} for name, node in converter.foreign.items()],
+        "foreign": [
+            {"op": name, "node": node, "from_library": False, "before": file.computed_inputs(name)}
+            for name, node in converter.foreign.items()
+        ],
     }

@@ -6,7 +6,7 @@ import contextlib
 import importlib.util
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -69,6 +69,16 @@ def tensor_shape(tensor: Table) -> Shape:
     return tuple(None if size < 0 else size for size in listed(tensor.shapeSignature) or listed(tensor.shape))
 
 
+def operators_for(graph: Table, outputs: Iterable[int]) -> list[int]:
+    """The indices of the operators that these tensors need, in their order."""
+    needed, found = set(outputs), []
+    for index, operator in reversed(list(enumerate(listed(graph.operators)))):
+        if needed.intersection(listed(operator.outputs)):
+            needed.update(listed(operator.inputs))
+            found.append(index)
+    return found[::-1]
+
+
 @contextlib.contextmanager
 def readable(path: Path) -> Iterator[None]:
     """A flatbuffer has no checksum, so damage shows as an offset or an index that leads nowhere."""
@@ -111,10 +121,21 @@ class File:
                 raise UsageError("unknown-output", f"the model has no tensor '{name}'", did_you_mean(name, list(known)))
         return {name: known[name] for name in names}
 
-    def output_slot(self) -> int:
-        """Where in the file the offset of the subgraph's list of outputs is."""
+    def slots(self) -> tuple[int, int]:
+        """Where in the file the offsets of the subgraph's lists of outputs and of operators are."""
         table = schema().Model.GetRootAs(self._data, 0).Subgraphs(self.index)._tab
-        return table.Pos + table.Offset(8)
+        return table.Pos + table.Offset(8), table.Pos + table.Offset(10)
+
+    def computed_inputs(self, operator_name: str) -> list[str]:
+        """The tensors at which to cut the graph before these operators."""
+        operators = listed(self.graph.operators)
+        made = {
+            index for each in operators if self.operator_name(each) != operator_name for index in listed(each.outputs)
+        }
+        read = (
+            index for each in operators if self.operator_name(each) == operator_name for index in listed(each.inputs)
+        )
+        return [tensor_name(self.graph.tensors[index]) for index in dict.fromkeys(read) if index in made]
 
     def operator_name(self, operator: Table) -> str:
         code = self.model.operatorCodes[operator.opcodeIndex]
@@ -171,11 +192,11 @@ def reference_job(located: Located, request: Request) -> dict[str, Any]:
     """What the LiteRT worker needs to run this part of the model."""
     file = File(located)
     outputs = file.results(request.outputs)
-    inner = not set(outputs.values()) <= set(listed(file.graph.outputs))
+    is_cut = set(outputs.values()) != set(listed(file.graph.outputs))
     return {
         "path": file.path,
         "subgraph": file.index,
         "inputs": file.inputs,
         "outputs": outputs,
-        "output_slot": file.output_slot() if inner else None,
+        "cut": {"slots": file.slots(), "operators": operators_for(file.graph, outputs.values())} if is_cut else None,
     }

@@ -11,10 +11,20 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 
-def _with_outputs(model: bytes, slot: int, tensors: list[int]) -> bytes:
-    """Offsets in a flatbuffer point forwards, so a new list of outputs can go at the end."""
+def _cut(model: bytes, tensors: list[int], slots: list[int], operators: list[int]) -> bytes:
+    """With these outputs, and only these operators, since LiteRT prepares even those that nothing needs.
+
+    Offsets in a flatbuffer point forwards. So the new list of outputs goes at the end, and the list of operators is
+    shortened where it lies.
+    """
     data = bytearray(model) + bytes(-len(model) % 4)
-    struct.pack_into("<I", data, slot, len(data) - slot)
+    outputs_slot, operators_slot = slots
+    struct.pack_into("<I", data, outputs_slot, len(data) - outputs_slot)
+    start = operators_slot + struct.unpack_from("<I", data, operators_slot)[0]
+    offsets = [
+        struct.unpack_from("<I", data, start + 4 + 4 * old)[0] + 4 * (old - new) for new, old in enumerate(operators)
+    ]
+    struct.pack_into(f"<I{len(offsets)}I", data, start, len(offsets), *offsets)
     return bytes(data + struct.pack(f"<I{len(tensors)}i", len(tensors), *tensors))
 
 
@@ -38,13 +48,13 @@ def reference(
     subgraph: int,
     inputs: dict[str, int],
     outputs: dict[str, int],
-    output_slot: int | None,
+    cut: dict[str, list[int]] | None,
     feeds: list[dict[str, str]],
     folder: str,
 ) -> dict[str, Any]:
     model = Path(path).read_bytes()
-    if output_slot is not None:
-        model = _with_outputs(model, output_slot, sorted(set(outputs.values())))
+    if cut:
+        model = _cut(model, sorted(set(outputs.values())), **cut)
     arrays = [{index: np.load(feed[name]) for name, index in inputs.items() if name in feed} for feed in feeds]
     failures = []
     # Only the default delegate has MediaPipe's operators, and only the plain kernels take every shape.

@@ -131,9 +131,9 @@ def test_a_batch_runs_through_the_blobs_own_loop(tmp_path):
         return op.Conv(x, s.w(2, 1, 2, 4), group=2, strides=[3, 3])
 
     sketch = Sketch(draw)
-    result = compile_graph(sketch.graph, sketch.feeds, tmp_path)
-    assert 119 in read_blob(tmp_path / "model.blob").stage_codes  # LoopStart
-    assert relative_error(sketch.run()["y0"], result.outputs["y0"]) < 2e-3
+    build = build_sketch(sketch, tmp_path)
+    assert 119 in read_blob(build.artifact).stage_codes  # LoopStart
+    assert relative_error(sketch.run()["y0"], build.run(sketch.feeds)["y0"]) < 2e-3
 
 
 DAMAGE = """
@@ -158,7 +158,7 @@ for _ in range(400):
         found.run({port.name: np.zeros(port.shape, port.dtype) for port in found.inputs})
         ran += 1
     except EdgeDeployError as error:
-        assert error.hint and error.code in ("bad-blob", "unknown-stage", "run-failed"), error
+        assert error.hint and error.code in ("bad-blob", "unknown-stage", "run-failed", "out-of-memory"), error
 print(ran)
 """
 
