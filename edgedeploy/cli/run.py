@@ -88,7 +88,7 @@ def _require_place(out: Path | None, model: Path, given: list[str], ports: Seque
 
     if out:
         files = (_named_file(item, ports)[1] for item in given)
-        require_place_for_tensors(out, [model, *files], [port.name for port in ports])
+        require_place_for_tensors(out, [model, *files])
 
 
 def _named_file(item: str, ports: Sequence[Port]) -> tuple[str | None, Path]:

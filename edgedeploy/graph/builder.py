@@ -80,9 +80,18 @@ class Builder:
             self._made = shared
 
     def __getattr__(self, op: str) -> Callable[..., Value]:
-        if not op[0].isupper() or schemas.schema(op) is None:
+        if not op[0].isupper() or (known := schemas.schema(op)) is None:
             raise AttributeError(f"ONNX has no operator {op!r}")
-        return lambda *operands, **attrs: self.node(op, operands, attrs)[0]
+
+        def make(*operands: Operand | None, **attrs: Any) -> Value:
+            if len(operands) > known.max_inputs or not attrs.keys() <= known.kinds.keys():
+                attributes = ", ".join(known.kinds) or "none"
+                raise TypeError(
+                    f"{op} takes the inputs {', '.join(known.input_names)}; its attributes are {attributes}"
+                )
+            return self.node(op, operands, attrs)[0]
+
+        return make
 
     def node(
         self,

@@ -105,7 +105,7 @@ def _choose_files(paths: Sequence[Path], slots: Sequence[Slot], journal: Journal
     if images and not takes_images and (not tensors or set(images) & set(paths)):
         likeliest = max(slots, key=lambda slot: len(slot.value.known_dims or ()))
         dims = likeliest.value.known_dims or ()
-        example = example_image(likeliest.value.dtype.name, "rgb" if 3 in dims[-3:] else "gray")
+        example = example_image(likeliest.value.dtype.name, "gray" if 1 in dims[1:] and 3 not in dims else "rgb")
         raise UsageError(
             "samples-need-image",
             f"the samples are images, such as {images[0]}, but the recipe does not say how the model wants them",

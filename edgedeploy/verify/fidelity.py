@@ -14,6 +14,7 @@ from edgedeploy.graph import Graph, Node, Value, traits
 from edgedeploy.graph.core import Array
 from edgedeploy.support.distance import relative_error
 from edgedeploy.verify import policy
+from edgedeploy.verify.metrics import FloatOutput, Rounding
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ def _distance(expected: Array, got: Array) -> float:
         return 0.0 if np.array_equal(expected, got) else np.inf
     finite = np.isfinite(expected)
     peak = np.abs(got[finite] - expected[finite]).max(initial=0) / (np.abs(expected[finite]).max(initial=0) or 1)
-    return max(relative_error(expected, got) / policy.FAITHFUL_ERROR, float(peak) / policy.FAITHFUL_PEAK)
+    (parts := FloatOutput(None, Rounding.OURS)).add(expected, got)  # such as scores beside boxes in pixels
+    whole = relative_error(expected, got) / policy.FAITHFUL_ERROR
+    return max(whole, float(peak) / policy.FAITHFUL_PEAK, parts.worst(policy.DEFAULT_TOLERANCE).excess)
 
 
 def differing(
@@ -39,9 +42,9 @@ def differing(
     """The outputs that are not the same. `rounded` is `got` with rounding, and shows how much noise to allow."""
     found = []
     for name, want in expected.items():
-        noise = _distance(got[name], rounded[name]) if rounded and want.dtype.kind == "f" else 0
-        if _distance(want, got[name]) > max(1, policy.NOISE_MARGIN * noise):
-            found.append(name)
+        if (distance := _distance(want, got[name])) > 1:
+            noise = _distance(got[name], rounded[name]) if rounded and want.dtype.kind == "f" else 0
+            found += [name] * (distance > policy.NOISE_MARGIN * noise)
     return found
 
 

@@ -111,6 +111,8 @@ class _Columns:
             return np.array([tables[name][index, :, column] for name, column in keys]).reshape(len(keys), size).T
 
         live, scores = np.ones(size, bool), None
+        if not self.score and self.group.kind in ("nms", "filter") and self.numbers:  # rows of zeros only fill a list
+            live = np.any([table[index].any(axis=1) for table in tables.values()], axis=0)
         if self.group.count:
             live = np.arange(size) < outputs[self.group.count].reshape(-1)[index]
         if self.score:

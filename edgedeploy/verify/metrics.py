@@ -161,7 +161,7 @@ class FloatOutput:
                 return Measure(f"L2 error on a scale of {policy.SMALL_RMS}", self._coarse, tolerance)
             return Measure(L2, whole.error, tolerance)
         measures = [self._of_whole(whole, tolerance)]
-        measures += filter(None, (_of_part(*part, whole, tolerance) for part in self._pieces()))
+        measures += filter(None, (_of_part(*part, whole, tolerance) for part in self._pieces(whole)))
         if self._wrong_ids:
             metric, why = (
                 "share of values that differ",
@@ -183,7 +183,7 @@ class FloatOutput:
         is_read_absolutely = whole.is_probability and not self._is_distribution and self._rounding is Rounding.OURS
         return absolute if is_read_absolutely and absolute.excess < min(relative.excess, 1) else relative
 
-    def _pieces(self) -> Iterator[tuple[str, _Piece]]:
+    def _pieces(self, whole: _Piece) -> Iterator[tuple[str, _Piece]]:
         if self._by_part and self._parts:
             sums = np.stack(self._by_part)
             for index, (kind, name) in enumerate(zip(self._parts.kinds, self._parts.names, strict=True)):
@@ -193,7 +193,8 @@ class FloatOutput:
             for rows in _bands(sums := np.stack(tables)):
                 piece = _Piece(_joined(sums, rows), self._rounding)
                 # A channel that a ReLU keeps near zero has the scale of the others, and only seems small.
-                if piece.count >= policy.FEW_NUMBERS and not piece.is_mostly_zero:
+                is_dead = max(piece.rms, piece.largest_error) <= whole.rms * policy.DEAD_SHARE
+                if piece.count >= policy.FEW_NUMBERS and not piece.is_mostly_zero and not is_dead:
                     yield f"entries {_shown(rows)} of axis {axis}", piece
 
 

@@ -26,6 +26,7 @@ PART_MARGIN = 4  # others get this many times it, since the worst of many parts 
 FEW_NUMBERS = 16  # so does a part with fewer numbers over all samples, which may be small by chance
 VISIBLE = 0.5  # a number must move by this share of the tolerance for a reader to see it; less in outputs below 1
 GROSS_ERROR = 0.25  # a part with a scale of its own is wrong from here on, however small it is
+DEAD_SHARE = 1e-6  # a channel this far below the output is one that training switched off
 SCALE_GAP, SCALE_SPAN = 4, 32  # rows form a part of their own past a gap of this factor, or once they span this one
 DRIFT_MARGIN = 3  # on random data, the artifact may be this many times as far off as the emulation was
 FAR_OUTSIDE = 3  # `run` warns of an input that leaves the verified range by this many times its width

@@ -83,11 +83,12 @@ def _columns(value: Value) -> list[tuple[int, Value]]:
     """The parts that were joined along the last axis to make a table, each with its first column."""
     table = value
     while (node := table.node) and node.op != "Concat":
-        same = [each for each in _carried(table) if width(each) == width(value)]
+        # On the way it may be flat, as where Ultralytics pads it.
+        same = [each for each in _carried(table) if width(each) == width(value) or len(each.known_dims or ()) == 1]
         if not same or width(value) in (None, 1):
             return [(0, value)]
         table = same[-1]
-    if node is None or table.known_dims is None or node.attrs["axis"] != table.rank - 1:
+    if node is None or width(table) != width(value) or node.attrs["axis"] != table.rank - 1:
         return [(0, value)]
     widths = [width(part) or 0 for part in node.inputs]
     return [(sum(widths[:index]), part) for index, part in enumerate(node.inputs) if widths[index] == 1]

@@ -17,6 +17,8 @@ def _is_package(path: Path) -> bool:
     """Or an empty file, with which nothing is lost either."""
     if not path.is_file():
         return False
+    if path.suffix in (".dap", ".superblob"):
+        return True
     with path.open("rb") as file:
         if file.read(len(_APPLICATION_MAGIC)) in (b"", _APPLICATION_MAGIC):
             return True

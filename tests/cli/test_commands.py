@@ -32,12 +32,12 @@ def test_version():
 def test_build_then_run(tmp_path):
     built = cli("build", "net/model.onnx", "--target", "myriad")
     assert built.out.startswith("build/model/myriad/model.blob"), built
-    assert "The blob itself was not run" in built.out
+    assert "No device has run the blob" in built.out
     assert "compiling" in built.err
     x = {"x": normal(1, 3, 8, 8)}
     np.savez("in.npz", **x)
     ran = cli("run", "build/model/myriad", "--inputs", "in.npz", "--out", "out.npz")
-    assert "Emulated" in ran.out
+    assert "Simulated the blob" in ran.out
     assert_same(dict(np.load("out.npz")), reference(small_net(), x), 2e-3)
 
 

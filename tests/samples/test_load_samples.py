@@ -198,5 +198,5 @@ def test_a_folder_with_nothing_usable_says_why(tmp_path):
     with pytest.raises(UsageError, match=r"no images or \.npz files"):
         load({"x": ("float32", (1,))}, [tmp_path])
     (tmp_path / "a.jpg").touch()
-    with pytest.raises(UsageError, match=r"add inputs\.NAME\.image"):
+    with pytest.raises(UsageError, match=r"add inputs\.x\.image"):
         load({"x": ("float32", (1,))}, [tmp_path])

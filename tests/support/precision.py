@@ -10,7 +10,7 @@ from edgedeploy.passes.legalise.driver import legalise
 from edgedeploy.passes.precision import Evidence, apply_precision
 from edgedeploy.passes.precision.emulate import emulate
 from edgedeploy.support.journal import Journal
-from edgedeploy.verify.metrics import output_error
+from edgedeploy.verify.metrics import coarse_error
 from edgedeploy_myriad.capabilities import MyriadCapabilities
 from edgedeploy_trt.capabilities import TensorRtCapabilities
 from edgedeploy_trt.options import Options
@@ -30,7 +30,7 @@ def graph_of(function, **feed):
 
 
 def error_of(graph, source, feed):
-    return output_error(Runner(source)(feed)["y"], Runner(graph)(feed)["y"])
+    return coarse_error(Runner(source)(feed)["y"], Runner(graph)(feed)["y"])
 
 
 def naive_error(graph, feed):
@@ -60,7 +60,7 @@ def through(device, function, *, precision="fp16", real=True, tolerance=TOLERANC
     expected, verdicts, journal = Runner(source)(feed)["y"], [], Journal()
 
     def error_over_tolerance(outputs):
-        verdicts.append(output_error(expected, np.asarray(outputs[0]["y"])) / tolerance)
+        verdicts.append(coarse_error(expected, np.asarray(outputs[0]["y"])) / tolerance)
         return verdicts[-1]
 
     evidence = Evidence([feed], real, error_over_tolerance)

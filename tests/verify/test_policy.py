@@ -58,3 +58,14 @@ def test_what_a_tolerance_or_a_task_changes(facts, exact_integers, task_decides)
 def test_only_rounding_on_random_data_is_forgiven(level, known, on_random_data):
     assert Policy(real_samples=False).consequence(level, **known) is on_random_data
     assert Policy(real_samples=True).consequence(level, **known) is REFUSE
+
+
+@pytest.mark.parametrize("level", [Level.PRECISION, Level.ARTIFACT])
+def test_a_result_that_is_not_finite_has_no_excuse(level):
+    assert Policy(real_samples=False).consequence(level, drifted=True, by_rounding=True, finite=False) is REFUSE
+
+
+@pytest.mark.parametrize(("precision", "consequence"), [("fp16", WARN), ("int8", REFUSE)])
+def test_a_faint_output_leaves_an_fp16_build_unproven(precision, consequence):
+    assert Policy(precision).consequence(Level.PRECISION, faint=True) is consequence
+    assert Policy(precision).consequence(Level.REWRITES, faint=True) is REFUSE

@@ -71,7 +71,7 @@ def test_check_lists_every_obstacle_and_repair_at_once(tmp_path):
     assert [each["node"] for each in result.json["repairs"]] == ["gate"]
     actions = {each["node"]: each["action"] for each in result.json["blockers"]}
     assert set(actions) == {"first", "second"}
-    assert "edgedeploy plugin new" in actions["first"]
+    assert "edgedeploy.custom.define" in actions["first"]
 
 
 def test_check_names_the_node_where_an_axis_became_dynamic(tmp_path):

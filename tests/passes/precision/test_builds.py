@@ -151,7 +151,7 @@ def test_fastestdet_in_int8_keeps_its_confident_detections(tmp_path, shared):
     convolutions = [set(node.input[:2]) <= dequantised for node in nodes if node.op_type == "Conv"]
     assert sum(convolutions) > 0.75 * len(convolutions)
     checks = json.loads((built.folder / "manifest.json").read_text())["checks"]
-    assert [check["passed"] for check in checks if "matched boxes" in check["metric"]] == [True]
+    assert [check["passed"] for check in checks if "matched boxes" in check["metric"]] == [True, True]  # and as parsed
 
     session, found = onnxruntime.InferenceSession(source), []
     for feed in feeds:
