@@ -102,7 +102,7 @@ def test_every_fault_that_a_user_would_read_is_caught(shared, tmp_path, name):
         if is_read(subject.finish(given)):
             caught["vendor", fault.__name__, seed] = is_caught_in_the_artifact(subject, given, right)
     assert [key for key, refused in caught.items() if not refused] == []
-    assert len(caught) >= count
+    assert len(caught) == count
 
 
 def without_a_score(graph):
