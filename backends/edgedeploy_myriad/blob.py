@@ -19,6 +19,7 @@ _CUSTOM_CODE = 115  # of a stage that holds machine code, and lays out its buffe
 _END_OF_STAGE = 0x7F83FF19
 _HEADER_AT, _VERSION_AT = 52, 60
 _TYPES = (("float16", 2), ("uint8", 1), ("int32", 4), ("float32", 4), ("int8", 1))
+ITEM_BYTES = dict(_TYPES)
 _AXES = "WHCND"  # by their digit in an order code, from 1
 _MODEL_ORDER = (4, 3, 5, 2, 1)  # N, C, D, H, W. Above rank 5 the digits simply fall
 
@@ -74,7 +75,7 @@ class BlobPort:
     @property
     def size(self) -> int:
         """In bytes."""
-        return dict(_TYPES)[self.dtype] * math.prod(self.shape)
+        return ITEM_BYTES[self.dtype] * math.prod(self.shape)
 
     @property
     def layout(self) -> str:
@@ -100,6 +101,7 @@ class EngineTask:
     rectifier: tuple[int, int, int] | None  # a threshold, and the slopes below and above it
     ceiling: float | None
     channels: range = field(compare=False)  # of the output
+    sharing: int = field(compare=False)  # it takes 2 ** this input channels at once, for that many fewer outputs
 
 
 @dataclass(frozen=True)
@@ -223,7 +225,7 @@ class _Reader:
         if code not in (0, 1, 2, 4):
             raise _Damaged("an engine stage is of no known kind")
         kind = ("average" if self.word() else "maximum") if code == 4 else "dense" if code == 2 else "convolution"
-        self.word()  # how the multipliers are shared, which does not change the result
+        sharing = self.word()
         padded_edges = self.word() if self.word() else None
         buffers = self.take("5i")
         first, count, width, height, stride = self.take("5I")
@@ -232,7 +234,9 @@ class _Reader:
         ceiling = self.take("f")[0] if self.word() else None
         self.take("2I")  # whether data and weights are still loaded
         channels = range(first, first + count)
-        return EngineTask(kind, padded_edges, buffers, (height, width), stride, pool, rectifier, ceiling, channels)
+        return EngineTask(
+            kind, padded_edges, buffers, (height, width), stride, pool, rectifier, ceiling, channels, sharing
+        )
 
     def stage(self, *, may_host: bool = True) -> BlobStage:
         start = self.at

@@ -6,9 +6,10 @@ import numpy as np
 
 from edgedeploy.graph import BOOL, FLOAT, INT32, INT64, Graph, Node
 from edgedeploy.graph.core import DType
-from edgedeploy.passes.capabilities import Advice, Capabilities
+from edgedeploy.passes.capabilities import Advice, Capabilities, NmsSupport
 from edgedeploy.support.journal import Journal
 from edgedeploy_myriad.blob import MAX_RANK
+from edgedeploy_myriad.nms_stage import SURVIVORS, spelt_out
 from edgedeploy_myriad.operators import OPERATORS
 from edgedeploy_myriad.polish import polish
 
@@ -27,9 +28,12 @@ class MyriadCapabilities(Capabilities):
     has_fp32 = False
     has_int64 = False
     weight_headroom = 512.0
+    nms = NmsSupport(stage=SURVIVORS)
     advice = Advice(for_large_nms="; TensorRT from 8.5 has NMS itself", for_fp32="build for TensorRT, which has FP32")
 
     def obstacle(self, node: Node) -> str | None:
+        if node.custom is SURVIVORS:
+            return None
         support = OPERATORS.get(node.op)
         if support is None:
             return f"Myriad X has no {node.op.rpartition('::')[2]}"
@@ -61,6 +65,9 @@ class MyriadCapabilities(Capabilities):
         if dtype == UINT8 and is_input:
             return dtype
         return INT32 if dtype.kind in "iub" else FLOAT
+
+    def for_export(self, graph: Graph) -> Graph:
+        return spelt_out(graph)
 
     def polish(self, graph: Graph, journal: Journal) -> Graph:
         return polish(graph, journal)

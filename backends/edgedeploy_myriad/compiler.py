@@ -25,7 +25,8 @@ from edgedeploy_myriad.jobs import blob_ports
 from edgedeploy_myriad.options import MyriadOptions
 from edgedeploy_myriad.room import require_room
 from edgedeploy_myriad.simulator import UnknownStage
-from edgedeploy_myriad.stages import Stage, by_kind, costly_layers
+from edgedeploy_myriad.speed import estimate
+from edgedeploy_myriad.stages import Stage, by_kind, costly_layers, owners
 
 if TYPE_CHECKING:
     from edgedeploy.runtime.build import Build
@@ -69,13 +70,13 @@ def compile_job(job: CompileJob, options: MyriadOptions) -> Compiled:
         outcome = compile_faithfully(job, partial(_compile, options=options), check_tools)
     except UnknownStage as unknown:
         raise ModelError("unverified-blob", f"the blob cannot be verified: {unknown}", _REPORT) from None
-    blob = outcome.blob
+    blob, origin = outcome.blob, partial(failures.origin_in, origins=outcome.job.origins)
     details: dict[str, Any] = {
         "shaves": blob.shaves,
         "memory_bytes": blob.memory_bytes,
         "stages": blob.stage_count,
         "stages_by_kind": by_kind(blob.stage_codes),
-        "costly_layers": costly_layers(outcome.stages, lambda name: failures.origin_in(name, outcome.job.origins)),
+        "costly_layers": costly_layers(outcome.stages, origin),
     }
     return Compiled(
         "blob",
@@ -86,6 +87,7 @@ def compile_job(job: CompileJob, options: MyriadOptions) -> Compiled:
         details,
         warnings=require_room(blob, job.graph, job.device, options.memory_mb),
         rewrites=outcome.rewrites,
+        estimate=estimate(blob, owners(outcome.stages, origin)),
         executed=True,
     )
 

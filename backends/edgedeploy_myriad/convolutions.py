@@ -17,12 +17,13 @@ from edgedeploy.graph.core import Array
 from edgedeploy.passes.optimise.affine import LARGEST, bias_of, has_fixed_weights, with_weights
 from edgedeploy.passes.optimise.channels import chosen_channels
 from edgedeploy.passes.optimise.folding import Fold, Record, Site
+from edgedeploy_myriad.workload import SHARING_CYCLES
 
 MULTIPLIERS = 256
 STAGE_CYCLES = 10_000  # an assumption, for starting a stage and moving its weights
 WIDEST = 256  # channels; beyond this, dense weights cost more memory than the stages are worth
 UNTILED_ELEMENTS = 90_000  # a larger result does not fit beside 6 shaves, so it is made in tiles and copied
-_BLOCKS = {1: 0, 2: 5, 4: 11, 8: 19, 16: 31}  # ways to share the multipliers -> extra cycles for each pixel
+_BLOCKS = {2**sharing: extra for sharing, extra in enumerate(SHARING_CYCLES)}
 
 
 def dense_cycles(inputs: int, outputs: int, taps: int, pixels: int) -> int:

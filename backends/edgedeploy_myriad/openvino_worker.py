@@ -85,5 +85,6 @@ def _stage(layer: Any) -> Dict[str, Any]:
         "name": layer.get_friendly_name(),
         "operation": info["primitiveType"],
         "layers": info["originalLayersNames"],
+        "index": int(info["execOrder"]),
         "elements": sum(math.prod(port.get_shape()) for port in layer.outputs()),
     }

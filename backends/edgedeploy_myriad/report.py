@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from edgedeploy_myriad.blob import NATIVE_VERSION, BlobPort, is_blob, read_blob
+from edgedeploy_myriad.speed import estimate
 from edgedeploy_myriad.stages import by_kind
 
 
@@ -40,6 +41,7 @@ def describe(path: Path, unpacked: bytes | None = None) -> dict[str, Any] | None
         "outputs": [_port(port) for port in blob.outputs],
         "stages": blob.stage_count,
         "stages_by_kind": by_kind(blob.stage_codes),
+        "estimate": estimate(blob).model_dump(mode="json"),
     }
     if path.is_dir():
         try:

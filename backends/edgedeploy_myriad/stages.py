@@ -52,6 +52,7 @@ class Stage:
     operation: str
     layers: str  # the IR layers behind it, with commas between
     elements: int  # that it writes
+    index: int = -1  # among the blob's stages
 
     @property
     def runs(self) -> bool:
@@ -75,9 +76,18 @@ def last_computing(blob: Blob) -> str:
     return f"stage {number} ({name})"
 
 
+def kind_of(code: int) -> str:
+    return next((kind for kind, known in _KINDS.items() if code in known), _OTHER)
+
+
+def owners(stages: Sequence[Stage], origin: Callable[[str], str | None]) -> dict[int, str]:
+    """The user's layer behind each stage, by its index."""
+    return {each.index: origin(each.name) or origin(each.layers) or each.name.partition("@")[0] for each in stages}
+
+
 def by_kind(codes: Iterable[int]) -> dict[str, int]:
     """How many stages of each kind, from the firmware's operation numbers."""
-    counts = Counter(next((kind for kind, known in _KINDS.items() if code in known), _OTHER) for code in codes)
+    counts = Counter(map(kind_of, codes))
     return {kind: counts[kind] for kind in (*_KINDS, _OTHER) if counts[kind]}
 
 
@@ -86,8 +96,7 @@ def costly_layers(stages: Sequence[Stage], origin: Callable[[str], str | None]) 
     groups: dict[str, list[Stage]] = {}
     for stage in stages:
         if stage.runs and not stage.on_engine:
-            layer = origin(stage.name) or origin(stage.layers) or stage.name.partition("@")[0]
-            groups.setdefault(layer, []).append(stage)
+            groups.setdefault(owners([stage], origin)[stage.index], []).append(stage)
     rows: list[dict[str, Any]] = [
         {
             "layer": layer,

@@ -38,16 +38,16 @@ def _inspect_build(folder: Path, as_json: bool) -> None:
     manifest = build.manifest
     facts = registry.backend(manifest.backend).inspect(build.folder) or {}
     if as_json:
-        return say_json({**manifest.model_dump(mode="json"), "inspection": facts})
+        speed = {"estimate": build.estimate.model_dump(mode="json")} if build.estimate else {}
+        return say_json({**manifest.model_dump(mode="json", exclude={"estimate"}), **speed, "inspection": facts})
     say_build(build, full=True)
     say("`run` takes and gives:")
     say_table([*(port_row("input", p) for p in manifest.inputs), *(port_row("output", p) for p in manifest.outputs)], 2)
     if manifest.rewrites:
         say("Rewrites:")
         say_table([[each.step, each.node, each.rule, each.reason] for each in manifest.rewrites], 2)
-    return _say_facts(
-        {key: value for key, value in facts.items() if key not in ("inputs", "outputs")} | {"tools": manifest.tools}
-    )
+    said = ("inputs", "outputs", "estimate", "costly_layers")
+    return _say_facts({key: value for key, value in facts.items() if key not in said} | {"tools": manifest.tools})
 
 
 def _cell(value: Any) -> str:
@@ -59,9 +59,14 @@ def _cell(value: Any) -> str:
 
 
 def _say_facts(facts: Mapping[str, Any]) -> None:
+    from edgedeploy.cli.report import say_estimate
+    from edgedeploy.contracts.manifest import Estimate
+
     for key, value in facts.items():
         title = key.replace("_", " ")
-        if isinstance(value, (list, tuple)):
+        if key == "estimate":
+            say_estimate(Estimate.model_validate(value), full=True)
+        elif isinstance(value, (list, tuple)):
             if value:
                 say(f"{title}:")
                 header = [[name.upper() for name in value[0]]] if isinstance(value[0], Mapping) else []

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from edgedeploy.cli.common import say, say_table, shown_path
 from edgedeploy.contracts.manifest import DISAGREEMENT
 from edgedeploy.pipeline import registry
-from edgedeploy.support.units import shown_size
+from edgedeploy.support.units import shown_shares, shown_size
 
 if TYPE_CHECKING:
-    from edgedeploy.contracts.manifest import Check, Manifest, Port
+    from edgedeploy.contracts.manifest import Check, Estimate, Manifest, Port
     from edgedeploy.runtime.build import Build
     from edgedeploy.support.journal import Rewrite
 
@@ -70,6 +70,15 @@ def say_remarks(notes: Sequence[str], warnings: Sequence[str]) -> None:
         say(f"warning: {text}")
 
 
+def say_estimate(estimate: Estimate, *, full: bool) -> None:
+    time = f"about {estimate.ms:.3g} ms a frame, in {shown_size(estimate.memory_bytes)} of memory"
+    say(f"Speed, estimated: {estimate.frame_rates} frames a second ({time})")
+    layers = estimate.layers[: None if full else 3]
+    say_table([[f"{each.ms / estimate.ms:4.0%}", each.layer, each.operations] for each in layers], 2)
+    if estimate.unlike:
+        say(f"  This is unlike what the estimate was fitted to: {'; '.join(estimate.unlike)}.")
+
+
 def say_build(build: Build, *, full: bool = False) -> None:
     manifest, artifact = build.manifest, build.artifact
     if artifact:
@@ -90,5 +99,9 @@ def say_build(build: Build, *, full: bool = False) -> None:
     say_table(check_rows(manifest.checks, full), 2)
     if artifact and not any(check.label == "device" for check in manifest.checks):
         say(f"No device has run the {manifest.artifact}.")
+    if build.estimate:
+        say_estimate(build.estimate, full=full)
+    if len(manifest.arithmetic) > 1:
+        say(f"Arithmetic: {shown_shares(manifest.arithmetic)}")
     others = [text for text in manifest.warnings if text not in manifest.unproven]
     say_remarks(manifest.notes, [*others, *(f"unproven: {reason}" for reason in manifest.unproven)])

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from edgedeploy.compare.cases import Finished
-from edgedeploy.compare.results import Comparison, Entry, Figure, agreement, output_errors
+from edgedeploy.compare.results import Comparison, Entry, Figure, agreement, estimated_speed, output_errors
 from edgedeploy.pipeline import registry
 from edgedeploy.pipeline.recipes import Recipe, load_recipe
 from edgedeploy.pipeline.session import Session
@@ -83,6 +83,9 @@ def _from_manifest(entry: Entry, build: Build) -> Entry:
     late = check_stored_artifact(build)
     checks, error = late or checks, refusal_of(build, late)
     task = agreement(checks, "task" in build.manifest.settings)
+    if build.estimate:
+        time, rate = estimated_speed(build.estimate)
+        entry = dataclasses.replace(entry, latency_ms=time, throughput=rate)
     return dataclasses.replace(entry, build=build, error=error, errors=output_errors(checks), agreement=task)
 
 

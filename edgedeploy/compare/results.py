@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from edgedeploy.contracts.manifest import DISAGREEMENT, Check, Label
+from edgedeploy.contracts.manifest import DISAGREEMENT, Check, Estimate, Label
 from edgedeploy.runtime.build import Build
 from edgedeploy.support.errors import EdgeDeployError
 
@@ -22,11 +22,23 @@ class Figure:
     limit: float | None = None
     passed: bool | None = None
     detail: str = ""
+    low: float | None = None  # the range of an estimate
+    high: float | None = None
 
 
 _NO_AGREEMENT = Figure("task agreement", "not run", detail="there is no build")
 _NO_LATENCY = Figure("median latency", "not run", detail="no device measured it")
 _NO_THROUGHPUT = Figure("inferences a second", "not run", detail="no device measured it")
+
+
+def estimated_speed(estimate: Estimate) -> tuple[Figure, Figure]:
+    """The time for a frame, and the frame rate."""
+    detail = "; ".join(["from the work in its stages, at full throughput", *estimate.unlike])
+    ms, low, high = estimate.ms, estimate.low_ms, estimate.high_ms
+    return (
+        Figure("time for each frame", "estimated", ms, detail=detail, low=low, high=high),
+        Figure(_NO_THROUGHPUT.metric, "estimated", 1000 / ms, detail=detail, low=1000 / high, high=1000 / low),
+    )
 
 
 def output_errors(checks: Sequence[Check]) -> dict[str, Figure]:
@@ -86,8 +98,10 @@ class Entry:
             record |= {"folder": str(self.build.folder), "artifact": manifest.artifact, "size": self.size}
             record |= {"build_seconds": manifest.seconds, "repairs": self.repairs}
             record |= manifest.model_dump(
-                mode="json", include={"host_ops", "reference", "samples", "notes", "warnings", "doubts"}
+                mode="json", include={"host_ops", "reference", "samples", "notes", "warnings", "doubts", "arithmetic"}
             )
+            if self.latency_ms.label == "estimated" and self.build.estimate:
+                record["estimate"] = self.build.estimate.model_dump(mode="json")
         record["errors"] = {name: dataclasses.asdict(figure) for name, figure in self.errors.items()}
         for key in ("agreement", "latency_ms", "throughput"):
             record[key] = dataclasses.asdict(getattr(self, key))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from edgedeploy.compare.results import Entry, Figure
 from edgedeploy.contracts.manifest import Label
-from edgedeploy.support.units import shown_size
+from edgedeploy.support.units import shown_shares, shown_size
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ def _figure(figure: Figure | None, form: str) -> Cell:
     if figure.label == "not run":
         return Cell("", figure.label, figure.detail)
     text = "not finite" if figure.value is None else form.format(figure.value)
+    if figure.low is not None:
+        text = f"{figure.low:.1f} to {form.format(figure.high)}"
     limit = "" if figure.limit is None else f", limit {form.format(figure.limit)}"
     return Cell(text, figure.label, f"{figure.metric}{limit}. {figure.detail}".rstrip(". "), figure.passed is False)
 
@@ -48,6 +50,27 @@ def _artifact(entry: Entry) -> Cell:
     return Cell(text, "device" if ran else "not run", entry.build.manifest.runtime)
 
 
+def _memory(entry: Entry) -> Cell:
+    estimate = entry.build and entry.build.estimate
+    return Cell(shown_size(estimate.memory_bytes)) if estimate else _ABSENT
+
+
+def _costliest(entry: Entry) -> Cell:
+    estimate = entry.build and entry.build.estimate
+    if not estimate or not estimate.layers:
+        return _ABSENT
+    shown = [f"{each.layer} {each.ms / estimate.ms:.0%}" for each in estimate.layers]
+    return Cell(shown[0][-32:], "estimated", ", ".join(shown))
+
+
+def _arithmetic(entry: Entry) -> Cell:
+    return (
+        Cell(shown_shares(entry.build.manifest.arithmetic))
+        if entry.build and entry.build.manifest.arithmetic
+        else _ABSENT
+    )
+
+
 def rows(entries: Sequence[Entry]) -> list[Row]:
     """A row for each subject, with a cell for each entry."""
 
@@ -57,6 +80,7 @@ def rows(entries: Sequence[Entry]) -> list[Row]:
     def errors(output: str) -> Row:
         return row(f"error of {output}", lambda entry: _figure(entry.errors.get(output), "{:.2g}"))
 
+    optional = row("costliest layer", _costliest), row("memory", _memory), row("arithmetic", _arithmetic)
     metrics = [entry.agreement.metric for entry in entries if entry.agreement.label != "not run"]
     return [
         ("status", [Cell(entry.status) for entry in entries]),
@@ -69,4 +93,5 @@ def rows(entries: Sequence[Entry]) -> list[Row]:
         row(metrics[0] if len(set(metrics)) == 1 else "task agreement", lambda e: _figure(e.agreement, "{:.1%}")),
         row("latency", lambda entry: _figure(entry.latency_ms, "{:.2f} ms")),
         row("throughput", lambda entry: _figure(entry.throughput, "{:.1f}/s")),
+        *(each for each in optional if any(cell is not _ABSENT for cell in each[1])),
     ]

@@ -13,7 +13,7 @@ from edgedeploy.support.journal import Rewrite
 FORMAT_VERSION = 1
 
 DISAGREEMENT = "1 - "  # how the metric of a task's check starts
-Label = Literal["device", "emulated", "not run"]
+Label = Literal["device", "emulated", "estimated", "not run"]
 
 
 class Record(BaseModel):
@@ -65,6 +65,30 @@ class Check(Record):
     faint: bool = False  # the samples leave the output near zero, and so is its error
 
 
+class LayerTime(Record):
+    layer: str  # the user's name for it, where that is known
+    ms: float
+    stages: int
+    operations: str
+
+
+class Estimate(Record):
+    """The time for each frame at full throughput, from a model of the device. No device measured it."""
+
+    label: Literal["estimated"] = "estimated"
+    ms: float
+    low_ms: float
+    high_ms: float
+    memory_bytes: int
+    ms_by_kind: dict[str, float]
+    layers: tuple[LayerTime, ...]  # those that cost most
+    unlike: tuple[str, ...] = ()  # how the artifact differs from those that the model was fitted to
+
+    @property
+    def frame_rates(self) -> str:
+        return " to ".join(f"{float(f'{1000 / ms:.2g}'):,g}" for ms in (self.high_ms, self.low_ms))
+
+
 class Manifest(Record):
     format_version: int = FORMAT_VERSION
     artifact: str  # its kind, in the backend's word. Its file is model.<kind>, unless the device has yet to make it
@@ -98,6 +122,8 @@ class Manifest(Record):
     tolerance: float
     sets: tuple[SetOutputs, ...] = ()  # outputs that are compared as sets
     tools: dict[str, str]
+    estimate: Estimate | None = None
+    arithmetic: dict[str, float] = Field(default_factory=dict)  # the share in each precision, where there is a choice
     rewrites: tuple[Rewrite, ...] = ()
     artifact_executed: bool = False  # the checks ran the artifact's own bytes, on the CPU or on a device
     checks: tuple[Check, ...] = ()

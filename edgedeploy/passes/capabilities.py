@@ -23,6 +23,9 @@ class NmsPlugin:
 class NmsSupport:
     native_candidates: int | None = None  # what native NonMaxSuppression considers; None if there is none to trust
     plugins: tuple[NmsPlugin, ...] = ()  # the best first
+    # An NMS that takes the place of tensor operations. It takes boxes [G, K, 4] and scores [G, classes, K], with the
+    # attributes limit, iou and threshold, and gives [G, K]: each survivor's position, and otherwise 0.
+    stage: CustomOp | None = None
     table_entries: int = 1 << 20  # the largest table of box overlaps that the device computes in good time
     top_k: int | None = None  # the largest K of a TopK
 
@@ -64,6 +67,10 @@ class Capabilities(ABC):
 
     def polish(self, graph: Graph, journal: Journal) -> Graph:
         """The backend's own last pass over a legal graph. It keeps the graph legal and its ports, which is checked."""
+        return graph
+
+    def for_export(self, graph: Graph) -> Graph:
+        """The graph as model.onnx spells it, if the backend has operators that stand for several standard ones."""
         return graph
 
     def respell_typed(self, node: Node) -> Node:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
     from edgedeploy.contracts.finding import Finding
-    from edgedeploy.contracts.manifest import Port
+    from edgedeploy.contracts.manifest import Estimate, Port
     from edgedeploy.graph import CustomOp, Graph, Tensors
     from edgedeploy.passes.capabilities import Capabilities
     from edgedeploy.passes.lower import Dialect
@@ -53,6 +53,7 @@ class Compiled:
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     rewrites: Sequence[Rewrite] = ()  # that the backend made to model.onnx
+    estimate: Estimate | None = None
     executed: bool = False  # one of the runs is of the artifact's own bytes
 
 

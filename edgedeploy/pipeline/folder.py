@@ -15,6 +15,7 @@ from edgedeploy.custom import launcher_files, load_custom_ops
 from edgedeploy.graph import Decline, Graph, ort, schemas
 from edgedeploy.graph.export import export
 from edgedeploy.passes.lower import host_ops
+from edgedeploy.passes.precision.nodes import shares_by_precision
 from edgedeploy.pipeline.ports import source_inputs
 from edgedeploy.pipeline.values import Artifact, Context, Model, Rounded
 from edgedeploy.samples.npz import write_npz
@@ -94,6 +95,13 @@ def _holds_users_code(graph: Graph, model: Model) -> bool:
     return any(node.custom and node.custom.name in own for node in graph.nodes)
 
 
+def _arithmetic(rounded: Rounded, precision: str) -> dict[str, float]:
+    capabilities, result = rounded.dialect.capabilities, rounded.result
+    if not capabilities.has_fp32:
+        return {}
+    return shares_by_precision(result.graph, None if capabilities.typed or precision == "fp32" else result.fp32_nodes)
+
+
 def _manifest(
     context: Context, model: Model, rounded: Rounded, artifact: Artifact, checks: Sequence[Check]
 ) -> Manifest:
@@ -131,6 +139,8 @@ def _manifest(
         sets=tuple(subject.judge.sets),
         tools=plan.tools,
         rewrites=earlier.rewrites,
+        estimate=compiled.estimate,
+        arithmetic=_arithmetic(rounded, context.settings.precision),
         artifact_executed=compiled.executed,
         checks=tuple(checks),
         notes=tuple(dict.fromkeys([*earlier.notes, *own.notes, *subject.reference.notes, *compiled.notes])),

@@ -131,7 +131,7 @@ def _check_rounding(subject: Subject, result: PrecisionResult, emulation: Graph,
 
 def compile_model(context: Context, model: Model, rounded: Rounded) -> Artifact:
     recipe, graph, folder = context.plan.recipe, rounded.result.graph, context.workspace.scratch()
-    exported = export(graph, rounded.dialect.opset)
+    exported = export(rounded.dialect.capabilities.for_export(graph), rounded.dialect.opset)
     exported.save(folder / "model.onnx")
     fp32_nodes = tuple(name for node, name in exported.node_names.items() if node in rounded.result.fp32_nodes)
     job = CompileJob(

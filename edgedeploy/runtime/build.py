@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgedeploy.contracts.folder import open_folder
-from edgedeploy.contracts.manifest import Check, Label, Manifest
+from edgedeploy.contracts.manifest import Check, Estimate, Label, Manifest
 from edgedeploy.support.progress import logger
 
 if TYPE_CHECKING:
@@ -46,6 +46,16 @@ class Build:
         from edgedeploy.pipeline import registry
 
         return registry.backend(self.manifest.backend).emulator(self.artifact) if self.artifact else None
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        """Of its speed, where its backend has a model of the device. A folder that stores none gets one now."""
+        from edgedeploy.pipeline import registry
+
+        if self.manifest.estimate or self.manifest.arithmetic or not self.artifact:
+            return self.manifest.estimate
+        found = (registry.backend(self.manifest.backend).inspect(self.artifact) or {}).get("estimate")
+        return found and Estimate.model_validate(found)
 
     def run(self, inputs: Mapping[str, Any], device: str | None = None, *, allow_code: bool = False) -> Tensors:
         """Runs on `device`, or else on the CPU; then runs the host tail.

@@ -7,3 +7,7 @@ def shown_size(size: float) -> str:
             return f"{size:.3g} {unit}" if size < 999.5 else f"{size:.0f} {unit}"
         size /= 1000
     return f"{size:.3g} GB"
+
+
+def shown_shares(shares: dict[str, float]) -> str:
+    return ", ".join(f"{share:.1%} {name}" for name, share in shares.items())

@@ -16,7 +16,7 @@ from edgedeploy.passes.legalise.ports import adapt_outputs
 from edgedeploy.passes.nms.fused import lower_fused
 from edgedeploy.passes.nms.idioms import class_shift, suppresses
 from edgedeploy.passes.nms.padder import PaddedGraph, pad_graph
-from edgedeploy.passes.nms.selection import Cap, Method, Native, Plugin, Tensor
+from edgedeploy.passes.nms.selection import Cap, Method, Native, Plugin, Stage, Tensor
 from edgedeploy.passes.padding.padder import depends_on_data
 from edgedeploy.recipe.nms import MOST_CANDIDATES, Nms
 from edgedeploy.support.errors import ModelError, UsageError
@@ -52,6 +52,8 @@ def _methods(capabilities: Capabilities, nms: Nms, insist: bool) -> Iterator[Met
     support = capabilities.nms
     if nms.mode in ("auto", "native") and support.native_candidates:
         yield Native(nms.candidates, support.native_candidates)
+    if nms.mode in ("auto", "native") and support.stage:
+        yield Stage(nms.candidates, support.table_entries, insist, support.stage, asked_for=nms.mode == "native")
     if nms.mode in ("auto", "plugin"):
         yield from (Plugin(nms.candidates, plugin) for plugin in support.plugins)
     if nms.mode in ("auto", "tensor"):

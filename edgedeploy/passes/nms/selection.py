@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgedeploy.graph import FLOAT, INT32, Builder, Decline, Value
+from edgedeploy.graph import FLOAT, INT32, Builder, CustomOp, Decline, Value
 from edgedeploy.passes.capabilities import NmsPlugin
 from edgedeploy.passes.padding.arrays import counting, row_starts, take
 from edgedeploy.recipe.nms import MOST_CANDIDATES
@@ -176,9 +176,10 @@ def _overlaps(op: Builder, ranked: Ranked) -> Value:
     return both / op.Max(mine + theirs - both, 2.0**-13)
 
 
-def _vendor_operands(op: Builder, problem: Problem, ranked: Ranked) -> tuple[Value, Value]:
-    """Boxes [G, K, 4] whose areas fit FP16, and ranks as scores [G, K, classes]."""
-    inside = op.Unsqueeze(op.Min(ranked.ranks, 1.0), [2])
+def _vendor_operands(op: Builder, problem: Problem, ranked: Ranked, *, filler: bool = False) -> tuple[Value, Value]:
+    """Boxes [G, K, 4] whose areas fit FP16, and ranks as scores [G, K, classes]. A `filler` stays, as the worst."""
+    first = np.eye(1, ranked.ranks.dim(1), dtype=FLOAT)
+    inside = op.Unsqueeze(op.Min(ranked.ranks + first if filler else ranked.ranks, 1.0), [2])
     boxes = op.Where(op.Greater(inside, 0.5), op.Concat(ranked.low, ranked.high, axis=2), 0.0)
     boxes *= op.Where(op.Greater(op.ReduceMax(op.Abs(boxes), [1, 2]), 64.0), 1 / 32, 1.0)
     scores = (op.Unsqueeze(ranked.ranks, [2]) + _RANK_OFFSET) * inside * (1 / _RANK_SCALE)
@@ -186,11 +187,35 @@ def _vendor_operands(op: Builder, problem: Problem, ranked: Ranked) -> tuple[Val
         if problem.classes is None:
             raise Decline("the number of its classes is not known")
         scores *= op.Relu(1.0 - op.Abs(op.Unsqueeze(ranked.labels, [2]) - np.arange(problem.classes, dtype=FLOAT)))
-    return op.slice(boxes, 1, 1), op.slice(scores, 1, 1)
+    return (boxes, scores) if filler else (op.slice(boxes, 1, 1), op.slice(scores, 1, 1))
 
 
 def _as_ranks(op: Builder, scores: Value) -> Value:
     return op.Relu(scores * _RANK_SCALE - _RANK_OFFSET)
+
+
+@dataclass
+class Stage(Tensor):
+    """The device's own NMS in place of the table and its steps. Unless asked for, it keeps their caps and shapes."""
+
+    stage: CustomOp
+    asked_for: bool
+
+    @property
+    def name(self) -> str:
+        return "the compiler's own stage"
+
+    def room(self, lists: int, total: int, limit: int) -> int:
+        return self.candidates or _TABLE_CANDIDATES if self.asked_for else super().room(lists, total, limit)
+
+    def survivors(self, op: Builder, problem: Problem, ranked: Ranked, limit: int) -> Value:
+        if problem.iou.const is None:
+            raise Decline("its IoU threshold is not a constant")
+        # With the filler the result is never empty, which a firmware might not survive.
+        boxes, scores = _vendor_operands(op, problem, ranked, filler=True)
+        attrs = {"limit": limit, "iou": float(problem.iou.const.item()), "threshold": _RANK_THRESHOLD}
+        (kept,) = op.node(self.stage, [boxes, op.Transpose(scores, perm=[0, 2, 1])], attrs)
+        return op.node("TopK", [kept, [limit]], {"axis": 1}, 2)[0]
 
 
 @dataclass

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from edgedeploy.graph import FLOAT, Node, Value, schemas, traits
+from edgedeploy.graph import FLOAT, Graph, Node, Value, schemas, traits
 from edgedeploy.graph.core import DType
 
 # Operands that describe a geometry. No device rounds them.
@@ -35,6 +36,22 @@ def work(node: Node) -> int:
         return elements(node.output) * math.prod(s for s in node.inputs[1].dims[1:] if isinstance(s, int))
     a, b = (elements(value) for value in node.inputs[:2])
     return max(size, math.isqrt(a * b * elements(node.output)))
+
+
+def shares_by_precision(graph: Graph, fp32_nodes: Collection[Node] | None) -> dict[str, float]:
+    """Of the arithmetic. Without `fp32_nodes` the graph's own types tell, and with them all others are FP16."""
+
+    def precision(node: Node) -> str:
+        if node.op in traits.HEAVY and all(value.made_by("DequantizeLinear") for value in node.inputs[:2]):
+            return "int8"
+        is_wide = has_floats(node) if fp32_nodes is None else node in fp32_nodes
+        return "fp32" if is_wide else "fp16"
+
+    totals: Counter[str] = Counter()
+    for node in graph.nodes:
+        if node.output.is_float and node.op not in ("Cast", "DequantizeLinear"):
+            totals[precision(node)] += work(node)
+    return {name: round(amount / totals.total(), 4) for name, amount in totals.most_common() if amount}
 
 
 def retyped(

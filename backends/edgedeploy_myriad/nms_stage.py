@@ -1,0 +1,49 @@
+"""The compiler's own NMS stage.
+
+Its result has a length that only the run knows. The passes see one node with fixed shapes in its place, and the few
+standard nodes that this stands for appear only in model.onnx.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from edgedeploy.graph import FLOAT, INT32, Builder, CustomOp, Graph, Node, Value, rewrite
+from edgedeploy.graph.core import Array
+from edgedeploy.tasks.boxes import greedy, ranked
+
+
+def _survivors(inputs: Sequence[Array], attrs: Mapping[str, Any]) -> list[Array]:
+    boxes, scores = inputs
+    kept = np.zeros(boxes.shape[:2], FLOAT)
+    for index, label in np.ndindex(scores.shape[:2]):
+        order = ranked(scores[index, label], scores[index, label] > attrs["threshold"])
+        found = order[greedy(boxes[index, order], attrs["limit"], attrs["iou"])]
+        kept[index, found] = found
+    return [kept]
+
+
+SURVIVORS = CustomOp("Survivors", lambda inputs, attrs: [(FLOAT, inputs[0].dims[:2])], _survivors)
+
+
+def _in_standard_nodes(op: Builder, node: Node) -> Value | None:
+    """Scattering ends the run-time length at once, and does not depend on the order of the firmware's rows."""
+    if node.custom is not SURVIVORS:
+        return None
+    (lists, count), attrs = node.output.shape, node.attrs
+    rows = op.cast(op.NonMaxSuppression(*node.inputs, [attrs["limit"]], [attrs["iou"]], [attrs["threshold"]]), INT32)
+    index = op.Gather(rows, 2, axis=1)
+    places = index if lists == 1 else index + op.Gather(rows, 0, axis=1) * count
+    kept = op.ScatterElements(np.zeros(lists * count, FLOAT), places, op.cast(index, FLOAT), axis=0)
+    return op.reshape(kept, (lists, count))
+
+
+def has_nms_stage(graph: Graph) -> bool:
+    return any(node.custom is SURVIVORS for node in graph.nodes)
+
+
+def spelt_out(graph: Graph) -> Graph:
+    return rewrite(graph, _in_standard_nodes) if has_nms_stage(graph) else graph
