@@ -1,7 +1,7 @@
 """Shapes convolutions for the neural compute engine.
 
 The engine has only dense convolutions. The compiler cuts a depthwise one into at least two dense tiles, and each
-tile, copy and addition is a stage with a fixed cost. A rewrite is made where an estimate of the cycles falls.
+tile, copy and addition is a stage with a fixed cost. A rewrite is made where the estimate of the time falls.
 """
 
 from __future__ import annotations
@@ -17,63 +17,58 @@ from edgedeploy.graph.core import Array
 from edgedeploy.passes.optimise.affine import LARGEST, bias_of, has_fixed_weights, with_weights
 from edgedeploy.passes.optimise.channels import chosen_channels
 from edgedeploy.passes.optimise.folding import Fold, Record, Site
-from edgedeploy_myriad.workload import SHARING_CYCLES
+from edgedeploy_myriad.layer_speed import LARGEST_KERNEL, conv_ms, copy_ms, dense_ms, pixels_of, shave_ms
 
-MULTIPLIERS = 256
-STAGE_CYCLES = 10_000  # an assumption, for starting a stage and moving its weights
+_ON_THE_SHAVES = ("Elu", "HardSwish", "Sigmoid", "Softplus", "Tanh")
 WIDEST = 256  # channels; beyond this, dense weights cost more memory than the stages are worth
-UNTILED_ELEMENTS = 90_000  # a larger result does not fit beside 6 shaves, so it is made in tiles and copied
-_BLOCKS = {2**sharing: extra for sharing, extra in enumerate(SHARING_CYCLES)}
+UNTILED_ELEMENTS = 90_000  # a larger result leaves the next layer no room beside 6 shaves, so it is copied out
+WORTHWHILE = 0.95  # a form must be estimated at less than this share of the time
 
 
-def dense_cycles(inputs: int, outputs: int, taps: int, pixels: int) -> int:
-    per_pixel = min(
-        math.ceil(outputs * blocks / MULTIPLIERS) * (math.ceil(inputs / blocks) * taps + extra)
-        for blocks, extra in _BLOCKS.items()
-    )
-    return per_pixel * pixels + STAGE_CYCLES
-
-
-def pixels_of(conv: Node) -> int:
-    return math.prod(conv.output.shape[2:])
-
-
-def cycles(conv: Node) -> int:
-    (outputs, inputs, *kernel), groups = conv.inputs[1].shape, conv.attrs["group"]
-    taps, pixels = math.prod(kernel), pixels_of(conv)
-    if groups == outputs > 1 == inputs:
-        sizes = {math.ceil(groups / tiles) for tiles in range(2, 17)}
-        return min(math.ceil(groups / size) * dense_cycles(size, size, taps, pixels) for size in sizes)
-    return groups * dense_cycles(inputs, outputs // groups, taps, pixels)
-
-
-def on_engine(conv: Node | None) -> bool:
+def on_engine(conv: Node | None, widest: float = WIDEST) -> bool:
     """Whether the compiler gives this node to the engine, and it is narrow enough to be rewritten."""
     if conv is None or conv.op != "Conv" or conv.output.rank != 4 or not has_fixed_weights(conv):
         return False
     (down, across), attrs = conv.attrs["strides"], conv.attrs
-    narrow = max(conv.inputs[0].shape[1], conv.output.shape[1]) <= WIDEST
-    return narrow and down == across <= 8 and set(attrs["dilations"]) == {1} and max(attrs["kernel_shape"]) <= 15
+    narrow = max(conv.inputs[0].shape[1], conv.output.shape[1]) <= widest
+    return (
+        narrow
+        and down == across <= 8
+        and set(attrs["dilations"]) == {1}
+        and max(attrs["kernel_shape"]) <= LARGEST_KERNEL
+    )
 
 
-def dense_weights(conv: Node) -> Array:
-    weights, groups = conv.inputs[1].array, conv.attrs["group"]
-    outputs, inputs = len(weights) // groups, weights.shape[1]
-    dense = np.zeros((groups, outputs, groups, *weights.shape[1:]), FLOAT)
-    dense[np.arange(groups), :, np.arange(groups)] = weights.reshape(groups, outputs, *weights.shape[1:])
-    return dense.reshape(len(weights), groups * inputs, *weights.shape[2:])
+def dense_weights(conv: Node, groups: int = 1) -> Array:
+    """Its weights for this many groups, each of which holds several of its own along the diagonal."""
+    weights, joined = conv.inputs[1].array, conv.attrs["group"] // groups
+    outputs, inputs = len(weights) // conv.attrs["group"], weights.shape[1]
+    dense = np.zeros((groups, joined, outputs, joined, *weights.shape[1:]), FLOAT)
+    own = weights.reshape(groups, joined, outputs, *weights.shape[1:])
+    dense[:, np.arange(joined), :, np.arange(joined)] = own.swapaxes(0, 1)
+    return dense.reshape(len(weights), joined * inputs, *weights.shape[2:])
 
 
-def _dense_cycles_of(conv: Node, outputs: int) -> int:
-    return dense_cycles(conv.inputs[0].shape[1], outputs, math.prod(conv.attrs["kernel_shape"]), pixels_of(conv))
+def _dense_ms_of(conv: Node, outputs: int) -> float:
+    return dense_ms(conv.inputs[0].shape[1], outputs, math.prod(conv.attrs["kernel_shape"]), pixels_of(conv))
 
 
 def groups_as_dense(site: Site) -> Value | None:
-    """the neural compute engine runs this few groups faster as one dense convolution"""
+    """the neural compute engine runs these groups faster as fewer, dense convolutions"""
     conv = site.node
-    if not on_engine(conv) or _dense_cycles_of(conv, conv.output.shape[1]) >= cycles(conv):
+    if not on_engine(conv, widest=math.inf):
         return None
-    return with_weights(site.op, conv, conv.inputs[0], dense_weights(conv), bias_of(conv), group=1)
+    inputs, outputs, own = conv.inputs[0].shape[1], conv.output.shape[1], conv.attrs["group"]
+    times = {
+        groups: groups
+        * dense_ms(inputs // groups, outputs // groups, math.prod(conv.attrs["kernel_shape"]), pixels_of(conv))
+        for groups in range(1, own)
+        if own % groups == 0 and max(inputs, outputs) <= WIDEST * groups and (groups == 1 or conv.output.shape[0] == 1)
+    }
+    if not times or min(times.values()) >= conv_ms(conv) * WORTHWHILE:
+        return None
+    groups = min(times, key=times.__getitem__)
+    return with_weights(site.op, conv, conv.inputs[0], dense_weights(conv, groups), bias_of(conv), group=groups)
 
 
 def _is_pointwise(conv: Node) -> bool:
@@ -86,7 +81,7 @@ def merge_pointwise(site: Site) -> Value | None:
     first = site.sole_source(second.inputs[0], "Conv")
     if not first or not on_engine(first) or not on_engine(second) or not _is_pointwise(second):
         return None
-    if _dense_cycles_of(first, second.output.shape[1]) >= cycles(first) + cycles(second):
+    if _dense_ms_of(first, second.output.shape[1]) >= conv_ms(first) + conv_ms(second):
         return None
     mixing = dense_weights(second)[:, :, 0, 0].astype(np.float64)
     weights = np.tensordot(mixing, dense_weights(first), 1).astype(FLOAT)
@@ -121,6 +116,64 @@ def absorb_shortcut(site: Site) -> Value | None:
     return None
 
 
+def _is_made_by_the_engine(value: Value) -> bool:
+    activation = value.made_by("Relu", "LeakyRelu", "Clip")
+    return (activation.inputs[0] if activation else value).made_by("Conv") is not None
+
+
+def add_on_the_engine(site: Site) -> Value | None:
+    """a 1x1 convolution adds the shortcut as more input channels, faster than the shaves would"""
+    for branch, shortcut in (site.node.inputs, site.node.inputs[::-1]):
+        conv = site.sole_source(branch, "Conv")
+        if not conv or not on_engine(conv, 2 * WIDEST) or not _is_pointwise(conv) or conv.attrs["group"] != 1:
+            continue
+        x, (batch, channels, *_) = conv.inputs[0], branch.shape
+        if batch != 1 or shortcut.shape != branch.shape or not _is_made_by_the_engine(shortcut):
+            continue
+        # Both operands must first be copied out of the engine's memory, to lie side by side.
+        joined = dense_ms(x.shape[1] + channels, channels, 1, pixels_of(conv)) + copy_ms(x.size + shortcut.size)
+        if joined < (conv_ms(conv) + shave_ms(3 * branch.size)) * WORTHWHILE:
+            weights = np.concatenate([conv.inputs[1].array, np.eye(channels, dtype=FLOAT)[..., None, None]], 1)
+            return with_weights(site.op, conv, site.op.Concat(x, shortcut, axis=1), weights, bias_of(conv))
+    return None
+
+
+def _with_ones(site: Site, x: Value) -> Value | None:
+    """x with a channel of ones after its own, if the convolution that makes it has that to spare."""
+    relu = site.sole_source(x, "Relu")
+    conv = site.sole_source(relu.inputs[0] if relu else x, "Conv")
+    if not conv or not on_engine(conv) or conv.attrs["group"] != 1:
+        return None
+    if _dense_ms_of(conv, x.shape[1] + 1) * WORTHWHILE > _dense_ms_of(conv, x.shape[1]):
+        return None
+    weights = np.pad(conv.inputs[1].array, [(0, 1), (0, 0), (0, 0), (0, 0)])
+    y = with_weights(site.op, conv, conv.inputs[0], weights, np.append(bias_of(conv), 1))
+    with site.op.at((relu or conv).origin):
+        return site.op.Relu(y) if relu else y
+
+
+def merge_into_window(site: Site) -> Value | None:
+    """with no activation between them, a 1x1 convolution and the next are one"""
+    second = site.node
+    first = site.sole_source(second.inputs[0], "Conv")
+    if not first or not on_engine(first) or not on_engine(second) or not _is_pointwise(first):
+        return None
+    # The padding holds no bias, so that must come from an input channel, which is padded too.
+    needs_ones = any(second.attrs["pads"]) and bias_of(first).any()
+    x, taps = first.inputs[0], math.prod(second.attrs["kernel_shape"])
+    merged = dense_ms(x.shape[1] + needs_ones, second.output.shape[1], taps, pixels_of(second))
+    if merged >= (conv_ms(first) + conv_ms(second)) * WORTHWHILE:
+        return None
+    affine = np.column_stack([dense_weights(first)[:, :, 0, 0], bias_of(first)]).astype(np.float64)
+    weights = np.einsum("omyx,mi->oiyx", dense_weights(second), affine).astype(FLOAT)
+    if np.abs(weights).max() > LARGEST:
+        return None
+    if not needs_ones:
+        return with_weights(site.op, second, x, weights[:, :-1], bias_of(second) + weights[:, -1].sum((1, 2)), group=1)
+    wider = _with_ones(site, x)
+    return wider and with_weights(site.op, second, wider, weights, bias_of(second), group=1)
+
+
 def gather_as_conv(site: Site) -> Value | None:
     """a 1x1 convolution chooses channels on the neural compute engine"""
     x, channels = site.node.inputs[0], chosen_channels(site.node)
@@ -136,12 +189,22 @@ def gather_as_conv(site: Site) -> Value | None:
 
 
 MERGES: dict[str, tuple[Fold, ...]] = {"Conv": (merge_pointwise,), "Gather": (gather_as_conv,)}
-DENSE: dict[str, tuple[Fold, ...]] = {"Conv": (groups_as_dense,), "Add": (absorb_shortcut,)}
+DENSE: dict[str, tuple[Fold, ...]] = {
+    "Conv": (merge_into_window, groups_as_dense),
+    "Add": (absorb_shortcut, add_on_the_engine),
+}
 
 
 def _activation(graph: Graph, conv: Node) -> Node | None:
     reader = graph.only_use(conv.output)
     return reader if reader and reader.op == "Relu" else None
+
+
+def _share_a_pass(graph: Graph, family: list[Node]) -> bool:
+    """Whether they leave multipliers idle, and go on to the shaves, which read a part of a result where it lies."""
+    joint = _dense_ms_of(family[0], sum(conv.output.shape[1] for conv in family))
+    to_shaves = all(any(use.op in _ON_THE_SHAVES for use in graph.uses(conv.output)) for conv in family)
+    return to_shaves and joint < 0.8 * sum(map(conv_ms, family))
 
 
 def _siblings(graph: Graph) -> Iterator[list[Node]]:
@@ -154,7 +217,9 @@ def _siblings(graph: Graph) -> Iterator[list[Node]]:
                 window = (conv.attrs[key] for key in ("kernel_shape", "strides", "pads"))
                 families[conv.inputs[0], result is conv.output, *window].append(conv)
     for family in families.values():
-        if len(family) > 1 and sum(conv.output.size for conv in family) <= UNTILED_ELEMENTS:
+        if len(family) > 1 and (
+            sum(conv.output.size for conv in family) <= UNTILED_ELEMENTS or _share_a_pass(graph, family)
+        ):
             yield family
 
 

@@ -35,6 +35,8 @@ def settings(shaves: int) -> dict[str, str]:
         "MYRIAD_DETECT_NETWORK_BATCH": "NO",  # or it may take axis 0 for a batch, and drop the work along it
         "MYRIAD_NUMBER_OF_SHAVES": str(shaves),
         "MYRIAD_NUMBER_OF_CMX_SLICES": str(shaves),
+        # Tiles of half that memory, a little under the default, so that one is copied out while the next is computed.
+        "MYRIAD_TILING_CMX_LIMIT_KB": str(64 * shaves),
         "MYRIAD_THROUGHPUT_STREAMS": "1",
     }
 

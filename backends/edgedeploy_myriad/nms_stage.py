@@ -34,7 +34,9 @@ def _in_standard_nodes(op: Builder, node: Node) -> Value | None:
     if node.custom is not SURVIVORS:
         return None
     (lists, count), attrs = node.output.shape, node.attrs
-    rows = op.cast(op.NonMaxSuppression(*node.inputs, [attrs["limit"]], [attrs["iou"]], [attrs["threshold"]]), INT32)
+    iou = np.float16(attrs["iou"])  # rounded up, since an overlap at the threshold does not suppress
+    iou = iou if float(iou) >= attrs["iou"] else np.nextafter(iou, np.float16(2))
+    rows = op.cast(op.NonMaxSuppression(*node.inputs, [attrs["limit"]], [float(iou)], [attrs["threshold"]]), INT32)
     index = op.Gather(rows, 2, axis=1)
     places = index if lists == 1 else index + op.Gather(rows, 0, axis=1) * count
     kept = op.ScatterElements(np.zeros(lists * count, FLOAT), places, op.cast(index, FLOAT), axis=0)

@@ -7,7 +7,7 @@ from edgedeploy.passes.optimise import affine
 from edgedeploy.passes.optimise.folding import apply_folds, recorder
 from edgedeploy.passes.optimise.transposes import MOVABLE, move_transposes
 from edgedeploy.support.journal import Journal
-from edgedeploy_myriad import convolutions
+from edgedeploy_myriad import convolutions, kernels
 from edgedeploy_myriad.spelling import respell
 from edgedeploy_myriad.workarounds import WORKAROUNDS
 
@@ -19,7 +19,7 @@ def polish(graph: Graph, journal: Journal) -> Graph:
     record = recorder(journal, "legalise")
     graph = move_transposes(graph, record, MOVABLE - _FIXED)  # the rules leave their own
     if any(node.op in traits.CONVOLUTIONS for node in graph.nodes):
-        for folds in (affine.FOLDS, convolutions.MERGES, convolutions.DENSE):
+        for folds in (affine.FOLDS, convolutions.MERGES, kernels.PIXELS, kernels.WINDOWS, convolutions.DENSE):
             graph = apply_folds(graph, folds, record)
         graph = convolutions.merge_siblings(graph, record)
     return apply_folds(respell(graph), WORKAROUNDS, record)

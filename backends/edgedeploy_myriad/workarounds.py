@@ -5,10 +5,11 @@ The first line of a docstring is the reason that the manifest gives.
 
 from __future__ import annotations
 
-from edgedeploy.graph import Node, Value
+from edgedeploy.graph import Value
 from edgedeploy.passes.optimise.affine import per_channel
 from edgedeploy.passes.optimise.folding import Fold, Site
 from edgedeploy_myriad.barriers import barrier
+from edgedeploy_myriad.kernels import has_the_engines_pads
 
 
 def _through(value: Value, *ops: str) -> Value:
@@ -26,16 +27,10 @@ def rectify_apart(site: Site) -> Value | None:
     return site.op.copy(site.node, [barrier(site.op, x), *site.node.operands[1:]])[0]
 
 
-def _has_the_engines_pads(pool: Node) -> bool:
-    """The engine pads half its kernel on every side, or nothing."""
-    kernel, pads = pool.attrs["kernel_shape"], tuple(pool.attrs["pads"])
-    return not any(pads) or pads == (*(size // 2 for size in kernel), *((size - 1) // 2 for size in kernel))
-
-
 def pad_before_average(site: Site) -> Value | None:
     """the Myriad compiler would lose which sides of this average are padded"""
     op, pool, x = site.op, site.node, site.node.inputs[0]
-    if _has_the_engines_pads(pool) and not _through(x, "Reshape").made_by("Pad"):  # which would become the pool's pads
+    if has_the_engines_pads(pool) and not _through(x, "Reshape").made_by("Pad"):  # which would become the pool's pads
         return None
     pads, axes = pool.attrs["pads"], x.rank - 2
     padded = op.Pad(x, [0, 0, *pads[:axes], 0, 0, *pads[axes:]])

@@ -5,7 +5,6 @@ REFUSED = [
     "bitcast_float32_to_int32",
     "log1p_near_negative_one_float32",
     "logsoftmax_large_number",
-    "nonmaxsuppression_iou_threshold_boundary",
     "softmax_large_number",
 ]
 

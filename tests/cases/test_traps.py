@@ -1,5 +1,6 @@
 import pytest
 
+import edgedeploy
 from tests.support.cases import check_cases
 
 # What each target cannot put wholly and rightly on the device. Every other trap is.
@@ -14,14 +15,18 @@ def test_no_trap_gives_a_wrong_build(shared, target):
 
 
 @pytest.mark.parametrize(
-    ("case", "target", "verdict"),
+    ("case", "target"),
     [
-        ("object_detection_export", "myriad", None),
-        ("object_detection_export", "trt", None),
-        ("ppocr_crnn", "myriad", None),
-        ("torchvision_faster_rcnn", "trt", None),
-        ("torchvision_faster_rcnn", "myriad", "refused"),  # FP16 ties its scores near 1, so other boxes survive
+        ("object_detection_export", "myriad"),
+        ("object_detection_export", "trt"),
+        ("ppocr_crnn", "myriad"),
+        ("torchvision_faster_rcnn", "trt"),
     ],
 )
-def test_models_that_users_reported(shared, case, target, verdict):
-    assert check_cases(shared, shared / "cases/reports", target, "--only", case).get(case) == verdict
+def test_models_that_users_reported(shared, case, target):
+    assert check_cases(shared, shared / "cases/reports", target, "--only", case) == {}
+
+
+def test_a_detector_whose_sure_scores_tie_in_fp16_is_refused(shared, tmp_path):
+    with pytest.raises(edgedeploy.EdgeDeployError, match=r"fp16-drift.*'detections'"):
+        edgedeploy.build(shared / "cases/reports/torchvision_faster_rcnn/recipe.yaml", "myriad", tmp_path)

@@ -22,9 +22,13 @@ class Site:
         self.node = node
         self._readers = readers
 
+    def readers(self, value: Value) -> int:
+        """How many nodes and outputs read it, counted up to 3."""
+        return self._readers.get(value, 1)
+
     def sole_source(self, value: Value, *ops: str) -> Node | None:
         """The node that makes `value`, if it is one of `ops` and nothing else reads it, so that it can be absorbed."""
-        return value.made_by(*ops) if self._readers.get(value, 1) == 1 else None
+        return value.made_by(*ops) if self.readers(value) == 1 else None
 
 
 Fold = Callable[[Site], Result | None]

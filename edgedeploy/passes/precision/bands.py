@@ -117,7 +117,7 @@ class Bands:
         if not peak:
             return Band()
         if value.const is not None:
-            low, high = exponent_for(peak, HALF_MAX), typical_exponent(value, zeros=False) - _WEIGHT_FLOOR
+            low, high = exponent_for(peak, HALF_MAX), typical_exponent(value) - _WEIGHT_FLOOR
             return Band(low, max(low, high if self._policy.lift and high < -2 else max(high, 0)))
         low = exponent_for(peak, self._policy.aim)
         if self._is_faint(value):

@@ -54,12 +54,11 @@ def _tensors(graph: Graph) -> Iterator[tuple[Node, Value]]:
         yield from ((node, value) for value in node.outputs if value.dtype == FLOAT)
 
 
-def typical_exponent(weights: Value, *, zeros: bool) -> int:
-    """The mean of the weights' binary exponents. With `zeros`, those count, as FP16's lowest."""
+def typical_exponent(weights: Value) -> int:
+    """The mean of the weights' binary exponents. As in the compiler, zeros do not count."""
     flat = weights.array.reshape(-1)
     part = np.abs(flat[:: flat.size // 65536 | 1])
-    part = np.maximum(part, HALF_NORMAL / 2) if zeros else part[part > 0]
-    part = part[np.isfinite(part)]
+    part = part[np.isfinite(part) & (part > 0)]
     return math.floor(np.floor(np.log2(part)).mean()) if part.size else 0
 
 
@@ -71,7 +70,7 @@ def compiler_gain(node: Node, headroom: float, shift: int = 0) -> float:
     weights = next((value for value in node.inputs[:2] if value.const is not None), None)
     if node.op not in traits.HEAVY or weights is None or headroom == 1:
         return 1.0
-    return min(max(2.0 ** (shift - typical_exponent(weights, zeros=not shift)), 1.0), headroom)
+    return min(max(2.0 ** (shift - typical_exponent(weights)), 1.0), headroom)
 
 
 def squares(node: Node, spans: Spans) -> float:
