@@ -159,7 +159,7 @@ def merge_into_window(site: Site) -> Value | None:
     if not first or not on_engine(first) or not on_engine(second) or not _is_pointwise(first):
         return None
     # The padding holds no bias, so that must come from an input channel, which is padded too.
-    needs_ones = any(second.attrs["pads"]) and bias_of(first).any()
+    needs_ones = any(second.attrs["pads"]) and bool(bias_of(first).any())
     x, taps = first.inputs[0], math.prod(second.attrs["kernel_shape"])
     merged = dense_ms(x.shape[1] + needs_ones, second.output.shape[1], taps, pixels_of(second))
     if merged >= (conv_ms(first) + conv_ms(second)) * WORTHWHILE:

@@ -200,6 +200,17 @@ def _arg_extreme(node: Node) -> Faults:
         yield "Myriad X cannot select the last index"
 
 
+def _lstm(node: Node) -> Faults:
+    attrs, directions = node.attrs, 1 + (node.attrs["direction"] == "bidirectional")
+    if any(value and value.const is None for value in map(node.optional, (1, 2, 3))):
+        yield "Myriad X needs constant weights for an LSTM"
+    if attrs["layout"] or node.inputs[0].shape[1] != 1 or node.optional(4):
+        yield "Myriad X is only known to run an LSTM on one whole sequence, with its time axis first"
+    usual = tuple(node.attribute("activations", ())) in ((), ("Sigmoid", "Tanh", "Tanh") * directions)
+    if not usual or "clip" in attrs or attrs["input_forget"] or node.optional(7):
+        yield "Myriad X has only the plain LSTM, with no peepholes, clipping or other activations"
+
+
 def _same(names: str, support: Support) -> dict[str, Support]:
     return dict.fromkeys(names.split(), support)
 
@@ -229,6 +240,7 @@ OPERATORS: dict[str, Support] = {
     "Div": Support(NUMBERS, "integers that cannot be negative", _divide),
     "GatherElements": Support(ALL, f"{_WRAPPED}, and span the other axes", _gather_elements),
     "LRN": Support(FLOATS, "rank 4; odd size; whole bias", _local_response),
+    "LSTM": Support(FLOATS, "constant weights; a batch of 1; no lengths, peepholes or clipping", _lstm),
     "LeakyRelu": Support(FLOATS, "a slope of 0 or more", _leaky_relu),
     "MatMul": Support(FLOATS, "to rank 4; equal batch axes, or constant weights", _matmul),
     "MaxPool": Support(FLOATS, "1-D to 3-D; no dilation; no indices", _pool),

@@ -179,6 +179,16 @@ def _conv(op: Builder, node: Node) -> Result | None:
     return op.node("Conv", [x, weights, *node.operands[2:]], wider)
 
 
+def _lstm(op: Builder, node: Node) -> Result | None:
+    """The stage's second output is its cell state unless there is a third. So the last output comes from the first."""
+    if len(node.outputs) == 1:
+        return None
+    y, *states = op.copy(node, hidden_size=node.inputs[2].shape[-1])
+    ends = {"forward": [-1], "reverse": [0], "bidirectional": [-1, 0]}[node.attrs["direction"]]
+    last = (op.slice(op.Gather(y, end % y.shape[0], axis=0), 0, side, side + 1) for side, end in enumerate(ends))
+    return [y, op.Concat(*last, axis=0), *states[1:]]
+
+
 def _top_k(op: Builder, node: Node) -> Result | None:
     return None if node.attrs["sorted"] else op.copy(node, sorted=1)
 
@@ -194,6 +204,7 @@ _SPELLINGS: dict[str, Callable[[Builder, Node], Result | None]] = {
     "Conv": _conv,
     "Equal": _equal,
     "GlobalAveragePool": lambda op, node: _reduce(op, node, "ReduceMean", range(2, node.output.rank)),
+    "LSTM": _lstm,
     "Max": _maximum,
     "MaxPool": barriers.before_pool,
     "Min": _extreme,

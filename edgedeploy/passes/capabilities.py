@@ -23,11 +23,11 @@ class NmsPlugin:
 class NmsSupport:
     native_candidates: int | None = None  # what native NonMaxSuppression considers; None if there is none to trust
     plugins: tuple[NmsPlugin, ...] = ()  # the best first
+    table_entries: int = 1 << 20  # the largest table of box overlaps that the device computes in good time
+    top_k: int | None = None  # the largest K of a TopK
     # An NMS that takes the place of tensor operations. It takes boxes [G, K, 4] and scores [G, classes, K], with the
     # attributes limit, iou and threshold, and gives [G, K]: each survivor's position, and otherwise 0.
     stage: CustomOp | None = None
-    table_entries: int = 1 << 20  # the largest table of box overlaps that the device computes in good time
-    top_k: int | None = None  # the largest K of a TopK
 
 
 @dataclass(frozen=True)

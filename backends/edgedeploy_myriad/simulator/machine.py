@@ -9,7 +9,7 @@ import numpy as np
 
 from edgedeploy.graph.core import Array, Tensors
 from edgedeploy_myriad.blob import Blob, BlobPort, BlobStage
-from edgedeploy_myriad.simulator import detection, elementwise, layers, movement, reductions  # noqa: F401  # KERNELS
+from edgedeploy_myriad.simulator import detection, elementwise, layers, movement, recurrent, reductions  # noqa: F401
 from edgedeploy_myriad.simulator.engine import run_engine
 from edgedeploy_myriad.simulator.faults import StageFault, UnknownStage
 from edgedeploy_myriad.simulator.memory import CMX_SLICE_BYTES, Memory, Tensor

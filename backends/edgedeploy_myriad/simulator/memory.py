@@ -131,6 +131,10 @@ class Tensor:
             raise StageFault("reads memory that nothing wrote")
         return data.astype(np.float32 if self.is_float else np.int64)
 
+    def as_stored(self, values: Array) -> Array:
+        """Floats, rounded as they would be in this tensor."""
+        return values.astype(self._views[0].dtype).astype(np.float32)
+
     def ints(self) -> list[int]:
         return [int(item) for item in self.read().flat]
 

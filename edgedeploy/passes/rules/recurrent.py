@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgedeploy.graph import Builder, Decline, Node, Value, constant
+from edgedeploy.graph.core import Array
 from edgedeploy.passes.rules._formulas import unstack
 from edgedeploy.passes.rules.registry import rule
 from edgedeploy.support import limits
@@ -15,6 +16,7 @@ from edgedeploy.support import limits
 Activation = Callable[[Value], Value]
 State = Sequence[Value]  # h, and for an LSTM c; each is [1, batch, hidden]
 
+_NARROW = 128  # units; up to here a step costs more for being a step than for its products
 _DEFAULT_ACTIVATIONS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
 # name -> the defaults of the parameters that it takes
 _ACTIVATIONS: dict[str, dict[str, float]] = {
@@ -67,15 +69,18 @@ class _Cell:
 
     def gru(self, x: Value, h: Value) -> State:
         op, edge = self.op, 2 * self.recurrence.dim(0)
-        gates = self.activate(0, op.slice(x, 2, 0, edge) + h @ op.slice(self.recurrence, 1, 0, edge))
-        update, reset = unstack(op, gates, 2, 2)
-        weights = op.slice(self.recurrence, 1, edge)
-        if self.node.attrs["linear_before_reset"]:
-            memory = reset * (h @ weights + (self.hidden_bias or 0.0))
+        if self.node.attrs["linear_before_reset"]:  # so one product serves all three gates
+            both = h @ self.recurrence + (self.hidden_bias or 0.0)
+            of_gates, memory = op.slice(both, 2, 0, edge), op.slice(both, 2, edge)
         else:
-            memory = (reset * h) @ weights
+            of_gates = h @ op.slice(self.recurrence, 1, 0, edge)
+        update, reset = unstack(op, self.activate(0, op.slice(x, 2, 0, edge) + of_gates), 2, 2)
+        if self.node.attrs["linear_before_reset"]:
+            memory = reset * memory
+        else:
+            memory = (reset * h) @ op.slice(self.recurrence, 1, edge)
         candidate = self.activate(1, op.slice(x, 2, edge) + memory)
-        return [(1.0 - update) * candidate + update * h]
+        return [candidate + update * (h - candidate)]
 
     def lstm(self, x: Value, h: Value, c: Value) -> State:
         i, o, f, candidate = unstack(self.op, x + h @ self.recurrence, 2, 4)
@@ -100,7 +105,7 @@ def _one_direction(
     if b:
         bias, second = unstack(op, b, 0, 2)
         if node.attribute("linear_before_reset"):
-            hidden_bias = op.slice(second, 0, 2 * hidden)
+            hidden_bias = second * (np.arange(3 * hidden) >= 2 * hidden)
             second = second * (np.arange(3 * hidden) < 2 * hidden)
         driven = driven + (bias + second)
     step = getattr(_Cell(op, node, activations, op.Transpose(r), hidden_bias, p), node.op.lower())
@@ -131,6 +136,34 @@ def recurrence_with_time_first(op: Builder, node: Node) -> Sequence[Value]:
     operands = [x and op.move_axis(x, 0, 1) if index in (0, 5, 6) else x for index, x in enumerate(node.operands)]
     y, *state = op.node(node.op, operands, {**node.attrs, "layout": 0}, len(node.outputs))
     return [op.move_axis(y, 2, 0), *(op.move_axis(last, 1, 0) for last in state)]
+
+
+def _side_by_side(weights: Array, hidden: int) -> Array:
+    """[2, gates * hidden, n] as [1, gates * 2 * hidden, 2 * n], in which each direction reads only its own half."""
+    joined = np.zeros((weights.shape[1] // hidden, 2, hidden, 2, weights.shape[2]), weights.dtype)
+    for side in (0, 1):
+        joined[:, side, :, side] = weights[side].reshape(-1, hidden, weights.shape[2])
+    return joined.reshape(1, 2 * weights.shape[1], -1)
+
+
+@rule("LSTM", "GRU", "RNN")
+def both_directions_at_once(op: Builder, node: Node) -> Sequence[Value]:
+    """One recurrence of twice the width, over the sequence and its reverse, takes half the steps."""
+    x, hidden, steps = node.inputs[0], node.inputs[2].dim(2), node.inputs[0].dim(0)
+    if node.attrs["direction"] != "bidirectional" or node.attrs["layout"] or hidden > _NARROW or steps < 2:
+        raise Decline("it is not a narrow recurrence in both directions")
+    if node.optional(4) or node.optional(7) or "activations" in node.attrs:
+        raise Decline("its directions may differ in more than their weights")
+    w, r = (_side_by_side(value.array, hidden) for value in node.inputs[1:3])
+    bias = (b := node.optional(3)) and constant(b.array.reshape(2, -1, hidden).swapaxes(0, 1).reshape(1, -1))
+    starts = [v and op.Concat(*unstack(op, v, 0, 2), axis=2) for v in map(node.optional, (5, 6))]
+    backwards = np.arange(steps)[::-1]
+    both = op.Concat(x, op.Gather(x, backwards, axis=0), axis=2)
+    attrs = {**node.attrs, "direction": "forward", "hidden_size": 2 * hidden}
+    y, *states = op.node(node.op, [both, w, r, bias, None, *starts], attrs, len(node.outputs))
+    forward, reverse = unstack(op, y, 3, 2)
+    last = (op.Concat(*unstack(op, state, 2, 2), axis=0) for state in states)
+    return [op.Concat(forward, op.Gather(reverse, backwards, axis=0), axis=1), *last]
 
 
 @rule("LSTM", "GRU", "RNN")

@@ -36,14 +36,30 @@ def _combine(op: Builder, reduction: str, a: Value, b: Value) -> Value:
     return op.node(_COMBINE[reduction], [a, b])[0]
 
 
+def _pieces(op: Builder, x: Value, axis: int, start: int, end: int) -> list[Value]:
+    """x[start:end] along an axis, from the parts that x was joined from. So a chain of assignments is one Concat."""
+    join = x.made_by("Concat")
+    if join is None or join.attrs["axis"] != axis:
+        return [op.slice(x, axis, start, end)] if start < end else []
+    pieces, first = [], 0
+    for part in join.inputs:
+        pieces += _pieces(op, part, axis, max(start - first, 0), min(end - first, part.dim(axis)))
+        first += part.dim(axis)
+    return pieces
+
+
 def _replace(op: Builder, x: Value, lines: list[Array], block: Value, axis: int = 0) -> Value:
     """`x`, with `block` at the crossings of these indices of its first axes."""
     if axis == len(lines):
         return block
     size, line = x.dim(axis), lines[axis]
-    inner = _replace(op, take(op, x, axis, line), lines, block, axis + 1)
+    if len(line) == size:
+        return _replace(op, x, lines, block, axis + 1)
     if (np.diff(line) == 1).all():
-        return op.Concat(op.slice(x, axis, 0, int(line[0])), inner, op.slice(x, axis, int(line[-1]) + 1), axis=axis)
+        start, end = int(line[0]), int(line[-1]) + 1
+        inner = _replace(op, op.Concat(*_pieces(op, x, axis, start, end), axis=axis), lines, block, axis + 1)
+        return op.Concat(*_pieces(op, x, axis, 0, start), inner, *_pieces(op, x, axis, end, size), axis=axis)
+    inner = _replace(op, take(op, x, axis, line), lines, block, axis + 1)
     sources = np.arange(size)
     sources[line] = size + np.arange(len(line))
     return take(op, op.Concat(x, inner, axis=axis), axis, sources)
