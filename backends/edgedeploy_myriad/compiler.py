@@ -21,6 +21,7 @@ from edgedeploy_myriad.attempts import Outcome, compile_faithfully
 from edgedeploy_myriad.audit import audit
 from edgedeploy_myriad.blob import Blob, read_blob
 from edgedeploy_myriad.fidelity import execute
+from edgedeploy_myriad.host_nms import host_advice
 from edgedeploy_myriad.jobs import blob_ports
 from edgedeploy_myriad.options import MyriadOptions
 from edgedeploy_myriad.room import require_room
@@ -71,6 +72,7 @@ def compile_job(job: CompileJob, options: MyriadOptions) -> Compiled:
     except UnknownStage as unknown:
         raise ModelError("unverified-blob", f"the blob cannot be verified: {unknown}", _REPORT) from None
     blob, origin = outcome.blob, partial(failures.origin_in, origins=outcome.job.origins)
+    layers = owners(outcome.stages, origin)
     details: dict[str, Any] = {
         "shaves": blob.shaves,
         "memory_bytes": blob.memory_bytes,
@@ -85,9 +87,10 @@ def compile_job(job: CompileJob, options: MyriadOptions) -> Compiled:
         f"An OAK camera (RVC2) with depthai 2 or 3, or an NCS2 with OpenVINO 2022.1. It uses {blob.shaves} shaves.",
         [_simulated(outcome), LevelRun("a Myriad X itself", "not run", detail="`run --device` does that")],
         details,
+        notes=host_advice(outcome.job, blob, layers),
         warnings=require_room(blob, job.graph, job.device, options.memory_mb),
         rewrites=outcome.rewrites,
-        estimate=estimate(blob, owners(outcome.stages, origin)),
+        estimate=estimate(blob, layers),
         executed=True,
     )
 

@@ -100,6 +100,67 @@ def average_as_conv(site: Site) -> Value | None:
     return y if y.node and conv_ms(y.node) + _padding_ms(y.node) < as_it_is * WORTHWHILE else None
 
 
+def _phases_of_transposed(conv: Node) -> tuple[Array, list[int]]:
+    """A plain kernel for each pixel of a square of the result, as channels in DepthToSpace's order, and its pads.
+
+    Pixel s * i + p is the sum over d of x[i - d] * w[p + pad + s * d], where s is the stride.
+    """
+    stride, groups, weights = conv.attrs["strides"][0], conv.attrs["group"], conv.inputs[1].array
+    before: list[int] = []
+    for axis, pad in zip((3, 2), conv.attrs["pads"][1::-1], strict=True):
+        size = weights.shape[axis]
+        shifts = np.arange(max((size - 1 - pad) // stride, 0), -((stride - 1 + pad) // stride) - 1, -1)
+        taps = np.arange(stride)[:, None] + pad + stride * shifts
+        padded = np.insert(weights, size, 0, axis)
+        weights = padded.take(np.where((taps >= 0) & (taps < size), taps, size), axis)
+        before.insert(0, int(shifts[0]))
+    inputs, _, _, height, _, width = weights.shape
+    grouped = weights.reshape(groups, inputs // groups, *weights.shape[1:]).transpose(0, 2, 3, 5, 1, 4, 6)
+    return _centred(grouped.reshape(-1, inputs // groups, height, width), tuple(before))
+
+
+def _transposed_ms(conv: Node) -> float:
+    """The compiler spreads the input out with zeros for the engine, if it has one group and even pads."""
+    (x, weights), y, pads = conv.inputs[:2], conv.output, conv.attrs["pads"]
+    if conv.attrs["group"] > 1 or pads[:2] != pads[2:] or any(conv.attribute("output_padding", ())):
+        return shave_ms(x.size + y.size, weights.size * math.prod(x.shape[2:])) + shave_ms(2 * y.size)  # and the bias
+    spreading = shave_ms(x.size + x.shape[1] * pixels_of(conv))
+    return spreading + dense_ms(x.shape[1], y.shape[1], math.prod(weights.shape[2:]), pixels_of(conv))
+
+
+def transposed_as_phases(site: Site) -> Value | None:
+    """the engine computes each phase of the stride as channels of its own, and multiplies no zeros between pixels"""
+    op, conv, x = site.op, site.node, site.node.inputs[0]
+    (stride, across), groups = conv.attrs["strides"], conv.attrs["group"]
+    if stride != across or x.shape[0] != 1 or (np.multiply(x.shape[2:], stride) < conv.output.shape[2:]).any():
+        return None
+    weights, pads = _phases_of_transposed(conv)
+    taps, pixels = math.prod(weights.shape[2:]), math.prod(x.shape[2:])
+    plain = dense_ms(x.shape[1], len(weights), taps, pixels) + (
+        shave_ms(2 * len(weights) * pixels) if stride > 1 else 0
+    )
+    if max(weights.shape[2:]) > LARGEST_KERNEL or plain >= _transposed_ms(conv) * WORTHWHILE:
+        return None
+    y = op.Conv(x, weights, np.repeat(bias_of(conv), stride**2).astype(FLOAT), group=groups, pads=pads)
+    y = op.DepthToSpace(y, blocksize=stride, mode="CRD") if stride > 1 else y
+    return op.Slice(y, [0, 0], conv.output.shape[2:], [2, 3])
+
+
+def rectify_before_shuffle(site: Site) -> Value | None:
+    """the engine applies this activation for nothing, if it comes straight after the convolution"""
+    moves, x = [], site.node.inputs[0]
+    while move := site.sole_source(x, "Slice", "DepthToSpace"):
+        moves.append(move)
+        x = move.inputs[0]
+    if not moves or moves[-1].op != "DepthToSpace" or not site.sole_source(x, "Conv"):
+        return None
+    y = site.op.copy(site.node, [x, *site.node.operands[1:]])[0]
+    for move in reversed(moves):
+        with site.op.at(move.origin):
+            y = site.op.copy(move, [y, *move.operands[1:]])[0]
+    return y
+
+
 def _halves(conv: Node | None) -> bool:
     if conv is None or not on_engine(conv) or conv.attrs["group"] != 1 or conv.attrs["strides"] != (2, 2):
         return False
@@ -160,5 +221,10 @@ def four_pixels_at_once(site: Site) -> Value | None:
 
 
 # In two sweeps, since the first looks back at a layer that the second would have changed.
-PIXELS: dict[str, tuple[Fold, ...]] = {"Conv": (four_pixels_at_once,), "AveragePool": (average_as_conv,)}
+PIXELS: dict[str, tuple[Fold, ...]] = {
+    "AveragePool": (average_as_conv,),
+    "Conv": (four_pixels_at_once,),
+    "ConvTranspose": (transposed_as_phases,),
+    **dict.fromkeys(("Clip", "LeakyRelu", "Relu"), (rectify_before_shuffle,)),
+}
 WINDOWS: dict[str, tuple[Fold, ...]] = {"Conv": (dilation_into_kernel, pads_into_kernel)}

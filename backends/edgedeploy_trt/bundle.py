@@ -62,6 +62,7 @@ def write_bundle(job: CompileJob, options: Options, library: Library) -> dict[st
         "tensorrt": library.key,
         "sm": options.sm,
         "precision": job.precision,
+        "fp16_beside_int8": job.fp16_beside_int8,
         "typed": typed,
         "fp32_nodes": _tensors_of(job) if job.fp32_nodes and not typed else {},
         "inputs": [_profile(port) for port in job.inputs],

@@ -57,7 +57,7 @@ def _layers(build: Build, done: Finished) -> list[Layer]:
     feeds = [build.prepare(case.feed) for case in done.cases[:MOST_SAMPLES]]
     original = done.unrounded_graph() if _has_half_weights(build) else None
     return layer_errors(
-        graph, feeds, manifest.precision, typed=manifest.typed, fp32_nodes=fp32_nodes, original=original
+        graph, feeds, manifest.float_precision, typed=manifest.typed, fp32_nodes=fp32_nodes, original=original
     )
 
 

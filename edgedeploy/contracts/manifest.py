@@ -106,6 +106,7 @@ class Manifest(Record):
     frozen: dict[str, Any] = Field(default_factory=dict)  # inputs that became constants
     typed: bool = False  # the precision is written into model.onnx, and is not left to the compiler
     fp32_nodes: tuple[str, ...] = ()  # nodes of an untyped model.onnx that must stay in FP32
+    fp16_beside_int8: bool = False  # otherwise what is not quantised is FP32
     host_ops: dict[str, int] = Field(default_factory=dict)
     custom_ops: tuple[str, ...] = ()  # the user's stored definitions, relative to the folder
     rules: tuple[str, ...] = ()  # likewise their rules
@@ -132,6 +133,11 @@ class Manifest(Record):
     doubts: tuple[str, ...] = ()  # those warnings that leave the build unproven
     seconds: float = 0.0  # the time that the uncached build took
     files: dict[str, str] = Field(default_factory=dict)  # relative path -> SHA-256
+
+    @property
+    def float_precision(self) -> Precision:
+        """Of the nodes that are neither quantised nor listed in `fp32_nodes`."""
+        return "fp16" if self.precision == "fp16" or self.fp16_beside_int8 else "fp32"
 
     @property
     def unproven(self) -> tuple[str, ...]:

@@ -193,7 +193,7 @@ class Node:
     are the outer values that it captures; those are also the node's last `attrs["captures"]` inputs.
     """
 
-    __slots__ = ("attrs", "custom", "op", "operands", "origin", "outputs")
+    __slots__ = ("attrs", "custom", "inputs", "op", "operands", "origin", "outputs")
 
     def __init__(
         self,
@@ -205,15 +205,12 @@ class Node:
     ) -> None:
         self.op = op
         self.operands = tuple(operands)
+        # Those that are present. Use `optional` where an earlier one may be omitted.
+        self.inputs = tuple(value for value in self.operands if value is not None)
         self.attrs = attrs
         self.origin = origin  # the user's name for the node that this one came from
         self.custom = custom
         self.outputs: tuple[Value, ...] = ()
-
-    @property
-    def inputs(self) -> tuple[Value, ...]:
-        """The inputs that are present. Use `optional` where an earlier one may be omitted."""
-        return tuple(value for value in self.operands if value is not None)
 
     def optional(self, index: int) -> Value | None:
         return self.operands[index] if index < len(self.operands) else None

@@ -19,7 +19,7 @@ from edgedeploy.passes.legalise.ranks import lower_ranks
 from edgedeploy.passes.nms.placement import Detections, lower_detections
 from edgedeploy.passes.optimise import optimise
 from edgedeploy.passes.rules.registry import Rule
-from edgedeploy.passes.split import split, tail_of, why_not
+from edgedeploy.passes.split import split, tail_of, why_not, with_less_to_send
 from edgedeploy.recipe.nms import Nms
 from edgedeploy.support.journal import Journal, Rewrite, largest_bound
 
@@ -71,7 +71,7 @@ def rewrite_for(dialect: Dialect, graph: Graph, nms: Nms, journal: Journal, *, m
     with_ids = low_ranks if capabilities.has_fp32 else carry_ids(low_ranks, journal)
     # NMS is found by what exporters write around it, which optimising would change.
     detections = lower_detections(with_ids, capabilities, dialect.opset, nms, journal, may_split=may_split)
-    optimised = optimise(detections.graph, capabilities, journal)
+    optimised = optimise(detections.graph, capabilities, journal, dialect.opset)
     # The casts at the ports are nodes like any other, so they come before the rules.
     whole, aliases = distinct_names(adapt_outputs(adapt_inputs(optimised, capabilities), capabilities))
     legal = dialect.legalise(whole)
@@ -95,7 +95,7 @@ def place(dialect: Dialect, rewritten: Rewritten, journal: Journal, *, may_split
         tail = tail_of(whole, [obstacle.node for obstacle in obstacles])
         reason = why_not(whole, tail) if may_split else "the recipe has `split: false`"
         if reason is None:
-            parts = split(whole, tail, dialect.capabilities)
+            parts = split(whole, with_less_to_send(whole, tail), dialect.capabilities)
             legal, host = dialect.legalise(parts.device), parts.host
             reason = "the device cannot hand its results over" if legal.obstacles else None
             obstacles += legal.obstacles

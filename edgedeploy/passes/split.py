@@ -6,9 +6,10 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from edgedeploy.graph import Builder, Graph, Node, Value, placeholder, rewrite
+from edgedeploy.graph import Builder, Graph, Node, Value, placeholder, rewrite, traits
 from edgedeploy.graph.core import with_subgraphs
 from edgedeploy.passes.capabilities import Capabilities
+from edgedeploy.passes.cheapest_cut import widened
 from edgedeploy.passes.legalise.ports import adapt_outputs, unique, used_inputs
 
 _PORT_ADAPTERS = frozenset({"Cast", "Reshape", "Identity"})
@@ -27,6 +28,18 @@ def tail_of(graph: Graph, roots: Collection[Node]) -> set[Node]:
         if any(value.node in tail for value in node.inputs):
             tail.add(node)
     return tail
+
+
+def may_move(node: Node) -> bool:
+    """Whether it is light work for the host. One that reads an input is not: the host of a camera has no frames."""
+    is_light = node.op not in traits.HEAVY and "::" not in node.op and "captures" not in node.attrs
+    return is_light and all(value.node or value.const is not None for value in node.inputs)
+
+
+def with_less_to_send(graph: Graph, tail: set[Node]) -> set[Node]:
+    """Light nodes join the tail where their operands are smaller or fewer than their results."""
+    wider = widened(graph, tail, may_move)
+    return tail if why_not(graph, wider) else wider
 
 
 def why_not(graph: Graph, tail: set[Node]) -> str | None:

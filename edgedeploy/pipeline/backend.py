@@ -6,7 +6,7 @@ Importing a backend, `toolchain` and `options` must stay cheap: an unchanged reb
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -38,6 +38,8 @@ class CompileJob:
     feeds: Sequence[Tensors]  # the samples, as model.onnx takes them
     deadline: float  # seconds
     device: Mapping[str, Any] = field(default_factory=dict)  # the profile's facts
+    nms_nodes: Collection[str] = ()  # the user's names of those that run on the device
+    fp16_beside_int8: bool = False
     dialect: Dialect | None = None  # with one, the backend may put an equivalent graph into model.onnx
     holds: Callable[[Sequence[Tensors]], bool] = lambda outputs: True  # whether outputs for the feeds would pass
 

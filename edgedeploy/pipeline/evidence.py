@@ -18,12 +18,13 @@ from edgedeploy.pipeline.reference import reference_for
 from edgedeploy.pipeline.values import Context, Model
 from edgedeploy.recipe.schema import Settings
 from edgedeploy.samples.load import Samples, load_samples
-from edgedeploy.support.errors import EdgeDeployError
+from edgedeploy.support.errors import EdgeDeployError, ModelError
 from edgedeploy.support.journal import Journal
 from edgedeploy.support.spool import Lazy
 from edgedeploy.verify import levels
+from edgedeploy.verify.blame import REPORT
 from edgedeploy.verify.fp32 import judge_in_fp32
-from edgedeploy.verify.judge import Judge, failures
+from edgedeploy.verify.judge import Judge, describe, failures
 from edgedeploy.verify.parts import find_parts
 from edgedeploy.verify.policy import Policy
 from edgedeploy.verify.ranking import ranks_of
@@ -40,10 +41,12 @@ def samples_for(settings: Settings, model: Model, journal: Journal) -> Samples:
 def examine_lowering(context: Context, model: Model, lowered: Lowered) -> tuple[Subject, list[Check]]:
     """Gathers the evidence, and holds the lowered graph against it in FP32."""
     subject, rewrites = _subject(context, model, lowered), context.earlier.rewrites
+    if model.unedited:
+        subject = _with_the_recipes_nms(subject, model.unedited, context.settings)
     warn_of_reached_caps(lowered.rewritten.detections, subject.feeds, context.journal)
     require_evidence(subject, context.journal)
     outputs = levels.run_lowered(subject, rewrites)
-    if context.plan.source.kind == "onnx" and failures(judge_in_fp32(subject, "", outputs)):
+    if context.plan.source.kind == "onnx" and not model.unedited and failures(judge_in_fp32(subject, "", outputs)):
         subject = _with_second_opinion(context, model, subject, outputs)
     return subject, levels.check_lowered(subject, outputs, rewrites, model.normalised.batch_doubt)
 
@@ -94,6 +97,26 @@ def _subject(context: Context, model: Model, lowered: Lowered) -> Subject:
         policy=policy,
         judge=judge,
     )
+
+
+def _with_the_recipes_nms(subject: Subject, unedited: Graph, settings: Settings) -> Subject:
+    """No runtime has the model with those limits. So our graph, once it agrees with the source, stands for it."""
+    original = dataclasses.replace(
+        subject, judge=dataclasses.replace(subject.judge, sets=find_sets(unedited), ranks=())
+    )
+    try:
+        failed = failures(judge_in_fp32(original, "", original.run_whole(unedited)))
+        outputs = subject.run_whole(subject.source)
+    except CannotRun as error:
+        raise ModelError("no-reference", f"the source does not run: {error}", "check the samples") from None
+    if failed:
+        message = f"verification failed: {describe(failed[0])}; the step '{subject.read_by}' introduced it"
+        raise ModelError("mismatch", message, REPORT)
+    limits = " and ".join(f"nms.{key} {value:g}" for key, value in settings.nms.edits.items())
+    reference = dataclasses.replace(
+        subject.reference, runtime=f"{subject.reference.runtime}, with {limits}", outputs=outputs
+    )
+    return dataclasses.replace(subject, reference=reference)
 
 
 def _with_second_opinion(context: Context, model: Model, subject: Subject, outputs: Sequence[Tensors]) -> Subject:

@@ -99,7 +99,8 @@ def _arithmetic(rounded: Rounded, precision: str) -> dict[str, float]:
     capabilities, result = rounded.dialect.capabilities, rounded.result
     if not capabilities.has_fp32:
         return {}
-    return shares_by_precision(result.graph, None if capabilities.typed or precision == "fp32" else result.fp32_nodes)
+    by_flag = not capabilities.typed and (precision == "fp16" or result.fp16_beside_int8)
+    return shares_by_precision(result.graph, result.fp32_nodes if by_flag else None)
 
 
 def _manifest(
@@ -139,6 +140,7 @@ def _manifest(
         sets=tuple(subject.judge.sets),
         tools=plan.tools,
         rewrites=earlier.rewrites,
+        fp16_beside_int8=rounded.result.fp16_beside_int8,
         estimate=compiled.estimate,
         arithmetic=_arithmetic(rounded, context.settings.precision),
         artifact_executed=compiled.executed,

@@ -125,7 +125,7 @@ def make_plan(
     add(
         "normalise",
         "fix shapes, fold constants, unroll loops, bake in images",
-        keys("rename inputs batch") | frame,
+        keys("rename inputs batch") | frame | settings.nms.edits,
         needs="import",
         hidden=stand_in,
         shared=True,

@@ -20,6 +20,8 @@ from edgedeploy.graph.onnx_file import read_model
 from edgedeploy.passes.images.bake import bake_images
 from edgedeploy.passes.legalise.obstacles import blockers, refusal
 from edgedeploy.passes.lower import place, rewrite_for
+from edgedeploy.passes.nms.limits import with_limits
+from edgedeploy.passes.nms.placement import ON_THE_DEVICE
 from edgedeploy.passes.normalise import names
 from edgedeploy.passes.normalise.normalise import normalise
 from edgedeploy.passes.precision import Evidence, PrecisionResult, apply_precision
@@ -72,7 +74,12 @@ def normalise_model(context: Context, source: OnnxSource) -> Model:
         names.match(name, graph.inputs) or name: each.image for name, each in settings.inputs.items() if each.image
     }
     baked, images = bake_images(graph, wanted, plan.recipe.backend.frame, journal) if wanted else (graph, {})
-    return Model(baked, images, normalised, custom_ops, source.imported.quantised)
+    model = Model(baked, images, normalised, custom_ops, source.imported.quantised)
+    return (
+        dataclasses.replace(model, graph=with_limits(baked, settings.nms), unedited=baked)
+        if settings.nms.edits
+        else model
+    )
 
 
 def _only_constants(path: Path) -> ModelError:
@@ -113,7 +120,9 @@ def choose_precision(context: Context, model: Model, placed: Placed) -> Rounded:
             lowered.device, dialect.capabilities, dialect.opset, precision, evidence, context.journal, dialect.rules
         )
         typed = dialect.capabilities.typed
-        emulation = emulate(result.graph, precision, typed=typed, fp32_nodes=result.fp32_nodes)
+        emulation = emulate(
+            result.graph, "fp16" if result.fp16_beside_int8 else precision, typed=typed, fp32_nodes=result.fp32_nodes
+        )
         checks += _check_rounding(subject, result, emulation, context.journal)
     except CannotRun as error:
         message = f"verification failed: in {precision.upper()}, {error}; the step 'precision' introduced it"
@@ -147,6 +156,8 @@ def compile_model(context: Context, model: Model, rounded: Rounded) -> Artifact:
         deadline=context.settings.compile_timeout,
         device=recipe.profile.facts,
         dialect=rounded.dialect,
+        nms_nodes={each.node for each in context.earlier.rewrites if each.rule in ON_THE_DEVICE},
+        fp16_beside_int8=rounded.result.fp16_beside_int8,
         holds=lambda outputs: levels.distance_from_source(rounded.subject, outputs) <= 1,
     )
     progress(f"compiling {context.plan.name} for {rounded.dialect.capabilities.name}, and verifying it")

@@ -52,6 +52,7 @@ class Model:
     normalised: Normalised
     custom_ops: Mapping[str, CustomOp]
     quantised: bool
+    unedited: Graph | None = None  # `graph` as the source has it, where the recipe changes its NMS
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,14 @@ class Nms(Section):
     """The target's own operator, a vendor's plugin, fixed-shape tensor operations, or the host's CPU."""
     candidates: int | None = Field(default=None, ge=1, le=MOST_CANDIDATES)
     """How many of the best-scoring boxes NMS considers on the device. The host considers all."""
+    min_score: float | None = None
+    """Raises the score threshold of the model's last NMS to this. It changes what the model gives."""
+    max_results: int | None = Field(default=None, ge=1)
+    """Lowers the number of boxes that its last NMS keeps to this; of each class, where it runs for each."""
+
+    @property
+    def edits(self) -> dict[str, float]:
+        return self.model_dump(include={"min_score", "max_results"}, exclude_none=True)
 
     @model_validator(mode="before")
     @classmethod

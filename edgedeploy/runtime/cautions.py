@@ -49,7 +49,7 @@ def out_of_range(
             wrap := first_wrap(graph, [prepared])
         ):
             yield f"{wrap[0].label} reaches {wrap[1]:,}, which wraps in the 32-bit integers of {manifest.target}"
-        if manifest.precision != "fp32":
+        if manifest.float_precision == "fp16":
             yield from _overflow(graph, fp32_nodes, manifest, prepared, outputs)
 
 
@@ -57,7 +57,7 @@ def _overflow(
     graph: Graph, fp32_nodes: set[Node], manifest: Manifest, prepared: Tensors, outputs: Tensors
 ) -> Iterator[str]:
     """The first, if the outputs suffer. Many do no harm, as in a mask or in the exponential of a sigmoid."""
-    all_half = manifest.precision == "fp16" and not manifest.typed
+    all_half = not manifest.typed
     halves = [v for v in own_floats(graph) if v.dtype == HALF or (all_half and v.node not in fp32_nodes)]
     twins: dict[Value, Value] = {}
     wide = unrounded(graph, twins)

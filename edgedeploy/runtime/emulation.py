@@ -38,7 +38,7 @@ def device_graph(folder: Path, manifest: Manifest, allow_code: bool) -> tuple[Gr
 
 def device_runner(folder: Path, manifest: Manifest, allow_code: bool) -> Runner:
     graph, fp32_nodes = device_graph(folder, manifest, allow_code)
-    rounded = emulate(graph, manifest.precision, typed=manifest.typed, fp32_nodes=fp32_nodes)
+    rounded = emulate(graph, manifest.float_precision, typed=manifest.typed, fp32_nodes=fp32_nodes)
     return Runner(rounded if registry.backend(manifest.backend).has_int64(manifest.details) else with_wrapping(rounded))
 
 

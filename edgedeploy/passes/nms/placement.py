@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from edgedeploy.custom.detection import FUSED_OPS, NMS_OPS
-from edgedeploy.graph import Decline, Graph, Node, Tensors, rewrite, traits
+from edgedeploy.graph import Decline, Graph, Node, Tensors, rewrite
 from edgedeploy.graph.core import ancestors, with_subgraphs
 from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.graph.runner import Runner
@@ -23,8 +23,8 @@ from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.journal import Journal, Rewrite
 
 _STEP = "detection"
+ON_THE_DEVICE = ("nms_native", "nms_plugin", "nms_stage", "nms_tensor")  # the rewrites that put NMS there
 _LIFT_THE_CAP = f"raise nms.candidates (at most {MOST_CANDIDATES}), or set nms.mode to host, which has no cap"
-_VIEWS = traits.SLICING | {"Gather", "Reshape"}  # with constant operands, they name a part of a tensor
 _MOST_NODES = 5000  # in a padded tail; compilers slow down past that, and the host is quicker anyway
 
 
@@ -89,22 +89,7 @@ def _on_host(graph: Graph, reason: str, journal: Journal) -> Detections:
     graph = _standard(graph)
     nodes = [node for node in graph.nodes if node.op == "NonMaxSuppression"]
     shifts = [each for node in nodes if (shift := class_shift(node)) for each in shift.nodes]
-    return Detections(graph, frozenset([*filter(suppresses, graph.nodes), *shifts, *_cuts(graph, nodes)]))
-
-
-def _cuts(graph: Graph, suppressions: Sequence[Node]) -> list[Node]:
-    """The nodes that cut one tensor up for several NMS nodes. On the device, each piece would be an output."""
-    late = set(_tail(graph))
-    for node in reversed(graph.nodes):
-        views = node.op in _VIEWS and all(value.const is not None for value in node.inputs[1:])
-        if views and all(not graph.is_output(value) and late.issuperset(graph.uses(value)) for value in node.outputs):
-            late.add(node)
-    pieces = late.intersection(ancestors(value for node in suppressions for value in node.inputs))
-    return [
-        node
-        for node in pieces
-        if node.op in _VIEWS and (len(node.outputs) > 1 or len(late.intersection(graph.uses(node.inputs[0]))) > 1)
-    ]
+    return Detections(graph, frozenset([*filter(suppresses, graph.nodes), *shifts]))
 
 
 def _standard(graph: Graph) -> Graph:
@@ -238,5 +223,6 @@ def lower_detections(
             _report_native(graph, capabilities, journal)
         return Detections(result.graph, caps=tuple(method.caps))
     if host_serves:
-        return _on_host(graph, faults[-1], journal)
+        other = "; `nms: native` would keep it on the device, with a cap" if capabilities.nms.stage else ""
+        return _on_host(graph, faults[-1] + other, journal)
     raise ModelError("nms-unsupported", faults[-1], "set nms.mode to auto or host, and allow a split")

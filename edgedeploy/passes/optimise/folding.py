@@ -52,4 +52,4 @@ def apply_folds(graph: Graph, folds: Mapping[str, tuple[Fold, ...]], record: Rec
                 return result
         return None
 
-    return rewrite(graph, visit)
+    return rewrite(graph, visit) if any(node.op in folds for node in graph.nodes) else graph

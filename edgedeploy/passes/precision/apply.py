@@ -12,7 +12,7 @@ from edgedeploy.passes.legalise.driver import legalise, polished, require_legal
 from edgedeploy.passes.precision.attempt import BrokenInFp32
 from edgedeploy.passes.precision.evidence import Evidence, PrecisionResult
 from edgedeploy.passes.precision.masks import clamp_masks
-from edgedeploy.passes.precision.mixed import choose_fp32_nodes, required, with_moves
+from edgedeploy.passes.precision.mixed import choose_fp32_nodes, fp16_beside_int8, required, with_moves
 from edgedeploy.passes.precision.nodes import has_floats
 from edgedeploy.passes.precision.repair import repair
 from edgedeploy.passes.precision.typed import write_half
@@ -22,6 +22,8 @@ from edgedeploy.support.journal import Journal
 
 if TYPE_CHECKING:
     from edgedeploy.recipe.schema import Precision
+
+_HALF_PAIRS_OPSET = 19
 
 
 def _to_half(
@@ -54,6 +56,22 @@ def _untried(graph: Graph, capabilities: Capabilities, opset: int) -> PrecisionR
     return PrecisionResult(graph, frozenset(kept))
 
 
+def _with_the_rest_in_half(
+    quantised: PrecisionResult, capabilities: Capabilities, opset: int, evidence: Evidence, journal: Journal
+) -> PrecisionResult:
+    if capabilities.typed and opset < _HALF_PAIRS_OPSET:
+        journal.note(f"the rest of the graph is FP32, since Q/DQ takes FP16 only from opset {_HALF_PAIRS_OPSET}")
+        return quantised
+    half = fp16_beside_int8(quantised.graph, capabilities, opset, evidence, journal)
+    if half is None:
+        journal.note("the rest of the graph is FP32, since FP16 beside int8 would pass the tolerance")
+        return quantised
+    if not capabilities.typed:
+        return PrecisionResult(half.graph, half.fp32_nodes, half.outputs, fp16_beside_int8=True)
+    typed = write_half(half.graph, half.fp32_nodes, capabilities.respell_typed)
+    return PrecisionResult(typed, outputs=half.outputs, fp16_beside_int8=True)
+
+
 def apply_precision(
     graph: Graph,
     capabilities: Capabilities,
@@ -80,7 +98,7 @@ def apply_precision(
         except BrokenInFp32:
             return PrecisionResult(graph)
         require_legal(quantised.graph, graph, capabilities, opset, "quantising")
-        return quantised
+        return _with_the_rest_in_half(quantised, capabilities, opset, evidence, journal)
     if not any(map(has_floats, graph.nodes)):
         return PrecisionResult(graph)
     try:

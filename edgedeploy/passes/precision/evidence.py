@@ -27,6 +27,7 @@ class PrecisionResult:
     fp32_nodes: frozenset[Node] = frozenset()  # of an untyped graph; a typed one says so itself
     outputs: Sequence[Tensors] | None = None  # the emulated outputs for each feed, if they were computed
     before_rounding: Graph | None = None  # the repaired graph before its weights were rounded; it must hold in FP32
+    fp16_beside_int8: bool = False  # what is not quantised is FP16
 
 
 def goal(floor: float, share: float = AIM) -> float:

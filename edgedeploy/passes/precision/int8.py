@@ -1,4 +1,4 @@
-"""INT8 as symmetric Q/DQ on the operands of convolutions and dense layers. All else stays in FP32."""
+"""INT8 as symmetric Q/DQ on the operands of convolutions and dense layers."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from edgedeploy.graph import FLOAT, Builder, Graph, Node, Result, Tensors, Value, placeholder, rewrite
+from edgedeploy.graph import FLOAT, HALF, Builder, Graph, Node, Result, Tensors, Value, placeholder, rewrite
 from edgedeploy.graph.core import Array
 from edgedeploy.graph.export import export
 from edgedeploy.graph.runner import Runner
@@ -23,6 +23,7 @@ from edgedeploy.passes.legalise.driver import find_obstacle
 from edgedeploy.passes.precision.attempt import BrokenInFp32, affordable_trials, drift_error
 from edgedeploy.passes.precision.evidence import ACCEPT, Evidence, PrecisionResult, goal
 from edgedeploy.passes.precision.nodes import retyped, work
+from edgedeploy.passes.precision.ranges import HALF_MAX
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Journal, Rewrite
 from edgedeploy.support.progress import progress
@@ -74,6 +75,15 @@ def _quiet() -> Iterator[None]:
         root.removeHandler(handler)
 
 
+def _in_half(scales: Array) -> Array:
+    """The next numbers that FP16 holds, so that a pair means the same in either type."""
+    with np.errstate(over="ignore"):
+        nearest = scales.astype(HALF)
+    return (
+        np.where(nearest < scales, np.nextafter(nearest, HALF.type(np.inf)), nearest).clip(max=HALF_MAX).astype(FLOAT)
+    )
+
+
 def _calibrate(graph: Graph, layers: Sequence[Node], feeds: Sequence[Tensors]) -> dict[Node, _Scales]:
     """The quantiser sees the layers side by side, so that it never meets a plugin or an operator that it lacks."""
     from onnxruntime import quantization
@@ -105,7 +115,7 @@ def _calibrate(graph: Graph, layers: Sequence[Node], feeds: Sequence[Tensors]) -
         data, weights = (makers[name] for name in named[exported.node_names[node]].input[:2])
         axis = next((attribute.i for attribute in weights.attribute if attribute.name == "axis"), 1)
         first, second = (onnx.numpy_helper.to_array(stored[each.input[1]]) for each in (data, weights))
-        scales[layer] = _Scales(first.reshape(()), second, axis % layer.inputs[1].rank)
+        scales[layer] = _Scales(_in_half(first.reshape(())), _in_half(second), axis % layer.inputs[1].rank)
     return scales
 
 
@@ -183,7 +193,7 @@ def _report(layers: Sequence[Node], in_float: Mapping[Node, str], samples: int, 
     share = 1 - sum(map(work, in_float)) / max(sum(map(work, layers)), 1)
     text = (
         f"{len(layers) - len(in_float)} of {len(layers)} layers are in int8, with {share:.0%} of their arithmetic, "
-        f"calibrated on {samples} sample{'s' * (samples != 1)}; the rest of the graph is FP32"
+        f"calibrated on {samples} sample{'s' * (samples != 1)}"
     )
     if share >= 0.5:
         journal.note(text)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import heapq
-from collections.abc import Callable, Collection, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from edgedeploy.graph import FLOAT, Graph, Node, Value, traits
 from edgedeploy.graph.bounds import exact_in_half
@@ -15,7 +17,7 @@ from edgedeploy.passes.precision.hazards import Hazard, mention_faint, overflowi
 from edgedeploy.passes.precision.masks import masked_tensors
 from edgedeploy.passes.precision.nodes import elements, has_floats, work
 from edgedeploy.passes.precision.ranges import Spans
-from edgedeploy.passes.precision.rounding import balance
+from edgedeploy.passes.precision.rounding import attempt_balanced, balance, balanced_operands, note_balanced
 from edgedeploy.passes.precision.typed import has_no_half
 from edgedeploy.support.journal import Journal, Rewrite
 
@@ -23,9 +25,16 @@ Reasons = dict[Node, str]  # why each node stays in FP32
 
 _CHEAP_ELEMENTS = 1 << 18
 _CHEAP_SHARE = 0.2
+_FP32_BUDGET = 0.05  # of the arithmetic
+_LARGE_MODEL = 2e9  # operations
+_BARELY = 0.95  # the share of the tolerance that staying within the budget may take
+_TRIMS = 12  # trials
+_DRIFT = "in FP16 the outputs drift too far"
 
 
 def _is_stepped(node: Node) -> bool:
+    if node.op == "QuantizeLinear":  # a step more or less is its usual error
+        return False
     return node.op in traits.STEPPED or (node.op == "Cast" and node.output.dtype.kind in "iu")
 
 
@@ -143,39 +152,121 @@ def _report(graph: Graph, kept: Collection[Node], reasons: Reasons, journal: Jou
         journal.note("the graph does no float arithmetic, so its numbers pass through in FP32")
 
 
-def choose_fp32_nodes(
+def _by_ranges(
     graph: Graph, capabilities: Capabilities, opset: int, evidence: Evidence, journal: Journal
-) -> Attempt:
+) -> tuple[Reasons, Attempt, float]:
+    """What the operators and the ranges of the tensors ask for; the attempt with that; and FP32's own error."""
     reasons, masked = required(graph, capabilities, opset), masked_tensors(graph)
 
     def run(extra: Iterable[Node] = (), *, ranges: bool = False) -> Attempt:
         return attempt(graph, evidence, with_moves(graph, {*reasons, *extra}), ranges=ranges)
 
     best = run(ranges=True)
-    if not best.is_plain or _overflowing(graph, best.spans, masked):
-        spans, floor = baseline(graph, evidence)
-        enough = goal(floor, ACCEPT)
-        if risky := _around(graph, _overflowing(graph, spans, masked)):
-            reasons |= risky
-            best = run()
-        faint = [each for each in vanishing(graph, spans) if not {each.node, *graph.uses(each.value)} <= reasons.keys()]
-        trial, risky = best, _around(graph, faint)
-        if faint and (best.error_over_tolerance > enough or reaches_output(graph, faint)):
-            trial = run(risky)
-        if trial.error_over_tolerance < best.error_over_tolerance * 0.9:
-            reasons, best = reasons | risky, trial
-        else:
-            mention_faint(graph, faint, journal)
-        if best.error_over_tolerance > enough and (evidence.real or not best.finite_outputs):
-            free = [
-                node
-                for node in graph.nodes
-                if has_floats(node) and node not in reasons and node.op not in traits.MOVING
-            ]
-            chosen = _search(
-                free, lambda kept: run(kept).error_over_tolerance <= goal(floor), affordable_trials(graph, evidence)
-            )
-            reasons |= dict.fromkeys(chosen, "in FP16 the outputs drift too far")
-            best = run()
+    if best.is_plain and not _overflowing(graph, best.spans, masked):
+        return reasons, best, 0.0
+    spans, floor = baseline(graph, evidence)
+    if risky := _around(graph, _overflowing(graph, spans, masked)):
+        reasons |= risky
+        best = run()
+    faint = [each for each in vanishing(graph, spans) if not {each.node, *graph.uses(each.value)} <= reasons.keys()]
+    trial, risky = best, _around(graph, faint)
+    if faint and (best.error_over_tolerance > goal(floor, ACCEPT) or reaches_output(graph, faint)):
+        trial = run(risky)
+    if trial.error_over_tolerance < best.error_over_tolerance * 0.9:
+        return reasons | risky, trial, floor
+    mention_faint(graph, faint, journal)
+    return reasons, best, floor
+
+
+def _cheap_choices(graph: Graph) -> Iterator[set[Node]]:
+    """Nothing; the first layers, whose errors all others amplify; those and the statistics; twice the budget."""
+    budget = _FP32_BUDGET * sum(map(work, graph.nodes))
+    statistics = {node for node in graph.nodes if node.op in traits.NORMALISING | {"ReduceMean", "Softmax"}}
+    yield set()
+    for share, others in ((1, set()), (0.6, set()), (1, statistics), (2, set())):
+        spent = itertools.accumulate(map(work, graph.nodes), initial=sum(map(work, others)))
+        first = [
+            node
+            for node, total in zip(graph.nodes, itertools.islice(spent, 1, None), strict=True)
+            if total <= share * budget
+        ]
+        if first:
+            yield {node for node in (*first, *others) if has_floats(node)}
+
+
+def _within_budget(
+    graph: Graph, kept: Collection[Node], evidence: Evidence, floor: float
+) -> tuple[set[Node], Attempt] | None:
+    """For a large model, where FP32 costs real time: exact repairs and a few nodes, if they hold."""
+    if not evidence.real or sum(map(work, graph.nodes)) < _LARGE_MODEL:
+        return None
+    chosen, tried = balanced_operands(graph, kept, evidence), []
+    for extra, balanced in itertools.product(_cheap_choices(graph), (True, False)):
+        wide = with_moves(graph, {*kept, *extra})
+        if balanced and chosen:
+            tried.append((extra, attempt_balanced(graph, chosen, wide, evidence)))
+        elif extra and not balanced:
+            tried.append((extra, attempt(graph, evidence, wide, ranges=False)))
+        if tried and tried[-1][1].error_over_tolerance <= goal(floor, ACCEPT):
+            break
+    best = min(tried, key=lambda each: each[1].error_over_tolerance, default=None)
+    if best is None or not best[1].error_over_tolerance <= goal(floor, _BARELY):
+        return None
+    extra, trial = best
+    if sum(map(work, extra)) > _FP32_BUDGET * sum(map(work, graph.nodes)):  # not all of them need to stay
+        weights = chosen if trial.before_rounding else {}
+
+        def run(nodes: set[Node]) -> Attempt:
+            return attempt_balanced(graph, weights, with_moves(graph, {*kept, *nodes}), evidence)
+
+        listed = [node for node in graph.nodes if node in extra]
+        extra = _search(listed, lambda nodes: run(nodes).error_over_tolerance <= goal(floor, ACCEPT), _TRIMS)
+        trial = dataclasses.replace(run(extra), before_rounding=trial.before_rounding)
+    return extra, trial
+
+
+def choose_fp32_nodes(
+    graph: Graph, capabilities: Capabilities, opset: int, evidence: Evidence, journal: Journal
+) -> Attempt:
+    reasons, best, floor = _by_ranges(graph, capabilities, opset, evidence, journal)
+    if best.error_over_tolerance > goal(floor, ACCEPT) and (evidence.real or not best.finite_outputs):
+        if cheap := _within_budget(graph, reasons, evidence, floor):
+            extra, best = cheap
+            reasons = dict.fromkeys(extra, _DRIFT) | reasons
+            _report(graph, with_moves(graph, reasons), reasons, journal)
+            if best.before_rounding:
+                note_balanced(sum(node.op == "Conv" and node not in reasons for node in graph.nodes), journal)
+            return best
+
+        def run(extra: Iterable[Node] = ()) -> Attempt:
+            return attempt(graph, evidence, with_moves(graph, {*reasons, *extra}), ranges=False)
+
+        free = [
+            node for node in graph.nodes if has_floats(node) and node not in reasons and node.op not in traits.MOVING
+        ]
+        trials = affordable_trials(graph, evidence)
+        reasons |= dict.fromkeys(
+            _search(free, lambda kept: run(kept).error_over_tolerance <= goal(floor), trials), _DRIFT
+        )
+        best = run()
     _report(graph, best.fp32_nodes, reasons, journal)
     return balance(best, evidence, journal)
+
+
+def fp16_beside_int8(
+    quantised: Graph, capabilities: Capabilities, opset: int, evidence: Evidence, journal: Journal
+) -> Attempt | None:
+    """The rest of a graph with Q/DQ pairs in FP16, unless that takes it past the tolerance."""
+    notes = Journal()
+    reasons, _, _ = _by_ranges(quantised, capabilities, opset, evidence, notes)
+    for layer in quantised.nodes:  # a cast between a pair and its layer would keep the layer from running in int8
+        pairs = [value.node for value in layer.inputs if value.node and value.made_by("DequantizeLinear")]
+        group = [layer, *pairs, *(value.node for each in pairs for value in each.inputs if value.node)]
+        if pairs and (reason := next((reasons[node] for node in group if node in reasons), None)):
+            reasons = dict.fromkeys(group, reason) | reasons
+    trial = attempt(quantised, evidence, with_moves(quantised, reasons), ranges=False)
+    if not trial.error_over_tolerance <= 1:
+        return None
+    journal.extend(notes)
+    _report(quantised, trial.fp32_nodes, reasons, journal)
+    return trial

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -101,26 +101,42 @@ def _hides_its_error(graph: Graph) -> bool:
     return any(node.op in _RANKING for node in graph.nodes) or any(end.made_by("Softmax") for end in ends)
 
 
+def balanced_operands(graph: Graph, kept: Collection[Node], evidence: Evidence) -> dict[Node, list[Value]]:
+    """New weights and a new bias for each convolution that is not `kept` in FP32."""
+    layers = {node for node in graph.nodes if _is_convolution(node) and node not in kept}
+    with np.errstate(all="ignore"):
+        patches = _sample_patches(graph, layers, evidence.feeds[:_FEEDS]) if layers else {}
+        return {node: _operands(node, np.concatenate(found, 1)) for node, found in patches.items()}
+
+
+def attempt_balanced(
+    graph: Graph, chosen: Mapping[Node, Sequence[Value]], kept: Collection[Node], evidence: Evidence
+) -> Attempt:
+    new: dict[Value, Value] = {}
+    wide = []
+    for node in graph.nodes:
+        operands = [value and new.get(value, value) for value in node.operands]
+        if node in chosen and node not in kept:
+            operands[1:] = chosen[node]
+        made = retyped(node, operands, (value.dtype for value in node.outputs))
+        new.update(zip(node.outputs, made.outputs, strict=True))
+        wide += [made] * (node in kept)
+    rounded = dataclasses.replace(graph, outputs={name: new.get(v, v) for name, v in graph.outputs.items()})
+    return dataclasses.replace(attempt(rounded, evidence, wide, ranges=False), before_rounding=graph)
+
+
+def note_balanced(count: int, journal: Journal) -> None:
+    journal.note(f"the FP16 weights of {count} convolutions are rounded so that their errors cancel on average")
+
+
 def balance(trial: Attempt, evidence: Evidence, journal: Journal) -> Attempt:
     """It costs two more runs, so it is kept for a margin that is thin, or may be thinner than the samples show."""
     graph = trial.graph
-    layers = {node for node in graph.nodes if _is_convolution(node) and node not in trial.fp32_nodes}
-    if not (layers and evidence.real and (trial.error_over_tolerance > _THIN or _hides_its_error(graph))):
+    is_wanted = evidence.real and (trial.error_over_tolerance > _THIN or _hides_its_error(graph))
+    if not (chosen := balanced_operands(graph, trial.fp32_nodes, evidence) if is_wanted else {}):
         return trial
-    new: dict[Value, Value] = {}
-    kept = []
-    with np.errstate(all="ignore"):
-        patches = _sample_patches(graph, layers, evidence.feeds[:_FEEDS])
-        for node in graph.nodes:
-            operands = [value and new.get(value, value) for value in node.operands]
-            if node in patches:
-                operands[1:] = _operands(node, np.concatenate(patches[node], 1))
-            made = retyped(node, operands, (value.dtype for value in node.outputs))
-            new.update(zip(node.outputs, made.outputs, strict=True))
-            kept += [made] * (node in trial.fp32_nodes)
-    rounded = dataclasses.replace(graph, outputs={name: new.get(v, v) for name, v in graph.outputs.items()})
-    result = attempt(rounded, evidence, kept, ranges=False)
+    result = attempt_balanced(graph, chosen, trial.fp32_nodes, evidence)
     if not result.error_over_tolerance <= max(trial.error_over_tolerance, AIM):
         return trial
-    journal.note(f"the FP16 weights of {len(layers)} convolutions are rounded so that their errors cancel on average")
-    return dataclasses.replace(result, before_rounding=graph)
+    note_balanced(len(chosen), journal)
+    return result

@@ -82,7 +82,7 @@ def test_layer_normalization_of_values_near_1000(tmp_path, target, native):
         assert np.isinf(np.square(half - half.mean(-1, keepdims=True)).mean(-1)).all()
 
     built = build(tmp_path, model, [seen], target)
-    if (target, native) != ("trt", True):  # TensorRT's own layer keeps its statistics in FP32
+    if target != "trt":  # there either form becomes its own layer, which keeps its statistics in FP32
         assert "norm" in repaired_nodes(built)
     assert error(built.run(unseen)["y"], reference(model, unseen)["y"]) < 5e-3
 
