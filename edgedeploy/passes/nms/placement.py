@@ -26,6 +26,7 @@ _STEP = "detection"
 ON_THE_DEVICE = ("nms_native", "nms_plugin", "nms_stage", "nms_tensor")  # the rewrites that put NMS there
 _LIFT_THE_CAP = f"raise nms.candidates (at most {MOST_CANDIDATES}), or set nms.mode to host, which has no cap"
 _MOST_NODES = 5000  # in a padded tail; compilers slow down past that, and the host is quicker anyway
+_MOST_STAGES = 8  # of a device's own NMS. A cascade with 4 compiles in seconds, and one with 12 not in five minutes
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,10 @@ def _methods(capabilities: Capabilities, nms: Nms, insist: bool) -> Iterator[Met
 
 def _growth(graph: Graph, result: PaddedGraph) -> int:
     return len(result.graph.nodes) - len(graph.nodes)
+
+
+def _stages(result: PaddedGraph, method: Stage) -> int:
+    return sum(node.custom is method.stage for node in result.graph.nodes)
 
 
 def _fault(graph: Graph, result: PaddedGraph, capabilities: Capabilities, opset: int) -> str | None:
@@ -200,6 +205,8 @@ def lower_detections(
             result = pad_graph(graph, method, capabilities.nms.top_k)
         except Decline as reason:
             faults.append(f"{method.name} cannot serve {first.label}, as {reason}")
+            continue
+        if isinstance(method, Stage) and not method.asked_for and _stages(result, method) > _MOST_STAGES:
             continue
         fault = _fault(graph, result, capabilities, opset)
         if fault is None:

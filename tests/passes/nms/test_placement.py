@@ -46,7 +46,7 @@ def lower(model, capabilities, feeds=(), may_split=True, **nms):
 @pytest.mark.parametrize(
     ("capabilities", "operators"),
     [
-        (MYRIAD, []),
+        (MYRIAD, ["custom::Survivors"]),
         (tensorrt(None), []),
         (tensorrt((7, 1)), ["custom::BatchedNMS_TRT"]),
         (tensorrt((8, 2)), ["custom::EfficientNMS_TRT"]),
@@ -55,7 +55,7 @@ def lower(model, capabilities, feeds=(), may_split=True, **nms):
 )
 def test_auto_takes_the_best_that_a_target_has(capabilities, operators):
     found, _ = lower(nms_model(1, 2, 300, 10), capabilities)
-    assert [node.op for node in found.graph.nodes if "NMS" in node.op or "NonMax" in node.op] == operators
+    assert [node.op for node in found.graph.nodes if node.custom or "NonMax" in node.op] == operators
     assert not found.host
     assert found.graph.outputs["rows"].shape == (20, 3)
 

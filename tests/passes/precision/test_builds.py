@@ -169,3 +169,33 @@ def test_balanced_weights_are_the_same_on_each_build(shared, tmp_path):
     first, second = (edgedeploy.build(recipe, "myriad", tmp_path / name, cache=False).manifest for name in "ab")
     assert any("errors cancel" in note for note in first.notes)
     assert first.files["model.onnx"] == second.files["model.onnx"]
+
+
+@pytest.mark.parametrize("target", ["trt", "jetson-xavier"])
+def test_what_int8_leaves_runs_in_fp16(tmp_path, target):
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["a"], name="conv", pads=[1] * 4),
+        helper.make_node("Sigmoid", ["a"], ["y"], name="gate"),
+    ]
+    feed = {"x": normal(1, 8, 16, 16)}
+    model = make_model(nodes, feed, ["y"], {"w": normal(8, 8, 3, 3, scale=0.1)}, opset=17)
+    built = build(tmp_path, model, [feed], target, precision="int8")
+    assert set(built.manifest.arithmetic) == {"int8", "fp16"}
+    assert json.loads((built.folder / "engine.json").read_text())["fp16_beside_int8"]
+    got = built.run(feed)["y"]
+    np.testing.assert_array_equal(got, got.astype("float16"))
+    assert error(got, onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)[0]) < 0.02
+
+
+def test_a_large_model_that_drifts_keeps_only_its_first_layer_in_fp32(tmp_path):
+    """The first layer takes a difference of nearly equal channels, and the others only pass its error on."""
+    weights = {
+        "w0": np.tile(np.float32([1, -1]).reshape(1, 2, 1, 1), (64, 1, 1, 1)),
+        "w": normal(64, 64, 3, 3, scale=0.04),
+    }
+    nodes = [helper.make_node("Conv", ["x", "w0"], ["t0"], name="first")]
+    nodes += [helper.make_node("Conv", [f"t{i}", "w"], [f"t{i + 1}"], name=f"later{i}", pads=[1] * 4) for i in range(4)]
+    feed = {"x": 100 + normal(1, 2, 128, 128, scale=0.3)}
+    built = build(tmp_path, make_model(nodes, feed, ["t4"], weights, opset=17), [feed], "jetson-nano")
+    assert repaired_nodes(built) == {"first"}
+    assert built.manifest.arithmetic["fp32"] <= 0.05
