@@ -53,14 +53,15 @@ def cli(capsys, *arguments):
     return done.value.code, *capsys.readouterr()
 
 
-def test_both_backends_are_built_and_only_a_device_gives_a_latency(both):
+def test_both_backends_are_built_and_no_latency_passes_for_measured(both):
     assert [(entry.name, entry.status) for entry in both.entries] == [("myriad", "ok"), ("trt", "ok")]
     for entry, file, repair in zip(both.entries, ("model.blob", "model.engine"), ("rescale", "keep_fp32"), strict=True):
         assert entry.size == (entry.build.folder / file).stat().st_size
         assert repair in entry.repairs
         assert (entry.errors[HOSTILE].label, entry.errors[HOSTILE].value < 2e-3) == ("emulated", True)
         assert (entry.agreement.metric, entry.agreement.value, entry.agreement.label) == ("mask IoU", 1, "emulated")
-        assert {(each.value, each.label) for each in (entry.latency_ms, entry.throughput)} == {(None, "not run")}
+        speeds = {(each.value is None, each.label) for each in (entry.latency_ms, entry.throughput)}
+        assert speeds == {(False, "estimated") if entry.target == "myriad" else (True, "not run")}
 
 
 def test_a_failing_target_does_not_stop_the_others(both, recipe, tmp_path, capsys):
@@ -77,7 +78,7 @@ def test_existing_folders_end_in_the_table_and_the_pages_path(both, tmp_path, ca
     code, out, _ = cli(capsys, both.entries[0].build.folder.parent, "--html", "new/page.html")
     assert code == 0
     assert re.search(r"^red +myriad +trt\nstatus +ok +ok$", out, re.MULTILINE)
-    assert re.search(r"^latency +\(not run\) +\(not run\)$", out, re.MULTILINE)
+    assert re.search(r"^latency +[\d.]+ to [\d.]+ ms \(estimated\) +\(not run\)$", out, re.MULTILINE)
     assert out.endswith("\nPage: new/page.html\n")
     assert (tmp_path / "new/page.html").read_text().count("25.0% masked") == 3
 
@@ -128,7 +129,7 @@ def test_a_device_gives_the_figures_of_its_own_backend(both, recipe, monkeypatch
 def test_a_missing_device_fails_its_target_and_leaves_the_emulated_figures(both, monkeypatch):
     monkeypatch.setattr(on_device, "driver_for", lambda address, build=None: Camera(None))
     (entry,) = compare(builds=[both.entries[0].build.folder], devices=["myriad=oak"]).entries
-    assert (entry.status, entry.errors[HOSTILE].label, entry.latency_ms.label) == ("failed", "emulated", "not run")
+    assert (entry.status, entry.errors[HOSTILE].label, entry.latency_ms.label) == ("failed", "emulated", "estimated")
 
 
 class Document(HTMLParser):

@@ -118,7 +118,7 @@ def test_a_broken_rewrite_cannot_hide_in_a_quantised_sources_tolerance(tmp_path)
 def test_a_broken_pass_is_named_as_the_first_that_went_wrong(tmp_path, monkeypatch):
     from edgedeploy.graph import rewrite
 
-    def wrong(graph, capabilities, journal):
+    def wrong(graph, *others):
         return rewrite(graph, lambda op, node: op.Sigmoid(node.inputs[0]) if node.op == "HardSigmoid" else None)
 
     monkeypatch.setattr("edgedeploy.passes.lower.optimise", wrong)

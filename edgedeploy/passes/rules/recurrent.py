@@ -152,14 +152,19 @@ def both_directions_at_once(op: Builder, node: Node) -> Sequence[Value]:
     x, hidden, steps = node.inputs[0], node.inputs[2].dim(2), node.inputs[0].dim(0)
     if node.attrs["direction"] != "bidirectional" or node.attrs["layout"] or hidden > _NARROW or steps < 2:
         raise Decline("it is not a narrow recurrence in both directions")
-    if node.optional(4) or node.optional(7) or "activations" in node.attrs:
+    activations = list(node.attribute("activations", ()))
+    each, has_factors = (
+        activations[: len(activations) // 2],
+        node.attrs.keys() & {"activation_alpha", "activation_beta"},
+    )
+    if node.optional(4) or node.optional(7) or activations != each * 2 or has_factors:
         raise Decline("its directions may differ in more than their weights")
     w, r = (_side_by_side(value.array, hidden) for value in node.inputs[1:3])
     bias = (b := node.optional(3)) and constant(b.array.reshape(2, -1, hidden).swapaxes(0, 1).reshape(1, -1))
     starts = [v and op.Concat(*unstack(op, v, 0, 2), axis=2) for v in map(node.optional, (5, 6))]
     backwards = np.arange(steps)[::-1]
     both = op.Concat(x, op.Gather(x, backwards, axis=0), axis=2)
-    attrs = {**node.attrs, "direction": "forward", "hidden_size": 2 * hidden}
+    attrs = {**node.attrs, "direction": "forward", "hidden_size": 2 * hidden, "activations": each or None}
     y, *states = op.node(node.op, [both, w, r, bias, None, *starts], attrs, len(node.outputs))
     forward, reverse = unstack(op, y, 3, 2)
     last = (op.Concat(*unstack(op, state, 2, 2), axis=0) for state in states)

@@ -20,6 +20,7 @@ UNARY = "Abs Ceil Elu Erf Exp Floor HardSwish LeakyRelu Neg Relu Round Sigmoid S
 BINARY = "Add Max Min Mul Sub"
 
 LEGAL = {
+    "LSTM": lambda op, s: op.LSTM(s.f(5, 1, 4), s.w(1, 32, 4) / 2, s.w(1, 32, 8) / 2, s.w(1, 64) / 2, hidden_size=8),
     "unary": lambda op, s: [getattr(op, name)(s.f(2, 3)) for name in UNARY.split()],
     "of positives": lambda op, s: [each(s.positive(5)) for each in (op.Log, op.Sqrt, op.Reciprocal)],
     "binary": lambda op, s: [getattr(op, name)(s.f(2, 1, 3), s.f(4, 1)) for name in [*BINARY.split(), "Sum"]],

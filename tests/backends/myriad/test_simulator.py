@@ -125,7 +125,9 @@ def test_tensors_are_stored_in_fp16_and_in_32_bit_integers(tmp_path):
     assert (outputs["y0"].tolist(), outputs["y1"].tolist()) == ([1 + 2**-10, np.inf], [0, 12])
 
 
-def test_a_batch_runs_through_the_blobs_own_loop(tmp_path):
+def test_a_batch_runs_through_the_blobs_own_loop(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgedeploy_myriad.kernels.WINDOWS", {})  # the engine needs no loop
+
     def draw(op, s):
         x = op.Conv(s.f(3, 2, 5, 12), s.w(2, 2, 1, 3), pads=[0, 0, 0, 1], strides=[2, 2])
         return op.Conv(x, s.w(2, 1, 2, 4), group=2, strides=[3, 3])

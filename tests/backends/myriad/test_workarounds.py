@@ -56,9 +56,16 @@ def test_every_uneven_average_is_right(attrs, tmp_path):
     assert_same(build_sketch(sketch, tmp_path).run(sketch.feeds), sketch.run(), 5e-3)
 
 
-@pytest.mark.parametrize("name", ["a ReLU after a transposed convolution", "a Pad before a transposed convolution"])
-def test_a_fault_that_no_table_lists_is_repaired_by_the_build_and_recorded(name, tmp_path, monkeypatch):
+@pytest.fixture
+def unaware(monkeypatch):
+    """Of the faults, and of the faster forms that happen to avoid them."""
     monkeypatch.setattr(polish, "WORKAROUNDS", {})
+    monkeypatch.setattr(polish.kernels, "PIXELS", {})
+    monkeypatch.setattr(polish.kernels, "WINDOWS", {})
+
+
+@pytest.mark.parametrize("name", ["a ReLU after a transposed convolution", "a Pad before a transposed convolution"])
+def test_a_fault_that_no_table_lists_is_repaired_by_the_build_and_recorded(name, tmp_path, unaware):
     sketch = Sketch(FAULTS[name])
     build = build_sketch(sketch, tmp_path)
     assert_same(build.run(sketch.feeds), sketch.run(), 5e-3)
@@ -66,8 +73,7 @@ def test_a_fault_that_no_table_lists_is_repaired_by_the_build_and_recorded(name,
     assert (repair.op, repair.rule) == (sketch.graph.nodes[-1].op, "keep_apart_from_operands")
 
 
-def test_a_fault_that_cannot_be_repaired_is_refused_with_the_stage_and_the_users_node(tmp_path, monkeypatch):
-    monkeypatch.setattr(polish, "WORKAROUNDS", {})
+def test_a_fault_that_cannot_be_repaired_is_refused_with_the_stage_and_the_users_node(tmp_path, monkeypatch, unaware):
     monkeypatch.setattr(attempts.equivalents, "forms_of", lambda node, dialect: ())
     with pytest.raises(ModelError, match=r"in the blob.*at node 'rectifier\S*' \(Relu\).*in stage \d+ \(\w+\)"):
         build_sketch(Sketch(rectified_upsampling), tmp_path)

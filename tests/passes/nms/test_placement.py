@@ -91,6 +91,8 @@ def test_an_nms_too_large_for_the_device_goes_to_the_host_unless_a_split_is_forb
 
 def test_a_huge_tail_that_must_stay_on_the_device_is_built_only_on_request(monkeypatch):
     monkeypatch.setattr("edgedeploy.passes.nms.placement._MOST_NODES", 50)
+    assert not lower(nms_model(1, 1, 100, 20), MYRIAD, may_split=False)[0].host
+    monkeypatch.setattr("edgedeploy.passes.nms.placement._MOST_STAGES", 0)
     with pytest.raises(ModelError, match=r"more nodes.*\n.*lower nms.candidates"):
         lower(nms_model(1, 1, 100, 20), MYRIAD, may_split=False)
     assert not lower(nms_model(1, 1, 100, 20), MYRIAD, may_split=False, mode="tensor")[0].host
@@ -116,7 +118,7 @@ def test_a_sort_longer_than_the_device_allows_is_capped_and_noted():
     assert_same(run_trimmed(found.graph, feeds), by_runtime(model, feeds))
 
 
-@pytest.mark.parametrize(("mode", "may_split"), [("native", True), ("plugin", True), ("host", False)])
+@pytest.mark.parametrize(("mode", "may_split"), [("plugin", True), ("host", False)])
 def test_a_mode_that_cannot_be_had_is_refused(mode, may_split):
     with pytest.raises(UsageError, match=f"nms.mode is {mode}"):
         lower(nms_model(1, 1, 9, 3), MYRIAD, may_split=may_split, mode=mode)

@@ -44,7 +44,7 @@ def test_the_layer_that_int8_ruins_stays_in_float():
         return op.Conv(op.Relu(x), normal(8, 8, 1, 1, seed=2))
 
     result = through(RTX, function, precision="int8", tolerance=0.1, x=X)
-    assert result.rules() == {("after an outlier", "keep_float")}
+    assert {node for node, rule in result.rules() if rule == "keep_float"} == {"after an outlier"}
     assert result.journal.notes[0].startswith("2 of 3 layers are in int8")
 
 
