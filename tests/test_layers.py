@@ -17,8 +17,8 @@ LAYERS = """
     compare devices runtime
     pipeline
     verify
-    passes.lower passes.precision passes.split passes.cheapest_cut passes.nms passes.padding passes.optimise
-    passes.legalise passes.images passes.normalise passes.rules passes.capabilities passes
+    passes.lower passes.precision passes.split passes.cheapest_cut passes.handover passes.nms passes.padding
+    passes.optimise passes.legalise passes.images passes.normalise passes.rules passes.capabilities passes
     sources samples custom tasks
     graph
     contracts recipe

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from edgedeploy.graph import Graph
 from edgedeploy.graph.load import load
 from edgedeploy.pipeline.backend import Compiled, CompileJob
 from edgedeploy.support import limits
@@ -22,7 +23,7 @@ from edgedeploy_myriad.audit import audit
 from edgedeploy_myriad.blob import Blob, read_blob
 from edgedeploy_myriad.fidelity import execute
 from edgedeploy_myriad.host_nms import host_advice
-from edgedeploy_myriad.jobs import blob_ports
+from edgedeploy_myriad.jobs import blob_ports, job_for
 from edgedeploy_myriad.options import MyriadOptions
 from edgedeploy_myriad.room import require_room
 from edgedeploy_myriad.simulator import UnknownStage
@@ -93,6 +94,17 @@ def compile_job(job: CompileJob, options: MyriadOptions) -> Compiled:
         estimate=estimate(blob, layers),
         executed=True,
     )
+
+
+def trial_milliseconds(graph: Graph, options: MyriadOptions, scratch: Path) -> float | None:
+    """Of a blob that nothing verifies. Nothing is uploaded for it."""
+    if options.compiler == "blobconverter":
+        return None
+    blank = CompileJob(scratch, scratch, graph, {}, (), (), "fp16", (), (), limits.COMPILE_SECONDS)
+    try:
+        return estimate(_compile(job_for(blank, graph, scratch), options)[0]).ms
+    except (WorkerFailure, ModelError):
+        return None
 
 
 def recompile(build: Build, shaves: int) -> bytes:

@@ -10,6 +10,7 @@ from edgedeploy.contracts.finding import Finding
 from edgedeploy.pipeline.backend import Backend, Compiled, CompileJob, Emulator
 
 if TYPE_CHECKING:
+    from edgedeploy.graph import Graph
     from edgedeploy.passes.capabilities import Capabilities
     from edgedeploy.recipe.schema import Frame
     from edgedeploy_myriad.options import MyriadOptions
@@ -58,6 +59,11 @@ class MyriadBackend(Backend["MyriadOptions"]):
         from edgedeploy_myriad.compiler import compile_job
 
         return compile_job(job, options)
+
+    def milliseconds(self, graph: Graph, options: MyriadOptions, scratch: Path) -> float | None:
+        from edgedeploy_myriad.compiler import trial_milliseconds
+
+        return trial_milliseconds(graph, options, scratch)
 
     def has_int64(self, details: Mapping[str, Any]) -> bool:
         return False

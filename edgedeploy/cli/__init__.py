@@ -20,7 +20,7 @@ from edgedeploy.support.errors import as_error
 from edgedeploy.support.progress import logger
 
 COMMANDS = (
-    "build", "check", "run", "compare", "inspect", "init", "plan", "targets", "doctor",
+    "build", "check", "predict", "run", "compare", "inspect", "init", "plan", "targets", "doctor",
     "devices", "flash", "bench", "package", "plugin", "cache", "schema",
 )  # fmt: skip
 

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from edgedeploy.cli.common import Inputs, Json, NoCache, Sets, say, say_json, shown_path
+from edgedeploy.cli.common import Auto, Inputs, Json, NoCache, Sets, say, say_json, shown_path, with_auto
+from edgedeploy.contracts.folder import BuildFolder
 from edgedeploy.support.errors import EdgeDeployError
 
 
@@ -26,6 +27,7 @@ def command(
     ] = None,
     inputs: Inputs = None,
     sets: Sets = None,
+    auto: Auto = False,
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Builds at a time.")] = 1,
     no_cache: NoCache = False,
     as_json: Json = False,
@@ -36,7 +38,9 @@ def command(
     from edgedeploy.pipeline.recipes import load_recipe
     from edgedeploy.runtime.build import Build
 
-    recipes = [load_recipe(source, inputs=inputs or (), sets=sets or ()) for source in dict.fromkeys(sources)]
+    recipes = [
+        load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto)) for source in dict.fromkeys(sources)
+    ]
     alone = len(recipes) * len(set(targets)) == 1
     records: list[dict[str, Any]] = []
     exit_code = 0
@@ -45,7 +49,7 @@ def command(
             records.append({"folder": str(result.folder), **result.manifest.model_dump(mode="json")})
             if not as_json:
                 say_build(Build(*result))
-                say("" if not alone else f"Next: edgedeploy run {_quoted(result.folder)} --inputs IN.npz --out OUT.npz")
+                say("" if not alone else f"Next: {_next_step(result)}")
         else:
             records.append({"name": name, "target": target, "error": result.as_json()})
             say(f"{name} for {target}: {result}\n", file=sys.stderr)
@@ -55,5 +59,8 @@ def command(
     raise typer.Exit(exit_code)
 
 
-def _quoted(folder: Path) -> str:
-    return shlex.quote(shown_path(folder))
+def _next_step(built: BuildFolder) -> str:
+    folder, inputs = shlex.quote(shown_path(built.folder)), built.manifest.inputs
+    if built.manifest.task and len(inputs) == 1 and inputs[0].image:
+        return f"edgedeploy predict {folder} PICTURE --out results"
+    return f"edgedeploy run {folder} --inputs IN.npz --out OUT.npz"

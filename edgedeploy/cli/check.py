@@ -4,19 +4,21 @@ import dataclasses
 
 import typer
 
-from edgedeploy.cli.common import Inputs, Json, Sets, Source, Target, say, say_json
+from edgedeploy.cli.common import Auto, Inputs, Json, Sets, Source, Target, say, say_json, with_auto
 
 SHOWN_NODES = 3
 
 
-def command(source: Source, target: Target, inputs: Inputs = None, sets: Sets = None, as_json: Json = False) -> None:
+def command(
+    source: Source, target: Target, inputs: Inputs = None, sets: Sets = None, auto: Auto = False, as_json: Json = False
+) -> None:
     """List every obstacle for a target, with its repair or the action needed. Needs no vendor SDK."""
     from edgedeploy.cli.report import say_remarks
     from edgedeploy.pipeline.check import check
     from edgedeploy.pipeline.recipes import load_recipe
     from edgedeploy.pipeline.session import Session
 
-    recipe = load_recipe(source, inputs=inputs or (), sets=sets or ())
+    recipe = load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto))
     with Session() as session:
         found = check(session, recipe, target)
     if as_json:

@@ -20,6 +20,10 @@ Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="NAME=1x3x3
 Sets = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A dotted recipe key and a YAML value.")
 ]
+Auto = Annotated[
+    bool,
+    typer.Option("--auto", help="Take the size, preprocessing, labels and task from what the model says of itself."),
+]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Run every step again, and store nothing.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 AllowCode = Annotated[bool, typer.Option("--allow-code", help="Run the Python files that are stored in the build.")]
@@ -30,6 +34,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 def say(text: str = "", file: TextIO | None = None) -> None:
     """Prints a line, with control characters made visible: they could come from a model and drive the terminal."""
     print(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text), file=file or sys.stdout)
+
+
+def with_auto(sets: Sequence[str] | None, auto: bool) -> list[str]:
+    return [*(sets or ()), *(["auto=true"] if auto else ())]
 
 
 def say_json(value: object) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from edgedeploy.cli.common import Inputs, Json, NoCache, Sets, say, say_json, say_table, shown_path
+from edgedeploy.cli.common import Auto, Inputs, Json, NoCache, Sets, say, say_json, say_table, shown_path, with_auto
 from edgedeploy.support.errors import UsageError
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ def command(
     html: Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a self-contained page.")] = None,
     inputs: Inputs = None,
     sets: Sets = None,
+    auto: Auto = False,
     no_cache: NoCache = False,
     as_json: Json = False,
 ) -> None:
@@ -56,7 +57,7 @@ def command(
         out=out,
         html=html,
         inputs=inputs or (),
-        settings=sets or (),
+        settings=with_auto(sets, auto),
         cache=not no_cache,
     )
     for entry in comparison.entries:

@@ -3,7 +3,7 @@ from __future__ import annotations
 import dataclasses
 import json
 
-from edgedeploy.cli.common import Inputs, Json, Sets, Source, Target, say, say_json, say_table
+from edgedeploy.cli.common import Auto, Inputs, Json, Sets, Source, Target, say, say_json, say_table, with_auto
 
 
 def _pruned(value: object) -> object:
@@ -12,13 +12,15 @@ def _pruned(value: object) -> object:
     return value
 
 
-def command(source: Source, target: Target, inputs: Inputs = None, sets: Sets = None, as_json: Json = False) -> None:
+def command(
+    source: Source, target: Target, inputs: Inputs = None, sets: Sets = None, auto: Auto = False, as_json: Json = False
+) -> None:
     """Print the steps of a build, with their settings and cache keys, without running them."""
     from edgedeploy.pipeline.recipes import load_recipe
     from edgedeploy.pipeline.session import Session
 
     with Session() as session:
-        plan = session.plan(load_recipe(source, inputs=inputs or (), sets=sets or ()), target)
+        plan = session.plan(load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto)), target)
     if as_json:
         return say_json({"name": plan.name, "target": plan.target, "steps": list(map(dataclasses.asdict, plan.steps))})
     say(f"{plan.name} for {plan.target}")

@@ -57,6 +57,15 @@ def say_doubts(manifest: Manifest) -> None:
         say(f"warning: this build is unproven: {reason}", file=sys.stderr)
 
 
+def how_it_ran(build: Build, device: str | None) -> str:
+    tail = ", then host.onnx" if build.manifest.host_ops else ""
+    if device:
+        return f"Ran on {device}{tail}."
+    if build.emulator:
+        return f"{build.emulator.description}{tail}. No device was used."
+    return f"Emulated model.onnx in {build.manifest.precision} on the CPU{tail}. The artifact itself was not run."
+
+
 def rewrite_summary(rewrites: Sequence[Rewrite]) -> str:
     counts = Counter(each.rule for each in rewrites).most_common()
     shown = [f"{rule} x{count}" if count > 1 else rule for rule, count in counts[:4]]

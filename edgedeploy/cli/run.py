@@ -34,7 +34,7 @@ def command(
     allow_code: AllowCode = False,
 ) -> None:
     """Run a build on a device or on the CPU, or simulate anybody's blob."""
-    from edgedeploy.cli.report import say_doubts
+    from edgedeploy.cli.report import how_it_ran, say_doubts
     from edgedeploy.runtime.build import Build
     from edgedeploy.runtime.sample_files import as_inputs, run_in_batches
     from edgedeploy.runtime.stored import check_stored_artifact, refusal_of
@@ -50,25 +50,27 @@ def command(
         if inputs or out:
             raise UsageError("bad-usage", "--camera takes no --inputs or --out", "redirect its JSON lines to a file")
         from edgedeploy.runtime.on_device import stream
+        from edgedeploy.runtime.predict import decoded_frame, is_read_by_task
 
         for tensors in stream(build, device or "oak", frames):
             result = build.finish(tensors, {})
-            print(json.dumps({name: array.tolist() for name, array in result.items()}), flush=True)
+            raw = {} if is_read_by_task(manifest) else result
+            print(
+                json.dumps(decoded_frame(manifest, result) | {name: each.tolist() for name, each in raw.items()}),
+                flush=True,
+            )
         return None
     _require_place(out, path, inputs or [], manifest.inputs)
     example = build.folder / "samples" / "0.npz"
     given = _read_inputs(manifest.inputs, inputs or [], example, lambda arrays: as_inputs(arrays, manifest))
     outputs = run_in_batches(lambda feed: build.run(feed, device, allow_code=allow_code), given, manifest)
-    tail = ", then host.onnx" if manifest.host_ops else ""
-    if device:
-        say(f"Ran on {device}{tail}.")
-    elif build.emulator:
-        say(f"{build.emulator.description}{tail}. No device was used.")
-    else:
-        say(f"Emulated model.onnx in {manifest.precision} on the CPU{tail}. The artifact itself was not run.")
+    say(how_it_ran(build, device))
     if refusal := refusal_of(build, check_stored_artifact(build)):
         say(f"warning: {refusal.message}; {refusal.hint}")
-    return _report(outputs, out)
+    _report(outputs, out)
+    if manifest.task and not out and any(port.image for port in manifest.inputs):
+        say("`edgedeploy predict` decodes these, and draws them.")
+    return None
 
 
 def _run_file(path: Path, given: list[str], out: Path | None) -> None:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from edgedeploy.recipe.document import one_line
 from edgedeploy.recipe.schema import example_image
 
 _REST = """
@@ -21,13 +20,16 @@ precision: fp16        # fp32, fp16 or int8
 
 def starter_recipe(source: str, description: Mapping[str, Any], signature: str | None = None) -> str:
     """`description` is what `describe_model` gives, and `source` is the model's path as seen from the recipe."""
-    named = f"{{path: {_text(source)}, signature: {_text(signature)}}}" if signature else _text(source)
+    named = f"{{path: {one_line(source)}, signature: {one_line(signature)}}}" if signature else one_line(source)
     lines = ["# Build with: edgedeploy build THIS_FILE --target myriad (or trt). Paths are relative to this file."]
     lines += [f"source: {named}", ""]
     if description["inputs"]:
         lines += ["inputs:", *(line for port in description["inputs"] for line in _input(port)), ""]
-    lines += ["# The model gives:", *(f"#   {_text(port['name'])}: {_type(port)}" for port in description["outputs"])]
-    names = ", ".join(_text(port["name"]) for port in description["outputs"])
+    lines += [
+        "# The model gives:",
+        *(f"#   {one_line(port['name'])}: {_type(port)}" for port in description["outputs"]),
+    ]
+    names = ", ".join(one_line(port["name"]) for port in description["outputs"])
     lines.append(f"# outputs: [{names}]  # any tensors; the graph is cut there")
     return "\n".join(lines) + "\n" + _REST
 
@@ -46,7 +48,7 @@ def _fixed(shape: Sequence[int | str] | None) -> list[int] | None:
 
 def _input(port: Mapping[str, Any]) -> list[str]:
     shape, fixed = port["shape"], _fixed(port["shape"])
-    lines = [f"  {_text(port['name'])}:  # {_type(port)}"]
+    lines = [f"  {one_line(port['name'])}:  # {_type(port)}"]
     if fixed is None:
         sizes = [
             str(size) if isinstance(size, int) else "SIZE" if axis else "1" for axis, size in enumerate(shape or ())
@@ -65,14 +67,5 @@ def _input(port: Mapping[str, Any]) -> list[str]:
 
 
 def _type(port: Mapping[str, Any]) -> str:
-    sizes = (size if isinstance(size, int) or size == "?" else _text(size) for size in port["shape"] or ())
+    sizes = (size if isinstance(size, int) or size == "?" else one_line(size) for size in port["shape"] or ())
     return f"{port['dtype']} " + ("of unknown rank" if port["shape"] is None else f"[{', '.join(map(str, sizes))}]")
-
-
-def _text(text: str) -> str:
-    """One line of YAML that reads back as this text, in an editor too."""
-    words = ("null", "true", "false", "yes", "no", "on", "off")
-    if re.fullmatch(r"(\.\./|/)*[A-Za-z_][\w./-]*", text, re.ASCII) and text.lower() not in words:
-        return text
-    quoted = json.dumps(text, ensure_ascii=False)
-    return "".join(letter if letter.isprintable() else f"\\U{ord(letter):08x}" for letter in quoted)

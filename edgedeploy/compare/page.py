@@ -19,7 +19,6 @@ from edgedeploy.compare.table import rows
 from edgedeploy.contracts.manifest import Label
 from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.passes.precision.layers import Layer, layer_errors
-from edgedeploy.recipe.task import Task
 from edgedeploy.runtime.build import Build
 from edgedeploy.runtime.emulation import device_graph
 from edgedeploy.support.errors import EdgeDeployError
@@ -63,10 +62,9 @@ def _layers(build: Build, done: Finished) -> list[Layer]:
 
 def _draw(build: Build, done: Finished, number: int, strips: dict[object, Strip]) -> None:
     """Adds the build's tiles. Builds that saw the same picture share a strip."""
-    settings = build.manifest.settings
-    if "task" not in settings or not build.manifest.real_samples:
+    task = build.manifest.task
+    if task is None or not build.manifest.real_samples:
         return
-    task = Task.model_validate(settings["task"])
     for index, case in enumerate(done.cases[:MOST_SAMPLES]):
         picture = picture_of(case.feed, build.manifest.inputs)
         key = (build.manifest.name, picture or case.name)

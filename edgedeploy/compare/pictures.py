@@ -15,13 +15,12 @@ from edgedeploy.graph.core import Array, Tensors
 from edgedeploy.recipe.task import Task
 from edgedeploy.samples.frames import as_pictures
 from edgedeploy.tasks import decoding
+from edgedeploy.tasks.drawing import COLORS
+from edgedeploy.tasks.tables import FrameSize
 
 LONGEST_SIDE = 480  # pixels, as stored in the page
 MOST_BOXES = 30
 _SHOWN_CLASSES = 3
-_MASK_COLORS = np.array(
-    [(0, 200, 150), (255, 140, 0), (70, 130, 255), (240, 70, 160), (250, 220, 40), (160, 100, 255), (255, 70, 60)]
-)
 
 
 @dataclass(frozen=True)
@@ -81,10 +80,10 @@ def _class_name(task: Task, index: int) -> str:
     return task.labels[index] if 0 <= index < len(task.labels) else f"#{index}"
 
 
-def _detected(task: Task, outputs: Tensors, size: decoding.FrameSize) -> Findings:
+def _detected(task: Task, outputs: Tensors, size: FrameSize) -> Findings:
     found = decoding.detections(task, outputs, size, task.min_score)[0]
     corners = np.nan_to_num(found.corners[:MOST_BOXES], posinf=0, neginf=0)
-    in_pixels = np.abs(corners).max(initial=0) > 4  # shares of the picture only stray a little past 1
+    in_pixels = decoding.in_pixels(task, corners)
     percent = np.clip(corners / (np.tile(size, 2) if in_pixels else 1) * 100, 0, 100).round(2).tolist()
     boxes = [
         Box(left, top, max(right - left, 0), max(bottom - top, 0), f"{_class_name(task, kind)} {score:.2f}")
@@ -95,7 +94,7 @@ def _detected(task: Task, outputs: Tensors, size: decoding.FrameSize) -> Finding
 
 def _segmented(task: Task, outputs: Tensors) -> Findings:
     labels = decoding.masks(task, outputs)[0]
-    overlay = np.dstack([_MASK_COLORS[(labels - 1) % len(_MASK_COLORS)], np.where(labels != 0, 150, 0)])
+    overlay = np.dstack([np.array(COLORS)[(labels - 1) % len(COLORS)], np.where(labels != 0, 150, 0)])
     return Findings(f"{np.mean(labels != 0):.1%} masked", mask=_uri(overlay, "png", Image.Resampling.NEAREST))
 
 

@@ -12,6 +12,8 @@ from edgedeploy.contracts.manifest import FORMAT_VERSION, Manifest
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.hashing import file_hash
 
+DETECTIONS = "detections.npy"  # of the uncut source for the first sample: rows of class, score and corners as shares
+
 
 class BuildFolder(NamedTuple):
     folder: Path

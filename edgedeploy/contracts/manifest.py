@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from edgedeploy.contracts.set_outputs import SetOutputs
 from edgedeploy.recipe.schema import Color, Layout, Precision, Range
+from edgedeploy.recipe.task import Task
 from edgedeploy.support.journal import Rewrite
 
 FORMAT_VERSION = 1
@@ -28,6 +29,9 @@ class ImageContract(Record):
     width: int
     height: int
     resize: Literal["stretch", "crop", "letterbox"] = "stretch"
+    fill: int = 0
+    crop_share: float = 1.0
+    antialias: bool = True
 
 
 class Port(Record):
@@ -133,6 +137,10 @@ class Manifest(Record):
     doubts: tuple[str, ...] = ()  # those warnings that leave the build unproven
     seconds: float = 0.0  # the time that the uncached build took
     files: dict[str, str] = Field(default_factory=dict)  # relative path -> SHA-256
+
+    @property
+    def task(self) -> Task | None:
+        return Task.model_validate(self.settings["task"]) if self.settings.get("task") else None
 
     @property
     def float_precision(self) -> Precision:

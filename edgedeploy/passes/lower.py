@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from edgedeploy.graph import Graph
 from edgedeploy.passes.capabilities import Capabilities
+from edgedeploy.passes.handover import is_handover
 from edgedeploy.passes.legalise.driver import Legalised, Obstacle, legalise, polished
 from edgedeploy.passes.legalise.ids import carry_ids
 from edgedeploy.passes.legalise.integers import widen_small_integers
@@ -60,14 +61,24 @@ class Lowered:
     no_split: str = ""  # why the host cannot take them
 
 
-def rewrite_for(dialect: Dialect, graph: Graph, nms: Nms, journal: Journal, *, may_split: bool) -> Rewritten:
+def rewrite_for(
+    dialect: Dialect,
+    graph: Graph,
+    nms: Nms,
+    journal: Journal,
+    *,
+    may_split: bool,
+    reshape: Callable[[Graph], Graph] | None = None,
+) -> Rewritten:
     capabilities, widening = dialect.capabilities, Journal()
     # Types come first, so that every later pass meets only floats and wide integers.
     dequantised = dequantise(graph, journal)
     in_float = widen_small_integers(dequantised, widening)
     journal.extend(widening)
+    # A form for the device's decoder is found by the exporter's own nodes, and is then lowered like them.
+    reshaped = reshape(in_float) if reshape else in_float
     # The rules cannot lower a rank: they refuse the Reshape that makes the tensor before they see what reads it.
-    low_ranks = lower_ranks(in_float, journal)
+    low_ranks = lower_ranks(reshaped, journal)
     with_ids = low_ranks if capabilities.has_fp32 else carry_ids(low_ranks, journal)
     # NMS is found by what exporters write around it, which optimising would change.
     detections = lower_detections(with_ids, capabilities, dialect.opset, nms, journal, may_split=may_split)
@@ -79,6 +90,7 @@ def rewrite_for(dialect: Dialect, graph: Graph, nms: Nms, journal: Journal, *, m
     snapshots = {
         "dequantising": dequantised,
         "widening small integers": in_float,
+        "reshaping for the device's decoder": reshaped,
         "lowering ranks": low_ranks,
         "carrying ids as integers": with_ids,
         "lowering NMS and data-dependent shapes": detections.graph,
@@ -127,6 +139,11 @@ def host_ops(host: Graph | None) -> dict[str, int]:
 
 
 def _announce(host: Graph, obstacles: Sequence[Obstacle], journal: Journal) -> None:
+    if any(is_handover(obstacle.node) for obstacle in obstacles):
+        journal.note(
+            "host.onnx makes the source's outputs from the device's; the device's own decoder does not need it"
+        )
+        return
     causes = blockers(obstacles)
     journal.rewrites += [Rewrite("split", each.node, each.op, "moved_to_host", each.reason) for each in causes]
     journal.warn(

@@ -10,6 +10,7 @@ from edgedeploy.graph import Builder, Graph, Node, Value, placeholder, rewrite, 
 from edgedeploy.graph.core import with_subgraphs
 from edgedeploy.passes.capabilities import Capabilities
 from edgedeploy.passes.cheapest_cut import widened
+from edgedeploy.passes.handover import is_handover, without_handovers
 from edgedeploy.passes.legalise.ports import adapt_outputs, unique, used_inputs
 
 _PORT_ADAPTERS = frozenset({"Cast", "Reshape", "Identity"})
@@ -47,7 +48,7 @@ def why_not(graph: Graph, tail: set[Node]) -> str | None:
     for node in with_subgraphs([node for node in graph.nodes if node in tail]):
         if "Conv" in node.op:
             return f"{node.label} would go with it, and convolutions stay on the device"
-        if "::" in node.op and not node.op.startswith(_HOST_DOMAINS):
+        if "::" in node.op and not node.op.startswith(_HOST_DOMAINS) and not is_handover(node):
             return f"{node.label} would go with it, and the host runs only ONNX Runtime's operators"
     if all(node in tail or node.op in _PORT_ADAPTERS for node in graph.nodes):
         return "nothing would be left for the device"
@@ -77,4 +78,4 @@ def split(graph: Graph, tail: set[Node], capabilities: Capabilities) -> Split:
             swaps[value] = op.cast(op.reshape(port, value.dims), value.dtype)
     results = {name: value for name, value in graph.outputs.items() if value.node in tail}
     host = rewrite(Graph(graph.inputs, results), builder=op, replace=swaps, inputs=inputs)
-    return Split(device, used_inputs(host))
+    return Split(device, used_inputs(without_handovers(host)))

@@ -105,6 +105,10 @@ class Backend(ABC, Generic[Options]):
     @abstractmethod
     def doctor(self) -> list[Finding]: ...
 
+    def milliseconds(self, graph: Graph, options: Options, scratch: Path) -> float | None:
+        """The estimated time of a legal graph, for choosing between forms. None where there is no estimate."""
+        return None
+
     def has_int64(self, details: Mapping[str, Any]) -> bool:
         """As `Capabilities` said of the build whose manifest has these details."""
         return True

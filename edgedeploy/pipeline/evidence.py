@@ -11,6 +11,7 @@ from edgedeploy.graph import Graph, Tensors
 from edgedeploy.graph.core import with_subgraphs
 from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.graph.runner import Runner
+from edgedeploy.passes.legalise.quantised import dequantise
 from edgedeploy.passes.lower import Lowered
 from edgedeploy.passes.nms.placement import warn_of_reached_caps
 from edgedeploy.pipeline import ports
@@ -104,9 +105,11 @@ def _with_the_recipes_nms(subject: Subject, unedited: Graph, settings: Settings)
     original = dataclasses.replace(
         subject, judge=dataclasses.replace(subject.judge, sets=find_sets(unedited), ranks=())
     )
+    rounds = subject.policy.source_rounds  # then its scores tie, and a short list would be a matter of chance
     try:
-        failed = failures(judge_in_fp32(original, "", original.run_whole(unedited)))
-        outputs = subject.run_whole(subject.source)
+        whole = dequantise(unedited, Journal()) if rounds else unedited
+        failed = failures(judge_in_fp32(original, "", original.run_whole(whole)))
+        outputs = subject.in_float if rounds else subject.run_whole(subject.source)
     except CannotRun as error:
         raise ModelError("no-reference", f"the source does not run: {error}", "check the samples") from None
     if failed:

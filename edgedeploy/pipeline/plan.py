@@ -6,7 +6,7 @@ import hashlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from edgedeploy import sources
 from edgedeploy._version import __version__
 from edgedeploy.contracts.manifest import Manifest
+from edgedeploy.pipeline.assumptions import Assumptions
 from edgedeploy.pipeline.recipes import Resolved
 from edgedeploy.support import extras
 from edgedeploy.support.hashing import value_hash
@@ -40,6 +41,7 @@ class Plan:
     steps: tuple[Step, ...]
     like: Manifest | None = None  # the build that the source, its portable.onnx, came from; its contract is kept
     stand_in: int | None = None  # a size for the axes that the recipe leaves open
+    assumed: Assumptions = field(default_factory=Assumptions)  # by auto; its keys are in `recipe` already
 
     @property
     def target(self) -> str:
@@ -88,13 +90,20 @@ def _launchers(definitions: Sequence[Path]) -> list[Path]:
 
 
 def make_plan(
-    name: str, recipe: Resolved, source: sources.Located, like: Manifest | None = None, stand_in: int | None = None
+    name: str,
+    recipe: Resolved,
+    source: sources.Located,
+    like: Manifest | None = None,
+    stand_in: int | None = None,
+    assumed: Assumptions | None = None,
 ) -> Plan:
     """The whole order of a build."""
     settings, backend, request = recipe.settings, recipe.backend, import_request(recipe)
     values, options = settings.model_dump(), recipe.options.model_dump()
     of_families = {key: value for section in recipe.family_settings for key, value in section.model_dump().items()}
     steps: list[Step] = []
+    assumed = assumed or Assumptions()
+    form = assumed.form and [assumed.form, code_version(assumed.form.partition(".")[0]), values["task"]]
 
     def keys(names: str) -> dict[str, Any]:
         return {key: values[key] for key in names.split()}
@@ -136,13 +145,14 @@ def make_plan(
         keys("opset nms rules") | {"backend": backend.name},
         needs="normalise",
         tools=_backend_tools(recipe),
-        hidden=[options, settings.split],
+        hidden=[options, settings.split, form],
     )
     add("split", "move a tail that stays illegal to the host", keys("split"), needs="legalise")
     add(
         "precision",
         f"make the graph hold in {settings.precision} on the samples",
         keys("precision samples tolerance task"),
+        hidden=settings.auto,
         needs="normalise split",
     )
     add(
@@ -156,10 +166,10 @@ def make_plan(
         "verify",
         "compare what it made with the source's own runtime",
         of_families,
-        needs="normalise precision compile",
-        hidden=[name, recipe.profile.name, like and like.key],
+        needs="import normalise precision compile",
+        hidden=[name, recipe.profile.name, like and like.key, assumed.notes, assumed.warnings],
     )
-    return Plan(name, recipe, source, tuple(steps), like, stand_in)
+    return Plan(name, recipe, source, tuple(steps), like, stand_in, assumed)
 
 
 def _core_tools() -> dict[str, str]:

@@ -15,12 +15,16 @@ from edgedeploy.pipeline.backend import Backend
 from edgedeploy.recipe.base import Section
 from edgedeploy.recipe.document import Item, Place, parse, read_document, wrap
 from edgedeploy.recipe.forms import Key, Layer, keys_of, split_key, suggest
-from edgedeploy.recipe.layers import place_of, validate, validate_partly
+from edgedeploy.recipe.layers import merge, place_of, validate, validate_partly
 from edgedeploy.recipe.schema import Settings, Source
 from edgedeploy.support.errors import UsageError, did_you_mean
 
 RECIPE_FILE = "recipe.yaml"
 SUFFIXES = (".yaml", ".yml")
+
+
+class _Auto(Section):
+    auto: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,7 @@ class Recipe:
     name: str  # for build/<name>/
     path: Path | None  # None for a bare model
     _parts: Sequence[_Part]
+    _is_filled_in: bool = False  # by auto
 
     @property
     def targets(self) -> list[str]:
@@ -97,11 +102,28 @@ class Recipe:
     def resolve(self, target: str) -> Resolved:
         profile = registry.profile(target)
         backend = registry.backend(profile.backend)
-        layers = self._layers(profile, backend)
+        layers = self._ready(self._layers(profile, backend))
         settings = validate(Settings, layers)
         _check_files(settings, layers, source=self.path is not None)
         of_families = tuple(validate(section, layers) for section in registry.family_keys())
         return Resolved(settings, profile, backend, validate(backend.options, layers), of_families)
+
+    def written(self, target: str) -> dict[str, Any]:
+        """The keys as they stand for a target, without defaults."""
+        profile = registry.profile(target)
+        return merge(self._layers(profile, registry.backend(profile.backend)))
+
+    def over(self, assumed: Mapping[str, Any], *, complete: bool = True) -> Recipe:
+        """With these keys beneath its own."""
+        place = Place("what auto assumed")
+        under = _Part(wrap(assumed, place).value, place, Path.cwd())
+        return Recipe(self.name, self.path, [under, *self._parts], complete)
+
+    def _ready(self, layers: list[Layer]) -> list[Layer]:
+        """A task may be partial until auto has filled it in."""
+        if self._is_filled_in or not _asks_for_auto(layers):
+            return layers
+        return [Layer(each.base, {k: v for k, v in each.data.items() if k != "task"}, each.places) for each in layers]
 
     def _common(self) -> list[Layer]:
         return [part.layer(None) for part in self._parts if part.target is None]
@@ -116,15 +138,19 @@ class Recipe:
 
     def _check(self) -> None:
         """Finds mistakes in every section, whichever target is built today."""
-        common = self._common()
+        common = self._ready(self._common())
         for section in _common_sections():
             validate_partly(section, common)
         for target in self.targets:
             profile = registry.profile(target)
             backend = registry.backend(profile.backend)
-            layers = self._layers(profile, backend, shared_flags=False)
+            layers = self._ready(self._layers(profile, backend, shared_flags=False))
             for section in (*_common_sections(), backend.options):
                 validate_partly(section, layers)
+
+
+def _asks_for_auto(layers: Sequence[Layer]) -> bool:
+    return validate(_Auto, layers).auto
 
 
 def load_recipe(

@@ -49,3 +49,9 @@ def profile(name: str) -> Profile:
     if name not in known:
         raise UsageError("unknown-target", f"there is no target '{name}'", did_you_mean(name, list(known)))
     return known[name]
+
+
+def forms(target: str) -> list[str]:
+    """Those of the family that has this profile."""
+    owners = (family for family in families().values() if any(each.name == target for each in family.profiles))
+    return [form for family in owners for form in family.forms]

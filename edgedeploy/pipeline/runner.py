@@ -19,6 +19,7 @@ from edgedeploy.support.journal import Journal, Remarks
 def run(plan: Plan, workspace: Workspace, until: str, journal: Journal | None = None) -> dict[str, Any]:
     """The result of each step up to `until`, by its name. `journal` gets the remarks of each step that ends."""
     started, journal = time.perf_counter(), journal or Journal()
+    journal.extend(Remarks(notes=tuple(plan.assumed.notes), warnings=tuple(plan.assumed.warnings)))
     results: dict[str, Any] = {}
     for step in plan.steps:
         context = Context(plan, workspace, started, earlier=journal.remarks(), journal=Journal())

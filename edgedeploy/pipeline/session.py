@@ -3,26 +3,48 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import json
 from pathlib import Path
 
 from edgedeploy import sources
 from edgedeploy.contracts.folder import BuildFolder, open_folder
 from edgedeploy.contracts.manifest import Manifest
-from edgedeploy.pipeline.plan import Plan, make_plan
+from edgedeploy.pipeline import registry
+from edgedeploy.pipeline.assumptions import Assumptions
+from edgedeploy.pipeline.plan import Plan, code_version, make_plan
 from edgedeploy.pipeline.publish import check_destination, publish
 from edgedeploy.pipeline.recipes import Recipe
 from edgedeploy.pipeline.workspace import Workspace
+from edgedeploy.sources.companions import companion_files
 from edgedeploy.support.disk import disk_errors
 from edgedeploy.support.errors import UsageError, as_error
+from edgedeploy.support.hashing import value_hash
 from edgedeploy.support.progress import progress
 
 
 class Session(Workspace):
     def plan(self, recipe: Recipe, target: str, *, like: Manifest | None = None, stand_in: int | None = None) -> Plan:
         resolved = recipe.resolve(target)
-        source = resolved.settings.source
-        located = self.shared(f"source {source!r}", lambda: sources.locate(source))
-        return make_plan(recipe.name, resolved, located, like, stand_in)
+        source, auto = resolved.settings.source, resolved.settings.auto
+        located = self.shared(f"source {source!r} {auto}", lambda: sources.locate(source, with_companions=auto))
+        plan = make_plan(recipe.name, resolved, located, like, stand_in)
+        if not auto:
+            return plan
+        assumed = self._assumed(recipe, plan)
+        return make_plan(recipe.name, recipe.over(assumed.keys).resolve(target), located, like, stand_in, assumed)
+
+    def _assumed(self, recipe: Recipe, plan: Plan) -> Assumptions:
+        def recognise(folder: Path) -> None:
+            from edgedeploy.pipeline.auto import assume
+
+            (folder / "assumed.json").write_text(json.dumps(dataclasses.asdict(assume(recipe, plan, self))))
+
+        forms = [code_version(form.partition(".")[0]) for form in registry.forms(plan.target)[:1]]
+        key = value_hash(
+            ["auto", plan.key(), recipe.written(plan.target).get("task"), companion_files(plan.source), forms]
+        )
+        return Assumptions(**json.loads((self.stored(key, recognise) / "assumed.json").read_text()))
 
     def build(self, recipe: Recipe, target: str, out: Path | None = None, like: Manifest | None = None) -> BuildFolder:
         with disk_errors():

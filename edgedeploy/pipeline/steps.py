@@ -7,34 +7,35 @@ import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
+
 from edgedeploy import sources
-from edgedeploy.contracts.folder import BuildFolder
+from edgedeploy.contracts.folder import DETECTIONS, BuildFolder
 from edgedeploy.contracts.manifest import Check
-from edgedeploy.custom import load_custom_ops
 from edgedeploy.graph import Graph
 from edgedeploy.graph.export import export
 from edgedeploy.graph.kernels import CannotRun
-from edgedeploy.graph.onnx_file import read_model
-from edgedeploy.passes.images.bake import bake_images
+from edgedeploy.passes.handover import Form
 from edgedeploy.passes.legalise.obstacles import blockers, refusal
 from edgedeploy.passes.lower import place, rewrite_for
-from edgedeploy.passes.nms.limits import with_limits
 from edgedeploy.passes.nms.placement import ON_THE_DEVICE
-from edgedeploy.passes.normalise import names
-from edgedeploy.passes.normalise.normalise import normalise
 from edgedeploy.passes.precision import Evidence, PrecisionResult, apply_precision
 from edgedeploy.passes.precision.emulate import emulate
 from edgedeploy.passes.precision.narrow_integers import with_wrapping
 from edgedeploy.pipeline.backend import CompileJob
 from edgedeploy.pipeline.evidence import examine_lowering
 from edgedeploy.pipeline.folder import write_folder
+from edgedeploy.pipeline.model import model_of
 from edgedeploy.pipeline.plan import import_request
 from edgedeploy.pipeline.ports import ports_of
+from edgedeploy.pipeline.recognised import auto_advice, detections_of_the_whole
 from edgedeploy.pipeline.target import dialect_of
 from edgedeploy.pipeline.values import Artifact, Context, Legal, Model, OnnxSource, Placed, Rounded
-from edgedeploy.support.errors import ModelError
+from edgedeploy.recipe.schema import Settings
+from edgedeploy.support.errors import EdgeDeployError, ModelError
 from edgedeploy.support.journal import Journal, largest_bound
 from edgedeploy.support.progress import progress
 from edgedeploy.support.spool import Lazy
@@ -62,24 +63,17 @@ def import_source(context: Context) -> OnnxSource:
 
 
 def normalise_model(context: Context, source: OnnxSource) -> Model:
-    plan, settings, journal = context.plan, context.settings, context.journal
+    plan = context.plan
     progress(f"normalising {plan.name}")
-    custom_ops = load_custom_ops(settings.custom_ops)
-    outputs = source.imported.outputs if source.imported.model else import_request(plan.recipe).outputs
-    normalised = normalise(*read_model(source.path), outputs, settings, custom_ops, journal, plan.stand_in)
-    graph = normalised.graph
-    if plan.source.kind != "onnx" and all(value.const is not None for value in graph.outputs.values()):
+    try:
+        model = model_of(source, plan.recipe, context.journal, plan.stand_in)
+    except EdgeDeployError as error:
+        if error.code == "dynamic-shape" and (advice := auto_advice(plan, source)):
+            error.hint = f"{error.hint}; {advice}"
+        raise
+    if plan.source.kind != "onnx" and all(value.const is not None for value in model.graph.outputs.values()):
         raise _only_constants(plan.source.path)
-    wanted = {
-        names.match(name, graph.inputs) or name: each.image for name, each in settings.inputs.items() if each.image
-    }
-    baked, images = bake_images(graph, wanted, plan.recipe.backend.frame, journal) if wanted else (graph, {})
-    model = Model(baked, images, normalised, custom_ops, source.imported.quantised)
-    return (
-        dataclasses.replace(model, graph=with_limits(baked, settings.nms), unedited=baked)
-        if settings.nms.edits
-        else model
-    )
+    return model
 
 
 def _only_constants(path: Path) -> ModelError:
@@ -97,7 +91,18 @@ def _only_constants(path: Path) -> ModelError:
 def legalise_model(context: Context, model: Model) -> Legal:
     dialect, settings = dialect_of(context.plan.recipe), context.settings
     progress(f"lowering {context.plan.name} for {dialect.capabilities.name}")
-    return Legal(dialect, rewrite_for(dialect, model.graph, settings.nms, context.journal, may_split=settings.split))
+    form = context.plan.assumed.form
+    reshape = (lambda graph: form_of(form, graph, model, settings).graph) if form else None
+    return Legal(
+        dialect,
+        rewrite_for(dialect, model.graph, settings.nms, context.journal, may_split=settings.split, reshape=reshape),
+    )
+
+
+def form_of(name: str, graph: Graph, model: Model, settings: Settings) -> Form:
+    """Raises Decline."""
+    frame = next(iter(model.images.values()))
+    return resolve_name(name)(graph, settings.task, (frame.width, frame.height))
 
 
 def split_model(context: Context, legal: Legal) -> Placed:
@@ -166,10 +171,16 @@ def compile_model(context: Context, model: Model, rounded: Rounded) -> Artifact:
     return Artifact(folder, compiled, fp32_nodes)
 
 
-def verify_artifact(context: Context, model: Model, rounded: Rounded, artifact: Artifact) -> BuildFolder:
+def verify_artifact(
+    context: Context, source: OnnxSource, model: Model, rounded: Rounded, artifact: Artifact
+) -> BuildFolder:
     checks = list(rounded.checks)
     for run in artifact.compiled.runs:
         checks += levels.check_artifact(rounded.subject, run, checks, context.earlier.rewrites, context.journal)
+    if advice := auto_advice(context.plan, source):
+        context.journal.note(advice)
+    if (rows := detections_of_the_whole(context.plan, source, rounded.subject.feeds[0])) is not None:
+        np.save(artifact.folder / DETECTIONS, rows)
     return write_folder(context, model, rounded, artifact, checks)
 
 

@@ -14,3 +14,8 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     main_key: ClassVar[str | None] = None  # the section may be written as the value of this key alone
+
+    @property
+    def claims_detections(self) -> bool:
+        """Whether these keys say how a device decodes the outputs, which a package must then be held to."""
+        return False

@@ -6,6 +6,8 @@ Scalars stay text until the schema says what they are, so a tensor may be called
 from __future__ import annotations
 
 import codecs
+import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -191,3 +193,21 @@ class _Composer:
 def _limit(place: Place, count: int, limit: int, what: str) -> None:
     if count > limit:
         raise place.error("recipe-limit", f"a recipe may have at most {limit:,} {what}", "simplify the recipe")
+
+
+def _text(text: str) -> str:
+    """One line of YAML that reads back as this text, in an editor too."""
+    words = ("null", "true", "false", "yes", "no", "on", "off")
+    if re.fullmatch(r"(\.\./|/)*[A-Za-z_][\w./-]*", text, re.ASCII) and text.lower() not in words:
+        return text
+    quoted = json.dumps(text, ensure_ascii=False)
+    return "".join(letter if letter.isprintable() else f"\\U{ord(letter):08x}" for letter in quoted)
+
+
+def one_line(value: Any) -> str:
+    """Plain data as YAML."""
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{_text(key)}: {one_line(each)}' for key, each in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(one_line, value))}]"
+    return _text(value) if isinstance(value, str) else json.dumps(value)

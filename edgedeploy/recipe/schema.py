@@ -65,6 +65,12 @@ class Image(Section):
     frame: Frame = Frame()
     resize: Literal["stretch", "crop", "letterbox"] = "stretch"
     """How an image file is fitted to the input."""
+    fill: int = Field(default=0, ge=0, le=255)
+    """The grey of a letterbox's bars."""
+    crop_share: float = Field(default=1.0, gt=0, le=1)
+    """How much of the picture's side a crop keeps, beyond what the shape takes."""
+    antialias: bool = True
+    """false takes each pixel from its four neighbours alone, as OpenCV's and TensorFlow's resizing do."""
 
     @model_validator(mode="after")
     def _per_channel(self) -> Self:
@@ -105,6 +111,8 @@ class Settings(Section):
     """A recipe as it stands for one target, with absolute paths."""
 
     source: Source
+    auto: bool = False
+    """Fills in what the recipe leaves unsaid from what the model says of itself, and chooses ports for the target."""
     rename: dict[str, str] = Field(default_factory=dict)
     """New names for inputs and outputs. The other keys use the new names."""
     inputs: dict[str, Input] = Field(default_factory=dict)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from edgedeploy.graph import Tensors
     from edgedeploy.graph.runner import Runner
     from edgedeploy.pipeline.backend import Emulator
+
+PathLike = str | os.PathLike[str]
 
 
 class Build:
@@ -87,6 +89,24 @@ class Build:
         self._caution(prepared, outputs, allow_code, thorough=not self._has_run)
         self._has_run = True
         return self.finish(outputs, prepared)
+
+    def predict(
+        self,
+        paths: PathLike | Iterable[PathLike],
+        *,
+        out: PathLike | None = None,
+        min_score: float = 0.25,
+        device: str | None = None,
+        allow_code: bool = False,
+    ) -> list[dict[str, Any]]:
+        """What the build finds in pictures, videos or folders of them: the entries of `predict --json`, with masks.
+
+        `out` is a folder for the annotated files.
+        """
+        from edgedeploy.runtime.predict import predict
+
+        given = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
+        return list(predict(self, given, None if out is None else Path(out), min_score, device, allow_code))
 
     def _caution(self, prepared: Tensors, outputs: Tensors, allow_code: bool, *, thorough: bool) -> None:
         """Looking inside costs another run, so unless `thorough` it waits for a sign of trouble."""

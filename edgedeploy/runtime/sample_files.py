@@ -11,12 +11,12 @@ from edgedeploy.contracts.manifest import Manifest, Port
 from edgedeploy.graph import placeholder
 from edgedeploy.graph.core import Array, Tensors
 from edgedeploy.recipe.schema import Image, Range
-from edgedeploy.samples.frames import arrange
 from edgedeploy.samples.matching import are_pixels, spellings
 from edgedeploy.samples.npz import UNNAMED
 from edgedeploy.samples.wanted import wanted_by
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import progress
+from edgedeploy.tasks.framing import arrange
 
 
 def as_inputs(arrays: Tensors, manifest: Manifest) -> Tensors:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from edgedeploy.support.errors import UsageError
+from edgedeploy.tasks.framing import fitted, frames_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 # Pillow hands some other formats, such as EPS, to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 SUFFIXES = frozenset(".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pnm .avif .jp2".split())  # noqa: SIM905
-LUMA = (0.299, 0.587, 0.114)  # of R, G and B, by ITU-R BT.601
 
 
 def read_frame(path: Path | str, port: Port) -> Array:
@@ -31,14 +31,21 @@ def read_frame(path: Path | str, port: Port) -> Array:
             f"input '{port.name}' takes a {port.dtype} tensor, so {path} cannot be fed to it",
             f"set inputs.{port.name}.image in the recipe and build again, or pass an .npz file",
         )
+    return frames_for(open_picture(Path(path)), port)
+
+
+def frames_for(picture: Picture, port: Port) -> Array:
+    assert port.image
     batch = port.shape[0]
-    rows = batch if isinstance(batch, int) else batch.min if batch else 1
-    pictures = np.repeat(read_picture(Path(path), port.image)[None], rows, axis=0)
-    return arrange(pictures, port.image.color, port.image.layout)
+    return frames_of(picture, port.image, batch if isinstance(batch, int) else batch.min if batch else 1)
 
 
 def read_picture(path: Path, contract: ImageContract) -> Array:
-    """The file as a viewer shows it, fitted to the contract's size."""
+    return fitted(open_picture(path), contract)
+
+
+def open_picture(path: Path) -> Picture:
+    """The file as a viewer shows it, in RGB."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     Image.init()
@@ -49,23 +56,13 @@ def read_picture(path: Path, contract: ImageContract) -> Array:
         ):
             if file.format == "TIFF" and file.mode == "I":
                 raise ValueError("it is a TIFF of signed or 32-bit integers, in which white is not known")
-            picture = _as_rgb(ImageOps.exif_transpose(file))
+            return _as_rgb(ImageOps.exif_transpose(file))
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         unknown = isinstance(error, UnidentifiedImageError)
         cause = "it is not an image in a known format" if unknown else getattr(error, "strerror", None) or error
         raise UsageError(
             "bad-image", f"cannot read {path}: {cause}", "use a JPEG, PNG, BMP, TIFF or WebP file of 8 or 16 bits"
         ) from None
-    size, method = (contract.width, contract.height), Image.Resampling.BILINEAR
-    if contract.resize == "stretch":
-        return np.asarray(picture.resize(size, method))
-    if contract.resize == "crop":
-        return np.asarray(ImageOps.fit(picture, size, method))
-    ratio = min(contract.width / picture.width, contract.height / picture.height)
-    inner = picture.resize((max(round(picture.width * ratio), 1), max(round(picture.height * ratio), 1)), method)
-    canvas = Image.new("RGB", size)
-    canvas.paste(inner, ((contract.width - inner.width) // 2, (contract.height - inner.height) // 2))
-    return np.asarray(canvas)
 
 
 def _as_rgb(picture: Picture) -> Picture:
@@ -80,15 +77,6 @@ def _as_rgb(picture: Picture) -> Picture:
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     return picture.convert("RGB")
-
-
-def arrange(pictures: Array, color: Color, layout: Layout) -> Array:
-    """A batch of pictures in this channel order and layout."""
-    if color == "gray":
-        pictures = np.rint(pictures @ np.array(LUMA)).astype(np.uint8)[..., None]
-    elif color == "bgr":
-        pictures = pictures[..., ::-1]
-    return np.ascontiguousarray(pictures.transpose(0, 3, 1, 2) if layout == "nchw" else pictures)
 
 
 def as_pictures(frames: Array, color: Color, layout: Layout) -> Array:

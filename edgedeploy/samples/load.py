@@ -17,14 +17,16 @@ from edgedeploy.samples.files import list_files
 from edgedeploy.samples.matching import Matcher, Slot, spellings
 from edgedeploy.samples.npz import TENSOR_SUFFIXES, read_npz
 from edgedeploy.samples.sizes import Draft, Sizes, describe, regroup, shape_at, trial_sizes
-from edgedeploy.samples.synthetic import domain_of, draw
+from edgedeploy.samples.synthetic import domain_of, draw, scene
 from edgedeploy.samples.wanted import wanted_by
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.journal import Journal
 from edgedeploy.support.spool import Lazy, spool
+from edgedeploy.tasks.framing import arrange
 
 MAX_FILES = 100  # each is run on the CPU at every level of verification
 RANDOM_SAMPLES = 2
+SCENES = 3
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,11 @@ def load_samples(
     counts = {"tensor file": len(drafts), "image": len(photos)}
     description = " and ".join(f"{count} {what}{'s' * (count > 1)}" for what, count in counts.items() if count)
     real = bool(settings.samples)
-    if not real:
+    if not real and settings.auto and _image_slots(slots):  # in noise a detector finds nothing
+        scenes = (Draft(f"scene {index + 1}", _scenes(slots, index)) for index in range(SCENES))
+        drafts = spool(_fill(regroup(spool(scenes), _image_slots(slots), trials), slots, trials, graph))
+        description = "seeded pictures of shapes"
+    elif not real:
         drafts, description = _random(slots, trials, graph), "seeded random data"
     else:
         others = [slot for slot in slots if not slot.image]
@@ -150,6 +156,11 @@ def _photos(
             yield Draft(path.name, tensors)
 
 
+def _scenes(slots: Sequence[Slot], index: int) -> Tensors:
+    wanted = {slot.name: slot.image for slot in slots if slot.image}
+    return {name: image.pixels(scene((image.width, image.height), index)[None]) for name, image in wanted.items()}
+
+
 def _random(slots: Sequence[Slot], trials: Sequence[Sizes], graph: Graph | None) -> list[Draft]:
     domains = {slot.name: domain_of(graph, slot.name) for slot in slots}
     drafts = []
@@ -181,7 +192,7 @@ def _finish(draft: Draft, slots: Sequence[Slot], contracts: Mapping[str, ImageCo
         if slot.image:
             contract = contracts[slot.name]
             rgb = slot.image.pictures(source[slot.name])
-            feed[slot.name] = frames.arrange(rgb, contract.color, contract.layout)
+            feed[slot.name] = arrange(rgb, contract.color, contract.layout)
             # Only a grey frame loses anything, and the source has to see the same loss.
             rgb = frames.as_pictures(feed[slot.name], contract.color, contract.layout)
             source[slot.name] = slot.image.normalise(slot.image.pixels(rgb))

@@ -80,3 +80,18 @@ def draw(slot: Slot, shape: tuple[int, ...], domain: Domain, index: int) -> Arra
     bits = np.asarray(rng.integers(0, 2, shape))
     bits[(..., slice(1)) if shape else ()] = 1
     return bits.astype(str if dtype.kind in "OUS" else dtype)
+
+
+def scene(size: tuple[int, int], index: int) -> Array:
+    """A picture of "dead leaves": shapes of all sizes that hide one another, which gives a photo's statistics."""
+    from PIL import Image, ImageDraw, ImageFilter
+
+    rng = np.random.default_rng(index)
+    picture = Image.new("RGB", size, tuple(rng.integers(0, 256, 3).tolist()))
+    pen = ImageDraw.Draw(picture)
+    for rank in range(1, 8 * 4 ** (index % 3)):  # from bare to crowded
+        (x, y), color = (rng.random(2) * size).tolist(), tuple(rng.integers(0, 256, 3).tolist())
+        circle = (x, y, max(min(size) / 4 / rank**0.5, 1))
+        pen.regular_polygon(circle, int(rng.choice([3, 4, 6, 32])), float(rng.uniform(0, 360)), color)
+    blurred = np.asarray(picture.filter(ImageFilter.GaussianBlur(0.6)))
+    return (blurred + rng.normal(0, 4, blurred.shape)).clip(0, 255).astype(np.uint8)

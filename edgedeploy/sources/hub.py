@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,8 +43,8 @@ class _Repository:
             return [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
 
 
-def download(address: str) -> Path:
-    """A model file with its external data, or a SavedModel folder."""
+def download(address: str, companions: Sequence[str] = ()) -> Path:
+    """A model file with its external data, or a SavedModel folder. Any of `companions` come too."""
     match = _ADDRESS.fullmatch(address)
     path = (match["path"] or "").strip("/") if match else ""
     if not match or ".." in path.split("/"):
@@ -53,7 +55,11 @@ def download(address: str) -> Path:
 
     progress(f"Fetching {address}")
     try:
-        return _fetch(_Repository(match["repo"], match["revision"]), path, address)
+        repository = _Repository(match["repo"], match["revision"])
+        for name in companions:
+            with contextlib.suppress(errors.EntryNotFoundError):
+                repository.get(name)
+        return _fetch(repository, path, address)
     except UsageError:
         raise
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):

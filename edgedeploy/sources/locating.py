@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgedeploy.sources import formats
+from edgedeploy.sources.companions import CONFIGURATIONS
 from edgedeploy.sources.values import Kind, Located
 from edgedeploy.support.errors import UsageError, did_you_mean
 from edgedeploy.support.model_files import refuse_stand_in
@@ -23,12 +24,12 @@ TITLES: dict[Kind, str] = {
 _SUFFIXES = {".onnx": "onnx", ".tflite": "tflite", ".h5": "keras", ".hdf5": "keras", ".keras": "keras", ".pb": "frozen"}
 
 
-def locate(source: Source) -> Located:
+def locate(source: Source, *, with_companions: bool = False) -> Located:
     """Raises UsageError for anything that is not a whole model of a kind that edgedeploy reads."""
     if source.path.startswith("hf://"):
         from edgedeploy.sources.hub import download
 
-        given, name = download(source.path), source.path
+        given, name = download(source.path, CONFIGURATIONS if with_companions else ()), source.path
     else:
         given = Path(source.path).absolute()
         name = given.name

@@ -1,10 +1,13 @@
 """The overlap of boxes, and greedy non-maximum suppression, in NumPy."""
 
-from __future__ import annotations
+from typing import TYPE_CHECKING, List, Optional, Tuple
 
 import numpy as np
 
-from edgedeploy.graph.core import Array
+if TYPE_CHECKING:
+    from edgedeploy.graph.core import Array as Array
+else:
+    Array = np.ndarray
 
 
 def overlaps(box: Array, others: Array, extra: float = 0.0) -> Array:
@@ -18,27 +21,53 @@ def overlaps(box: Array, others: Array, extra: float = 0.0) -> Array:
         return np.where(shared > 0, shared / union, 0)
 
 
+def _as_gaussians(boxes: Array) -> Tuple[Array, Array]:
+    """The centres and covariances of boxes that are two corners and an angle."""
+    cos, sin = np.cos(boxes[:, 4]), np.sin(boxes[:, 4])
+    axes = np.stack([cos, -sin, sin, cos], -1).reshape(-1, 2, 2) * (boxes[:, None, 2:4] - boxes[:, None, :2])
+    return (boxes[:, :2] + boxes[:, 2:4]) / 2, axes @ axes.swapaxes(1, 2) / 12 + 1e-9 * np.eye(2)
+
+
+def oriented_overlaps(box: Array, others: Array) -> Array:
+    """ProbIoU (Llerena et al., 2021): one minus the Hellinger distance between the boxes as Gaussians."""
+    (centre, spread), (centres, spreads) = _as_gaussians(box[None]), _as_gaussians(others)
+    mean, gap, det = (spread + spreads) / 2, (centres - centre)[..., None], np.linalg.det
+    with np.errstate(all="ignore"):
+        apart = (gap.swapaxes(1, 2) @ np.linalg.pinv(np.nan_to_num(mean)) @ gap)[:, 0, 0] / 8
+        unlike = np.log(det(mean) / np.sqrt(det(spread) * det(spreads))) / 2
+        return 1 - np.sqrt(np.maximum(1 - np.exp(-apart - unlike), 0))
+
+
 def ranked(scores: Array, passed: Array) -> Array:
     """The flat indices of the scores that passed, the best first, and equal ones in their own order."""
     indices = np.flatnonzero(passed)
     return indices[np.argsort(-scores.reshape(-1)[indices], kind="stable")]
 
 
-def greedy(boxes: Array, limit: int, iou: float, labels: Array | None = None, extra: float = 0.0) -> Array:
+def greedy(boxes: Array, limit: int, iou: float, labels: Optional[Array] = None, extra: float = 0.0) -> Array:
     """The positions of the survivors among boxes that are sorted by score. Only equal labels suppress each other."""
-    kept: list[int] = []
+    kept: List[int] = []
     live = np.arange(len(boxes))
     while live.size and len(kept) < limit:
         best, live = live[0], live[1:]
         kept.append(best)
-        suppressed = overlaps(boxes[best], boxes[live], extra) > np.float32(iou)
+        box, others = boxes[best], boxes[live]
+        suppressed = (oriented_overlaps(box, others) if len(box) > 4 else overlaps(box, others, extra)) > np.float32(
+            iou
+        )
         live = live[~(suppressed if labels is None else suppressed & (labels[live] == labels[best]))]
     return np.array(kept, np.int64)
 
 
 def by_class(
-    boxes: Array, scores: Array, passed: Array, each: int, iou: float, considered: int | None = None, extra: float = 0.0
-) -> tuple[Array, Array]:
+    boxes: Array,
+    scores: Array,
+    passed: Array,
+    each: int,
+    iou: float,
+    considered: Optional[int] = None,
+    extra: float = 0.0,
+) -> Tuple[Array, Array]:
     """The box and class of every survivor, the best first. `boxes` is [N, 1 or C, 4], and `scores` [N, C]."""
     found = []
     for label in range(scores.shape[1]):

@@ -13,7 +13,9 @@ from edgedeploy.graph.core import Tensors
 from edgedeploy.recipe.task import Task
 from edgedeploy.support.spool import Lazy
 from edgedeploy.tasks.boxes import overlaps
-from edgedeploy.tasks.decoding import Boxes, class_scores, detections, frame_size, masks, task_outputs
+from edgedeploy.tasks.decoding import Boxes, class_scores, detections, masks
+from edgedeploy.tasks.fitting import decoding_of, frame_size
+from edgedeploy.tasks.tables import task_outputs
 from edgedeploy.verify import policy
 
 Pairs = Sequence[tuple[Tensors, Tensors]]
@@ -89,7 +91,7 @@ def task_agreement(
         return want, {name: have[name] for name in want}
 
     pairs = Lazy(pair, range(len(expected)))
-    with np.errstate(all="ignore"):
+    with decoding_of(list(expected[0]) if expected else ()):
         if task.kind == "classification":
             metric, (value, cases) = f"top-{task.top_k} agreement", _top_k(task, pairs)
         elif task.kind == "detection":

@@ -13,7 +13,7 @@ from edgedeploy.contracts.manifest import DISAGREEMENT, Check, Label, Manifest, 
 from edgedeploy.contracts.set_outputs import SetOutputs
 from edgedeploy.graph.core import Array, Tensors, show_dims
 from edgedeploy.recipe.task import Task
-from edgedeploy.tasks.decoding import task_outputs
+from edgedeploy.tasks.tables import task_outputs
 from edgedeploy.verify import policy
 from edgedeploy.verify.agreement import task_agreement
 from edgedeploy.verify.matching import set_error
@@ -44,9 +44,7 @@ class Judge:
     @classmethod
     def of(cls, manifest: Manifest) -> Judge:
         """As the build judged."""
-        given = manifest.settings.get("task")
-        task = Task.model_validate(given) if given else None
-        return cls.under(policy.Policy.of(manifest), manifest.sets, task, manifest.inputs)
+        return cls.under(policy.Policy.of(manifest), manifest.sets, manifest.task, manifest.inputs)
 
     def outputs(
         self, level: str, label: Label, expected: Sequence[Tensors], got: Sequence[Tensors], tolerance: float

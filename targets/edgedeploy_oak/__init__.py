@@ -41,6 +41,7 @@ family = Family(
         "dap": "edgedeploy_oak.application:write_application",
     },
     unpacker="edgedeploy_oak.unpacking:unpack",
+    forms=["edgedeploy_oak.forms:yolo_grids", "edgedeploy_oak.forms:ssd_rows", "edgedeploy_oak.box_table:box_table"],
     doctor=_doctor,
     recipe_keys=OakKeys,
 )

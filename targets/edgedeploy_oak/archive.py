@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from edgedeploy.support.progress import progress
 from edgedeploy_oak.heads import describe_head
+from edgedeploy_oak.proof import prove
 from edgedeploy_oak.writing import replacing
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ def write_archive(build: Build, out: Path) -> None:
     config = archive_config(build.manifest, "model.blob")
     with replacing(out) as draft:
         pack(draft, config, (build.folder / "model.blob").read_bytes())
+        for head in config["model"]["heads"] or ():
+            prove(build, head, draft)
     if not out.name.endswith(SUFFIX):
         progress(f"depthai tells a model's format by its name, so end the archive's name in {SUFFIX}")
 

@@ -19,6 +19,7 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from edgedeploy.runtime.build import Build
+from edgedeploy.runtime.predict import decoded_frame, is_read_by_task
 from edgedeploy.support.errors import EdgeDeployError, MissingError, UsageError
 from edgedeploy_myriad.hosted import table, widened
 from edgedeploy_oak.application import PORT, PROTOCOL, application_name, blob_hash
@@ -81,10 +82,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if (options.frames or 0) < 0 or not 0 < options.port < 65536:
         parser.error("--frames cannot be negative, and --port must be from 1 to 65535")
     try:
-        frames = results(Build.open(options.folder), options.host.removeprefix("oak://"), options.port)
+        build = Build.open(options.folder)
+        frames, manifest = results(build, options.host.removeprefix("oak://"), options.port), build.manifest
         for number, outputs in itertools.islice(frames, options.frames):
-            lists = {name: array.tolist() for name, array in outputs.items()}
-            print(json.dumps({"frame": number, "outputs": lists}), flush=True)
+            record = {"frame": number, **decoded_frame(manifest, outputs)}
+            if not is_read_by_task(manifest):
+                record["outputs"] = {name: array.tolist() for name, array in outputs.items()}
+            print(json.dumps(record), flush=True)
     except EdgeDeployError as error:
         print(error, file=sys.stderr)
         return error.exit_code

@@ -10,25 +10,72 @@ from typing import Any
 
 from edgedeploy.contracts.manifest import Manifest, Port
 from edgedeploy.graph.core import show_dims
+from edgedeploy.recipe.task import Task
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import progress
+from edgedeploy.tasks.results import label_of
+from edgedeploy.tasks.tables import columns_of, names_of
 from edgedeploy_oak.recipe_keys import Head
 
 BOX_AND_SCORE = 5
 ASSUMED_STRIDES = [8, 16, 32]
+DECODED = "yolov6r1"  # the subtype whose boxes are in pixels already
+USE_AUTO = "remove head and outputs from the recipe, add --auto"
+
+
+def head_keys(task: Task, parser: str, outputs: Sequence[str]) -> dict[str, Any]:
+    keys = {"parser": parser, "outputs": list(outputs), "classes": [label_of(task, i) for i in range(len(task.labels))]}
+    return keys | {"confidence": min(max(task.min_score, 0), 1)} | ({"iou": task.nms_iou} if parser == "yolo" else {})
+
+
+def _head_of_task(task: Task, names: Sequence[str]) -> Head | None:
+    """Where the outputs are as one of the parsers reads them."""
+    fields = [task.boxes, task.objectness, task.scores, task.classes]
+    outputs, grid = names_of(task.boxes, names), task.grid
+    if task.angle or any(each and names_of(each, names) != outputs for each in fields):
+        return None
+    layout = [each and (columns_of(each).first, columns_of(each).activation) for each in fields]
+    if not grid:
+        is_ssd = layout == [(3, "none"), None, (2, "none"), (1, "none")] and task.box_format == "xyxy"
+        return Head(**head_keys(task, "ssd", outputs)) if is_ssd else None
+    activated, raw = [(0, "none"), (4, "none"), (5, "none"), None], [(0, "none"), (4, "sigmoid"), (5, "sigmoid"), None]
+    subtypes = {
+        "yolov8": task.box_format == "ltrb" and layout == [(0, "none"), None, (5, "none"), None],
+        "yolov5": grid.anchors and (grid.centre, grid.size, layout) == ("doubled", "doubled_squared", activated),
+        "yolov3": grid.anchors and (grid.centre, grid.size, layout) == ("sigmoid", "exp", raw),
+    }
+    keys = head_keys(task, "yolo", outputs) | {"anchors": grid.anchors}
+    return next((Head.model_validate(keys | {"subtype": name}) for name, fits in subtypes.items() if fits), None)
 
 
 def describe_head(manifest: Manifest) -> dict[str, Any] | None:
-    if not manifest.settings.get("head"):
+    """The recipe's own, or else one that follows from its task."""
+    if manifest.settings.get("head"):
+        return _described(Head.model_validate(manifest.settings["head"]), manifest)
+    task, remedy = manifest.task, "build with --target oak and --auto"
+    if not task or task.kind != "detection":
         return None
-    head = Head.model_validate(manifest.settings["head"])
+    if head := _head_of_task(task, [port.name for port in manifest.outputs]):
+        try:
+            return _described(head, manifest)
+        except UsageError as misfit:
+            remedy = misfit.hint or remedy
+    if manifest.settings.get("auto") and manifest.target != manifest.backend:
+        remedy = "--format app decodes it on the host"
+    progress(f"warning: the archive has no head, so depthai's parser cannot decode it; {remedy}")
+    return None
+
+
+def _described(head: Head, manifest: Manifest) -> dict[str, Any]:
     made = {port.graph_name: port for port in manifest.device_outputs}
     public = {port.name: port.graph_name for port in manifest.outputs}
-    for name in head.outputs or public:
+    head = head if head.outputs else head.model_copy(update={"outputs": tuple(public)})
+    public = {name: name for name in made} | public
+    for name in head.outputs:
         if public.get(name) not in made:
             cause = "is computed on the host" if name in public else f"is not among {', '.join(map(repr, public))}"
             raise _refuse(f"output '{name}' {cause}", "list outputs of the blob under head.outputs")
-    ports = [made[public[name]] for name in head.outputs or public]
+    ports = [made[public[name]] for name in head.outputs]
     metadata: dict[str, Any] = {"conf_threshold": head.confidence}
     if head.classes:
         metadata |= {"classes": list(head.classes), "n_classes": len(head.classes)}
@@ -37,7 +84,7 @@ def describe_head(manifest: Manifest) -> dict[str, Any] | None:
     elif len(made) != 1 or ports[0].shape[-1] != 7:
         raise _refuse(
             f"the ssd parser reads a single output of [1, 1, N, 7], and the blob gives {_shown(list(made.values()))}",
-            "export the model with rows of image, label, score, xmin, ymin, xmax, ymax",
+            USE_AUTO,
         )
     return {"parser": head.parser.upper(), "metadata": metadata, "outputs": sorted(port.graph_name for port in ports)}
 
@@ -55,13 +102,15 @@ def _yolo(head: Head, ports: Sequence[Port], manifest: Manifest) -> dict[str, An
     if frame is None:
         raise _refuse("the yolo parser needs to know the frame", "set inputs.NAME.image")
     grids = []
-    for port in ports:
+    for index, port in enumerate(ports):
         shape = [size for size in port.shape if isinstance(size, int)]
         stride = frame.width // shape[-1]
-        if len(shape) != 4 or (shape[0], shape[2] * stride, shape[3] * stride) != (1, frame.height, frame.width):
+        if head.subtype == DECODED and len(shape) == 4 and shape[3] == 1:  # a list, whose stride nothing reads
+            stride = ASSUMED_STRIDES[0] << index
+        elif len(shape) != 4 or (shape[0], shape[2] * stride, shape[3] * stride) != (1, frame.height, frame.width):
             raise _refuse(
                 f"{_shown([port])} is not a grid of [1, channels, rows, columns] over the frame",
-                "cut the model at its raw grids with outputs",
+                USE_AUTO,
             )
         grids.append((stride, port.graph_name, shape[1]))
     strides, names, channels = map(list, zip(*sorted(grids), strict=True))

@@ -13,7 +13,7 @@ Subtype = Literal[
 
 
 class Head(Section):
-    """A detection head, for `package --format nn-archive`. It leaves the model as it is."""
+    """A detection head, for `package --format nn-archive`. Left out, it follows from the task."""
 
     main_key = "parser"
 
@@ -49,3 +49,7 @@ class Head(Section):
 
 class OakKeys(Section):
     head: Head | None = None
+
+    @property
+    def claims_detections(self) -> bool:
+        return self.head is not None

@@ -13,6 +13,8 @@ from edgedeploy.support.workers.environments import Environment
 _HERE = Path(__file__).parent
 PIPELINES, BOOTLOADER = _HERE / "pipeline_worker.py", _HERE / "bootloader_worker.py"
 DEPTHAI_2 = Environment("depthai2", "depthai 2.33", ("3.11", "3.12", "3.13", "3.10"), _HERE / "depthai2.txt")
+PARSER = _HERE / "parser_worker.py"
+DEPTHAI_3 = Environment("depthai3", "depthai 3.12", ("3.11", "3.12", "3.13", "3.10"), _HERE / "depthai3.txt")
 
 
 def _settings() -> dict[str, str]:
@@ -27,6 +29,12 @@ def installed(script: Path) -> Worker:
 
 def pinned(script: Path) -> Worker:
     return DEPTHAI_2.worker(script, _settings())
+
+
+def parser() -> Worker:
+    """Only depthai 3 has a parser for the host. The user's own is the one that their program will meet."""
+    is_installed = int((extras.version("depthai") or "0").partition(".")[0]) >= 3
+    return installed(PARSER) if is_installed else DEPTHAI_3.worker(PARSER, _settings())
 
 
 def diagnose() -> Finding:

@@ -12,6 +12,7 @@ from edgedeploy.support.errors import ModelError
 from edgedeploy.support.progress import progress
 from edgedeploy_myriad import recompile
 from edgedeploy_oak.archive import SUFFIX, archive_config, pack
+from edgedeploy_oak.proof import prove
 from edgedeploy_oak.unpacking import SUPERBLOB_HEADER
 from edgedeploy_oak.writing import replacing
 
@@ -29,6 +30,8 @@ def write_superblob(build: Build, out: Path) -> None:
     with replacing(out) as draft:
         if config:
             pack(draft, config, _superblob(build))
+            for head in config["model"]["heads"] or ():
+                prove(build, head, draft)
         else:
             draft.write_bytes(_superblob(build))
 

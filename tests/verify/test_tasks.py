@@ -5,6 +5,7 @@ from pydantic import ValidationError
 from edgedeploy.recipe.task import Task
 from edgedeploy.support.errors import UsageError
 from edgedeploy.tasks.decoding import detections
+from edgedeploy.tasks.fitting import decoding_of
 from edgedeploy.verify.agreement import task_agreement
 
 BOXES = {"kind": "detection", "boxes": "boxes", "scores": "scores"}
@@ -126,7 +127,7 @@ def test_a_mask_of_one_channel_is_cut_at_the_score():
     ],
 )
 def test_a_task_that_does_not_fit_the_model_says_how(task, message):
-    with pytest.raises(UsageError, match=message):
+    with pytest.raises(UsageError, match=message), decoding_of(["boxes", "scores"]):
         decode(task, {"boxes": [[A, B]], "scores": [[1, 1]]})
 
 

@@ -11,6 +11,7 @@ from edgedeploy.graph.core import ancestors, with_subgraphs
 from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.capabilities import Capabilities
+from edgedeploy.passes.handover import is_handover
 from edgedeploy.passes.legalise.driver import find_obstacle, legalise
 from edgedeploy.passes.legalise.ports import adapt_outputs
 from edgedeploy.passes.nms.fused import lower_fused
@@ -187,6 +188,8 @@ def lower_detections(
     first = next((node for node in with_subgraphs(tail) if node.op in NMS_OPS), None)
     if first is None:
         return Detections(_without_nms(graph, capabilities, opset, journal, may_split) if tail else graph)
+    if may_split and any(map(is_handover, ancestors(first.inputs))):
+        return _on_host(graph, "the device's own decoder has an NMS of its own", journal)
     if nms.mode == "host":
         if not may_split:
             raise UsageError("nms-mode", "nms.mode is host, but the recipe forbids a split", "change one of the two")

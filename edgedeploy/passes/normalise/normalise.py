@@ -39,9 +39,12 @@ class Normalised:
     open_axes: ModelError | None  # why a build would be refused, where a stand-in was used
 
 
-def _frozen_value(name: str, declared: Value, value: Any) -> Array:
+def _frozen_value(name: str, declared: Value, value: Any, shape: Sequence[object] | None) -> Array:
+    """A single number fills `shape`, where the model leaves its own open."""
     try:
         given = np.asarray(value)
+        if shape and not given.ndim and not declared.is_static:
+            given = np.full([size for size in shape if isinstance(size, int)], given)
         array = given.astype(declared.dtype)
         if declared.dtype.kind in "iub" and not np.array_equal(array, given):
             raise ValueError
@@ -91,7 +94,9 @@ def normalise(
     declared = {new[name]: value for name, value in declared.items()}
     keyed = {names.find(name, declared, "input", "`inputs`"): entry for name, entry in settings.inputs.items()}
     settings = settings.model_copy(update={"inputs": keyed})
-    frozen = {name: _frozen_value(name, declared[name], e.value) for name, e in keyed.items() if e.value is not None}
+    frozen = {
+        name: _frozen_value(name, declared[name], e.value, e.shape) for name, e in keyed.items() if e.value is not None
+    }
     if settings.outputs is not None:
         read = {name for node in needed_nodes(model.graph.node, results, {}) for name in reads(node)} | set(results)
         unread = [name for name, value in declared.items() if value.name not in read and name not in keyed]

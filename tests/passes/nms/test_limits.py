@@ -27,9 +27,9 @@ def test_the_limits_give_what_a_model_exported_with_them_gives(tmp_path, target)
 def test_a_fused_operator_keeps_its_ports(shared, tmp_path, case, count):
     recipe = shared / "cases" / case / "recipe.yaml"
     plain = edgedeploy.build(recipe, "jetson-orin", tmp_path / "plain")
-    limited = edgedeploy.build(recipe, "jetson-orin", tmp_path / "limited", settings={"nms.max_results": 4})
+    limited = edgedeploy.build(recipe, "jetson-orin", tmp_path / "limited", settings={"nms.max_results": 2})
     assert limited.manifest.device_outputs == plain.manifest.device_outputs
-    assert [each.run(plain.sample()[0])[count].item() > 4 for each in (plain, limited)] == [True, False]
+    assert [each.run(plain.sample()[0])[count].item() > 2 for each in (plain, limited)] == [True, False]
 
 
 def test_a_limit_for_a_model_with_no_nms_is_refused(tmp_path):

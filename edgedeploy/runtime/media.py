@@ -1,0 +1,155 @@
+"""The pictures and videos that `predict` reads, and the annotated ones that it writes."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, PngImagePlugin
+
+from edgedeploy.runtime.destination import require_no_builds_file
+from edgedeploy.samples import frames
+from edgedeploy.samples.files import list_files
+from edgedeploy.support import extras
+from edgedeploy.support.errors import UsageError
+from edgedeploy.support.progress import logger
+
+VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"})
+MARK = "annotated by edgedeploy"  # in a picture that may be replaced
+_ANNOTATED_VIDEO = ".annotated.mp4"
+_USUAL_RATE = 25  # frames a second, for a video that states none
+
+
+@dataclass(frozen=True)
+class Medium:
+    path: Path
+    name: str  # below the folder that was given
+    is_named: bool  # by the user, and not found in a folder
+
+    @property
+    def is_video(self) -> bool:
+        return self.path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def find_media(paths: Sequence[Path], out: Path | None) -> list[Medium]:
+    found: dict[Path, Medium] = {}
+    for path in paths:
+        if not path.exists():
+            raise UsageError("missing-file", f"{path} does not exist", "check the path")
+        if not path.is_dir():
+            found[path] = Medium(path, path.name, True)
+            continue
+        results = (
+            out.resolve()
+            if out and out.resolve() != path.resolve() and out.resolve().is_relative_to(path.resolve())
+            else None
+        )
+        for file in list_files([path]):
+            if file.suffix.lower() in frames.SUFFIXES | VIDEO_SUFFIXES and results not in file.resolve().parents:
+                found.setdefault(file, Medium(file, file.relative_to(path).as_posix(), False))
+    if not found:
+        message = f"there are no pictures or videos in {', '.join(map(str, paths))}"
+        raise UsageError("no-pictures", message, "name JPEG, PNG or MP4 files, or a folder of them")
+    uses = Counter(each.name for each in found.values())
+    return [
+        each if uses[each.name] == 1 else Medium(each.path, each.path.as_posix(), each.is_named)
+        for each in found.values()
+    ]
+
+
+def _opencv() -> Any:
+    extras.require("cv2", "video", "a video")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # it would print over our own message
+    import cv2
+
+    return cv2
+
+
+def _video_frames(path: Path) -> Iterator[Image.Image]:
+    cv2 = _opencv()
+    video = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+    try:
+        for count in itertools.count():
+            has_frame, frame = video.read()
+            if not has_frame and not count:
+                raise UsageError("bad-video", f"cannot read a frame of {path}", "use an H.264 video in an MP4 file")
+            if not has_frame:
+                return
+            yield Image.fromarray(frame[..., ::-1])
+    finally:
+        video.release()
+
+
+def pictures_in(medium: Medium) -> Iterator[Image.Image]:
+    """A damaged file in a folder is left out, with a warning."""
+    try:
+        yield from _video_frames(medium.path) if medium.is_video else [frames.open_picture(medium.path)]
+    except UsageError as error:
+        if medium.is_named:
+            raise
+        logger.warning("warning: %s", error.message)
+
+
+def _is_ours(path: Path) -> bool:
+    with contextlib.suppress(OSError), Image.open(path, formats=["JPEG", "PNG"]) as picture:
+        return picture.info.get("comment") in (MARK, MARK.encode())
+    return path.is_file() and path.name.endswith(_ANNOTATED_VIDEO)
+
+
+def destinations(media: Sequence[Medium], out: Path) -> dict[Medium, Path]:
+    """Where each annotated file goes. Only an earlier one of ours is replaced."""
+    if out.exists() and not out.is_dir():
+        raise UsageError("bad-out", f"{out} is a file, and the pictures go into a folder", "choose another --out")
+    places: dict[Path, Medium] = {}
+    read = {each.path.resolve() for each in media}
+    for medium in media:
+        place = out.joinpath(*(part for part in Path(medium.name).parts if part != ".." and not Path(part).anchor))
+        if medium.is_video:
+            place = place.with_suffix(_ANNOTATED_VIDEO)
+        elif place.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+            place = place.with_name(f"{place.name}.png")
+        while place in places:
+            place = place.with_name(f"_{place.name}")
+        if place.exists() and (place.resolve() in read or not _is_ours(place)):
+            raise UsageError("out-exists", f"{place} exists, and would be replaced", "give --out a new folder")
+        require_no_builds_file(place)
+        places[place] = medium
+    return {medium: place for place, medium in places.items()}
+
+
+@contextlib.contextmanager
+def writer(medium: Medium, place: Path) -> Iterator[Callable[[Image.Image], None]]:
+    """Takes each annotated picture of the medium."""
+    videos: list[Any] = []
+
+    def write_picture(picture: Image.Image) -> None:
+        text = PngImagePlugin.PngInfo()
+        text.add_text("comment", MARK)
+        picture.save(place, quality=92, comment=MARK, pnginfo=text, icc_profile=None)
+
+    def write_frame(picture: Image.Image) -> None:
+        if not videos:
+            cv2 = _opencv()
+            rate = cv2.VideoCapture(str(medium.path.absolute()), cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FPS) or _USUAL_RATE
+            videos.append(cv2.VideoWriter(str(place.absolute()), cv2.VideoWriter.fourcc(*"mp4v"), rate, picture.size))
+            if not videos[0].isOpened():
+                raise UsageError("bad-out", f"cannot write {place}", "choose another --out")
+        videos[0].write(np.ascontiguousarray(np.asarray(picture)[..., ::-1]))
+
+    try:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        yield write_frame if medium.is_video else write_picture
+    except OSError as error:
+        raise UsageError(
+            "bad-out", f"cannot write {place}: {error.strerror or error}", "choose another --out"
+        ) from None
+    finally:
+        for video in videos:
+            video.release()

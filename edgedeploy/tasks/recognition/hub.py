@@ -1,0 +1,127 @@
+"""The configuration that Hugging Face's and timm's models have beside them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from edgedeploy.tasks.recognition.clues import Clues, Keys, Meaning, Seen, Wish, score_columns, unreadable
+from edgedeploy.tasks.recognition.labels import by_index, labels_for
+from edgedeploy.tasks.tables import FrameSize
+
+CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
+_UNUSUAL = ("rescale_offset", "include_top")  # steps that a mean and a scale do not describe
+_LARGEST_CROPPED = 384  # ConvNeXt's preprocessing stretches from this size on
+
+
+def _timm(clues: Clues) -> Keys:
+    config = clues.json(CONFIG)
+    found = config.get("pretrained_cfg", config)
+    return found if isinstance(found, dict) and found.keys() >= {"input_size", "mean", "std"} else {}
+
+
+def maker(clues: Clues) -> str | None:
+    return "timm" if _timm(clues) else "Hugging Face" if clues.json(PREPROCESSOR) else None
+
+
+def _in_pixels(numbers: object, factor: float) -> float | list[float]:
+    scaled = (np.ravel(np.array(numbers, float)) / factor).round(5).tolist()
+    return scaled[0] if len(set(scaled)) == 1 else scaled
+
+
+def _size(given: Keys | int | list[int] | None) -> FrameSize | None:
+    if isinstance(given, dict):
+        side = None if "longest_edge" in given else given.get("shortest_edge")
+        return (given["width"], given["height"]) if "width" in given else _size(side)
+    return (given, given) if isinstance(given, int) else (given[-1], given[-2]) if given else None
+
+
+def _of_timm(config: Keys) -> Wish:
+    image: Keys = {"color": "gray" if config["input_size"][0] == 1 else "rgb"}
+    image |= {"mean": _in_pixels(config["mean"], 1 / 255), "scale": _in_pixels(config["std"], 1 / 255)}
+    if config.get("crop_mode", "center") == "center":
+        image |= {"resize": "crop", "crop_share": min(config.get("crop_pct") or 0.875, 1)}
+    return Wish(f"from timm's {CONFIG}", image, _size(config["input_size"]))
+
+
+def _of_transformers(clues: Clues, config: Keys) -> Wish:
+    factor = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
+    mean, deviation = (
+        (config["image_mean"], config["image_std"]) if config.get("do_normalize", "image_mean" in config) else (0, 1)
+    )
+    image: Keys = {"color": "bgr" if config.get("do_flip_channel_order") else "rgb"}
+    image |= {"mean": _in_pixels(mean, factor), "scale": _in_pixels(deviation, factor)}
+    size = None if "max_size" in config else _size(config.get("size"))
+    if size and config.get("do_center_crop") and (crop := _size(config.get("crop_size"))):
+        image, size = image | {"resize": "crop", "crop_share": round(min(min(crop) / min(size), 1), 4)}, crop
+    elif size and config.get("crop_pct") and size[0] < _LARGEST_CROPPED:
+        image |= {"resize": "crop", "crop_share": config["crop_pct"]}
+    # A detector's mask of the pixels that are not padding.
+    masks = {
+        name: value.dims
+        for name, value in clues.inputs.items()
+        if len(value.known_dims or ()) == 3 and not value.is_float
+    }
+    filled = {name: [size if isinstance(size, int) else None for size in dims] for name, dims in masks.items()}
+    return Wish(f"from {PREPROCESSOR}", None if any(map(config.get, _UNUSUAL)) else image, size, filled=filled)
+
+
+def wish(clues: Clues) -> Wish | None:
+    timm, transformers = _timm(clues), clues.json(PREPROCESSOR)
+    try:
+        return _of_timm(timm) if timm else _of_transformers(clues, transformers) if transformers else None
+    except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+        raise unreadable(CONFIG if timm else PREPROCESSOR, f"a key is missing or has an odd value ({error})") from None
+
+
+def _labels(config: Keys) -> list[str]:
+    names = (
+        config.get("id2label") or config.get("label_names") or config.get("pretrained_cfg", {}).get("label_names") or []
+    )
+    try:
+        return by_index(
+            {int(key): name for key, name in (names.items() if isinstance(names, dict) else enumerate(names))}, CONFIG
+        )
+    except (TypeError, ValueError):
+        raise unreadable(CONFIG, "its labels are not numbered") from None
+
+
+def _detector(seen: Seen, labels: list[str]) -> Keys | None:
+    """Of DETR's kind: a box and logits for each query. One column more than there are labels stands for no object."""
+    tables = {name: shape for name, shape in seen.shapes.items() if len(shape) == 3}
+    boxes = [
+        name
+        for name in tables
+        if tables[name][2] == 4 and all(0 <= each[name].min() <= each[name].max() <= 1 for each in seen.outputs)
+    ]
+    logits = [name for name in tables if name not in boxes and tables[name][2] - len(labels) in (0, 1)]
+    if len(boxes) != 1 or len(logits) != 1:
+        return None
+    has_background = tables[logits[0]][2] > len(labels)
+    scores = {"output": logits[0]} | (
+        {"activation": "softmax", "background_last": True} if has_background else {"activation": "sigmoid"}
+    )
+    return {
+        "kind": "detection",
+        "boxes": boxes[0],
+        "scores": scores,
+        "box_format": "cxcywh",
+        "box_units": "shares",
+        "nms_iou": 1,
+    }
+
+
+def meaning(clues: Clues, seen: Seen) -> Meaning | None:
+    config, (name, shape) = clues.json(CONFIG), next(iter(seen.shapes.items()))
+    kind, labels, task = " ".join(map(str, config.get("architectures") or ())), _labels(config), None
+    if "ForObjectDetection" in kind:
+        task = _detector(seen, labels)
+    elif "ForSemanticSegmentation" in kind and shape[1:-2] == (len(labels),):
+        task = {"kind": "segmentation", "mask": name, "axis": 1}
+    elif ("ForImageClassification" in kind and shape[1:] == (len(labels),)) or (
+        _timm(clues) and shape[1:] == (config.get("num_classes"),)
+    ):
+        scores, labels = score_columns(name, seen.graph.outputs[name]), labels or labels_for(clues, shape[1:])
+        if "activation" in scores and config.get("problem_type") == "multi_label_classification":
+            scores["activation"] = "sigmoid"
+        task = {"kind": "classification", "scores": scores}
+    return Meaning(f"from {CONFIG} and the outputs' shapes", task | {"labels": labels}) if task else None

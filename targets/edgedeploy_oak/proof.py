@@ -1,0 +1,147 @@
+"""Shows that depthai's own parser decodes an archive's blob to the source's detections, or refuses the archive."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from edgedeploy.contracts.folder import DETECTIONS
+from edgedeploy.graph.core import Array, Tensors
+from edgedeploy.samples.frames import frames_for
+from edgedeploy.samples.synthetic import scene
+from edgedeploy.support.errors import UsageError
+from edgedeploy.support.progress import logger, progress
+from edgedeploy.support.workers import WorkerFailure
+from edgedeploy.tasks.boxes import overlaps
+from edgedeploy.tasks.fitting import as_rows, frame_size
+from edgedeploy_oak import sdk
+from edgedeploy_oak.heads import BOX_AND_SCORE, USE_AUTO
+
+if TYPE_CHECKING:
+    from edgedeploy.runtime.build import Build
+
+SCENES = 3  # generated pictures, beside the stored sample
+SAME_BOX = 0.85  # the IoU
+SAME_SCORE = 0.1  # the relative difference
+LEAST_SHARE = 0.95  # of the detections that must agree; the rest may lie at a threshold
+FAINTEST = 1e-4  # the lowest score that FP16 still holds well
+_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Trial:
+    outputs: Tensors  # of the simulated blob
+    expected: Array | None  # as `as_rows` gives them
+
+    def threshold(self, confidence: float) -> float:
+        """On a picture with nothing in it, the best of the weak detections serve as well."""
+        best = self.expected[0, 1] if self.expected is not None and len(self.expected) else 1
+        return float(max(min(confidence, best / 2), FAINTEST))
+
+
+def _trials(build: Build) -> Iterator[Trial]:
+    """The build has shown that the blob gives the source's outputs. So the task, read from these, stands for it."""
+    manifest, (feed, _) = build.manifest, build.sample()
+    task, size, feeds = manifest.task, frame_size(manifest.inputs), [feed]
+    assert build.emulator
+    has_task = task is not None and task.kind == "detection"
+    for port in manifest.inputs:
+        if has_task and size and port.image:
+            feeds += [
+                feed | {port.name: frames_for(Image.fromarray(scene(size, index)), port)} for index in range(SCENES)
+            ]
+    for prepared in map(build.prepare, feeds):
+        outputs = build.emulator.run(prepared)
+        if task and has_task:
+            yield Trial(outputs, as_rows(task, build.finish(outputs, prepared), size or (1, 1)))
+        else:
+            yield Trial(outputs, np.load(build.folder / DETECTIONS) if DETECTIONS in manifest.files else None)
+
+
+def _refuse(cause: str) -> UsageError:
+    return UsageError(
+        "bad-head", f"depthai's parser would decode this build wrongly: {cause}", f"{USE_AUTO}, and build again"
+    )
+
+
+def _require_probabilities(head: Mapping[str, Any], outputs: Tensors) -> None:
+    metadata = head["metadata"]
+    for name in head["outputs"] if metadata.get("subtype") not in ("yolov3", "yolov3-tiny") else ():
+        array = outputs[name]
+        if head["parser"] == "SSD":
+            scores = array.reshape(-1, 7)[np.cumprod(array.reshape(-1, 7)[:, 0] != -1) > 0, 2]
+        else:
+            scores = array.reshape(-1, BOX_AND_SCORE + metadata["n_classes"], *array.shape[-2:])[:, BOX_AND_SCORE - 1 :]
+        if not ((scores >= 0) & (scores <= 1.001)).all():
+            raise _refuse(
+                f"it applies no sigmoid, and the scores in '{name}' range from {scores.min():.3g} to {scores.max():.3g}"
+            )
+
+
+def _disagreements(got: Array, expected: Array, least: float, confidence: float, iou: float) -> Iterator[str | None]:
+    """For each detection that can be compared: what is wrong with it, if anything."""
+    wanted, boxes = expected[:, 2:].clip(0, 1), got[:, 2:].clip(0, 1)
+    # The model may drop weak boxes itself, or have room for only so many.
+    listed = min(expected[:, 1].min(initial=1), confidence) if len(expected) < 1000 else expected[-1, 1]
+    for (label, score), box in zip(got[:, :2], boxes, strict=True):
+        if score >= max(least, listed) * (1 + SAME_SCORE) and (box[2:] > box[:2]).all():
+            same = (expected[:, 0] == label) & (abs(expected[:, 1] - score) <= SAME_SCORE * score)
+            is_known = overlaps(box, wanted[same]).max(initial=0) >= SAME_BOX
+            yield None if is_known else f"it gives class {label:.0f} at {score:.2g} where the source has no such box"
+    for (label, score), box in zip(expected[:, :2], wanted, strict=True):
+        if score < least * (1 + SAME_SCORE) or (box[2:] - box[:2]).min() <= 0.002:
+            continue
+        rivals = boxes[got[:, 1] >= score * (1 - SAME_SCORE)]  # its NMS lets a box of any class take this one's place
+        if overlaps(box, rivals).max(initial=0) < min(iou, SAME_BOX) - 0.02:
+            yield f"it misses the source's class {label:.0f} at {score:.2g}"
+
+
+def _parsed(archive: Path, head: Mapping[str, Any], trials: list[Trial], thresholds: list[float]) -> list[Array]:
+    with tempfile.TemporaryDirectory(prefix="edgedeploy-") as folder:
+        frames: list[dict[str, str]] = []
+        for number, trial in enumerate(trials):
+            frames.append({name: f"{folder}/{number}-{index}.npy" for index, name in enumerate(head["outputs"])})
+            for name, path in frames[-1].items():  # it takes a grid without its batch axis
+                np.save(path, trial.outputs[name].astype("float32")[0 if head["parser"] == "YOLO" else ...])
+        link = Path(folder, "model.tar.xz")  # depthai tells an archive by its name
+        link.write_bytes(archive.read_bytes())
+        try:
+            found = sdk.parser().call("decode", deadline=_SECONDS, archive=link, frames=frames, confidences=thresholds)
+        except WorkerFailure as failure:
+            raise _refuse(f"it fails ({failure})") from None
+    return [np.array(rows).reshape(-1, 6) for rows in found]
+
+
+def prove(build: Build, head: Mapping[str, Any], archive: Path) -> None:
+    progress("Holding depthai's parser against the source's detections")
+    trials, metadata = list(_trials(build)), head["metadata"]
+    for trial in trials:
+        _require_probabilities(head, trial.outputs)
+    confidence = metadata["conf_threshold"]
+    thresholds = [trial.threshold(confidence) for trial in trials]
+    verdicts = [
+        verdict
+        for trial, got, least in zip(trials, _parsed(archive, head, trials, thresholds), thresholds, strict=True)
+        if trial.expected is not None
+        for verdict in _disagreements(got, trial.expected, least, confidence, metadata.get("iou_threshold", 1))
+    ]
+    faults = list(filter(None, verdicts))
+    if len(faults) > (1 - LEAST_SHARE) * len(verdicts):
+        raise _refuse(f"{faults[0]}, and {len(faults)} of {len(verdicts)} detections differ")
+    if verdicts:
+        count = f"{len(verdicts) - len(faults)} of {len(verdicts)}"
+        progress(f"depthai's parser, run on the simulated blob, gives the source's detections: {count}")
+    elif trials[0].expected is None:
+        logger.warning(
+            "warning: the head is unproven, since nothing says what the source detects; add `task:` to the recipe"
+        )
+    else:
+        logger.warning(
+            "warning: the head is unproven, since the source detects nothing; build with `samples:` that show objects"
+        )
