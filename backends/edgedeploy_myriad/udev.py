@@ -13,10 +13,11 @@ from edgedeploy.contracts.finding import Finding
 
 RULE_FOLDERS = tuple(Path(root, "udev/rules.d") for root in ("/etc", "/run", "/usr/lib", "/lib"))
 _PRODUCTS = ("2485", "f63b")  # before and after the firmware boots
-_INSTALL = (
-    """run: echo 'SUBSYSTEM=="usb", ATTRS{idVendor}=="03e7", MODE="0666"' | sudo tee """
+_COMMAND = (
+    """echo 'SUBSYSTEM=="usb", ATTRS{idVendor}=="03e7", MODE="0666"' | sudo tee """
     "/etc/udev/rules.d/80-movidius.rules && sudo udevadm control --reload-rules && sudo udevadm trigger"
 )
+SETUP = f"On Linux, let users open the device, once:\n\n    {_COMMAND}"  # for a README
 
 
 def check_udev(subject: str, folders: Sequence[Path] = RULE_FOLDERS) -> list[Finding]:
@@ -33,7 +34,11 @@ def check_udev(subject: str, folders: Sequence[Path] = RULE_FOLDERS) -> list[Fin
         return [Finding(subject, True, f"{covered[_PRODUCTS[0]]} gives access to USB vendor 03e7")]
     if os.geteuid() == 0:
         return [Finding(subject, True, "root needs no rule; other users need one for USB vendor 03e7")]
-    return [Finding(subject, False, f"no rule gives access to USB device 03e7:{' or 03e7:'.join(missing)}", _INSTALL)]
+    return [
+        Finding(
+            subject, False, f"no rule gives access to USB device 03e7:{' or 03e7:'.join(missing)}", f"run: {_COMMAND}"
+        )
+    ]
 
 
 def _products(rule: str) -> list[str]:

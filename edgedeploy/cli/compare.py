@@ -33,6 +33,10 @@ def command(
         Path | None, typer.Option("--out", "-o", metavar="DIR", help="Builds go to DIR/TARGET. Default: build/NAME.")
     ] = None,
     html: Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a self-contained page.")] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option("--data", metavar="PATH", help="Score on COCO JSON, YOLO folders, class folders or masks."),
+    ] = None,
     inputs: Inputs = None,
     sets: Sets = None,
     auto: Auto = False,
@@ -59,6 +63,7 @@ def command(
         inputs=inputs or (),
         settings=with_auto(sets, auto),
         cache=not no_cache,
+        data=data,
     )
     for entry in comparison.entries:
         if entry.error:
@@ -88,9 +93,11 @@ def _say_comparison(comparison: Comparison) -> None:
             say(f"warning: {name}: {text}")
     for reference, samples in dict.fromkeys((manifest.reference, manifest.samples) for manifest in built.values()):
         say(f"Errors are against {reference}, on {samples}.")
+    if comparison.data:
+        say(f"Accuracy is on {comparison.data}.")
     say()
     head = [comparison.name, *(entry.name for entry in comparison.entries)]
     folders = ["folder", *(shown_path(entry.build.folder) if entry.build else "-" for entry in comparison.entries)]
-    say_table([head, *([title, *cells] for title, cells in rows(comparison.entries)), folders])
+    say_table([head, *([title, *cells] for title, cells in rows(comparison)), folders])
     if comparison.page:
         say(f"\nPage: {shown_path(comparison.page)}")

@@ -18,9 +18,9 @@ def command(
     signature: Annotated[str | None, typer.Option(metavar="NAME", help="Of a SavedModel or TFLite model.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
-    """Write a commented recipe from a model's real inputs."""
+    """Write a commented recipe from a model's real inputs, with what --auto would assume."""
     from edgedeploy.cli.starter_recipe import open_inputs, starter_recipe
-    from edgedeploy.pipeline.describe import describe_model
+    from edgedeploy.pipeline.describe import describe_model, recognised_keys
     from edgedeploy.pipeline.recipes import RECIPE_FILE, SUFFIXES
     from edgedeploy.recipe.schema import Source
 
@@ -32,19 +32,19 @@ def command(
         raise UsageError("bad-flag", f"{out} would not be taken for a recipe", "end its name in .yaml")
     if not printed and not force and os.path.lexists(out):
         raise UsageError("file-exists", f"{out} exists", "pass --force to replace it, or choose another with --out")
-    description = describe_model(Source(path=model, signature=signature))
+    description, keys = (read(Source(path=model, signature=signature)) for read in (describe_model, recognised_keys))
     source = model
     if "://" not in model and not os.path.isabs(model):
         source = Path(os.path.relpath(os.path.expanduser(model), os.path.realpath(out.parent))).as_posix()
     if not source.isprintable():
         raise UsageError("bad-name", f"a recipe cannot name {source}: it is not UTF-8 text", "rename the file")
-    text = starter_recipe(source, description, signature)
+    text = starter_recipe(source, description, signature, keys)
     if printed:
         say(text.rstrip())
         return
     with scratch(out.parent) as folder:  # whole or not at all
         (folder / RECIPE_FILE).write_text(text, encoding="utf-8")
         (folder / RECIPE_FILE).replace(out)
-    names = ", ".join(f"'{name}'" for name in open_inputs(description))
+    names = ", ".join(f"'{name}'" for name in open_inputs(description, keys))
     step = f"Fill in the shape of {names}, then run" if names else "Next"
     say(f"Wrote {out}. {step}: edgedeploy build {shlex.quote(str(out))} --target myriad")

@@ -11,11 +11,11 @@ from edgedeploy.cli.common import Folder, say
 def command(
     folder: Folder,
     format_name: Annotated[
-        str, typer.Option("--format", metavar="NAME", help="nn-archive, superblob, dap, triton or deepstream.")
+        str, typer.Option("--format", metavar="NAME", help="app, nn-archive, superblob, dap, triton or deepstream.")
     ],
     out: Annotated[Path, typer.Option("--out", "-o", metavar="PATH", help="The file or folder to write.")],
 ) -> None:
-    """Lay a build out as another tool takes it."""
+    """Write a build as an application, or as another tool takes it."""
     from edgedeploy.cli.report import say_doubts
     from edgedeploy.devices import api
     from edgedeploy.runtime.build import Build

@@ -18,25 +18,42 @@ precision: fp16        # fp32, fp16 or int8
 """
 
 
-def starter_recipe(source: str, description: Mapping[str, Any], signature: str | None = None) -> str:
-    """`description` is what `describe_model` gives, and `source` is the model's path as seen from the recipe."""
+def starter_recipe(source: str, description: Mapping[str, Any], signature: str | None, keys: Mapping[str, Any]) -> str:
+    """`description` is what `describe_model` gives, `keys` what auto assumes, and `source` the path to write."""
     named = f"{{path: {one_line(source)}, signature: {one_line(signature)}}}" if signature else one_line(source)
     lines = ["# Build with: edgedeploy build THIS_FILE --target myriad (or trt). Paths are relative to this file."]
-    lines += [f"source: {named}", ""]
+    lines += [f"source: {named}"]
+    if "task" in keys:
+        lines.append("auto: true  # lets a target choose the ports that its own decoder reads; the keys below win")
+    lines.append("")
     if description["inputs"]:
-        lines += ["inputs:", *(line for port in description["inputs"] for line in _input(port)), ""]
+        known = keys.get("inputs", {})
+        lines += [
+            "inputs:",
+            *(line for port in description["inputs"] for line in _input(port, known.get(port["name"], {}))),
+            "",
+        ]
     lines += [
         "# The model gives:",
         *(f"#   {one_line(port['name'])}: {_type(port)}" for port in description["outputs"]),
     ]
-    names = ", ".join(one_line(port["name"]) for port in description["outputs"])
-    lines.append(f"# outputs: [{names}]  # any tensors; the graph is cut there")
+    names = one_line(keys.get("outputs") or [port["name"] for port in description["outputs"]])
+    lines.append(f"{'' if 'outputs' in keys else '# '}outputs: {names}  # any tensors; the graph is cut there")
+    if "task" in keys:
+        lines += [
+            "",
+            "task:  # what the outputs mean",
+            *(f"  {key}: {one_line(each)}" for key, each in keys["task"].items()),
+        ]
     return "\n".join(lines) + "\n" + _REST
 
 
-def open_inputs(description: Mapping[str, Any]) -> list[str]:
+def open_inputs(description: Mapping[str, Any], keys: Mapping[str, Any]) -> list[str]:
     """The inputs whose shape the user must still choose."""
-    return [port["name"] for port in description["inputs"] if _fixed(port["shape"]) is None]
+    known = [name for name, own in keys.get("inputs", {}).items() if "shape" in own]
+    return [
+        port["name"] for port in description["inputs"] if _fixed(port["shape"]) is None and port["name"] not in known
+    ]
 
 
 def _fixed(shape: Sequence[int | str] | None) -> list[int] | None:
@@ -46,8 +63,9 @@ def _fixed(shape: Sequence[int | str] | None) -> list[int] | None:
     return fixed if shape is not None and len(fixed) == len(sizes) else None
 
 
-def _input(port: Mapping[str, Any]) -> list[str]:
-    shape, fixed = port["shape"], _fixed(port["shape"])
+def _input(port: Mapping[str, Any], known: Mapping[str, Any]) -> list[str]:
+    shape = known.get("shape", port["shape"])
+    fixed = _fixed(shape)
     lines = [f"  {one_line(port['name'])}:  # {_type(port)}"]
     if fixed is None:
         sizes = [
@@ -59,9 +77,11 @@ def _input(port: Mapping[str, Any]) -> list[str]:
         lines.append(f"    shape: {fixed}")
     elif not fixed:
         lines.append("    # value: 0  # freezes the input to a constant")
-    if shape and len(shape) == 4 and {1, 3} & {shape[1], shape[3]}:
+    lines += [f"    {key}: {one_line(value)}" for key, value in known.items() if key != "shape"]
+    if known.keys() <= {"shape"} and shape and len(shape) == 4 and {1, 3} & {shape[1], shape[3]}:
         color = "rgb" if 3 in (shape[1], shape[3]) else "gray"
         lines.append("    # To take camera frames and image files, say what the model wants: (pixel - mean) / scale.")
+        lines.append("    # These numbers only show the form. Take yours from the training code: no check can tell.")
         lines.append(f"    # image: {example_image(port['dtype'], color)}")
     return lines
 

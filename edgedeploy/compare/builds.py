@@ -11,13 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from edgedeploy.compare.cases import Finished
+from edgedeploy.compare.losses import losses_of
 from edgedeploy.compare.results import Comparison, Entry, Figure, agreement, estimated_speed, output_errors
+from edgedeploy.compare.scoring import score_all, with_samples
 from edgedeploy.pipeline import registry
 from edgedeploy.pipeline.recipes import Recipe, load_recipe
 from edgedeploy.pipeline.session import Session
 from edgedeploy.runtime import on_device
 from edgedeploy.runtime.build import Build
 from edgedeploy.runtime.stored import check_stored_artifact, refusal_of
+from edgedeploy.samples.labelled import open_data
+from edgedeploy.samples.labelled.data import Data
 from edgedeploy.support.disk import disk_errors
 from edgedeploy.support.errors import ModelError, UsageError, as_error
 from edgedeploy.support.progress import progress
@@ -36,14 +40,20 @@ class _Job:
     subject: Recipe | Build
 
 
-def _recipe_jobs(load: Callable[[str | None], Recipe], targets: Sequence[str], precisions: Sequence[str]) -> list[_Job]:
+def _recipe_jobs(
+    load: Callable[[str | None], Recipe], targets: Sequence[str], precisions: Sequence[str], data: Data | None
+) -> list[_Job]:
     jobs = []
     recipes = [(precision, load(precision)) for precision in dict.fromkeys(precisions) or [None]]
     for target in dict.fromkeys(targets or registry.backend_names()):
         for precision, recipe in recipes:
             resolved = recipe.resolve(target)
             name = f"{target}-{precision}" if precision else target
-            jobs.append(_Job(name, target, resolved.settings.precision, resolved.backend.name, recipe))
+            jobs.append(
+                _Job(
+                    name, target, resolved.settings.precision, resolved.backend.name, with_samples(recipe, data, target)
+                )
+            )
     return jobs
 
 
@@ -82,7 +92,7 @@ def _from_manifest(entry: Entry, build: Build) -> Entry:
     checks = [check for check in checks if check.level == checks[-1].level]
     late = check_stored_artifact(build)
     checks, error = late or checks, refusal_of(build, late)
-    task = agreement(checks, "task" in build.manifest.settings)
+    task = agreement(checks, build.manifest.task is not None)
     if build.estimate:
         time, rate = estimated_speed(build.estimate)
         entry = dataclasses.replace(entry, latency_ms=time, throughput=rate)
@@ -108,12 +118,12 @@ def _on_device(done: Finished, build: Build, address: str, runs: int) -> None:
     if failed := unexcused(checks, build.manifest):
         message = f"on {timing.device}, {describe(failed[0])}"
         error = ModelError("device-mismatch", message, "the emulation passed, so please report this with the build")
-    done.device_outputs = got
+    done.address, done.device_outputs = address, got
     done.entry = dataclasses.replace(
         done.entry,
         error=error,
         errors=output_errors(checks),
-        agreement=agreement(checks, "task" in build.manifest.settings),
+        agreement=agreement(checks, build.manifest.task is not None),
         latency_ms=Figure("median latency", "device", statistics.median(timing.latencies_ms), detail=how),
         throughput=Figure("inferences a second", "device", timing.throughput, detail=how),
     )
@@ -156,12 +166,13 @@ def compare(
     inputs: Sequence[str] = (),
     settings: Mapping[str, Any] | Sequence[str] = (),
     cache: bool = True,
+    data: PathLike | None = None,
 ) -> Comparison:
     """Builds `source` for each target (by default, each backend) and precision, and adds the folders in `builds`.
 
     A target that fails becomes an entry with an error. Only a mistake that concerns them all is raised.
     `devices` are addresses, each optionally after `TARGET=`. The builds go to `out`/TARGET, by default under
-    build/NAME, and the page to `html`.
+    build/NAME, and the page to `html`. `data` is labelled data, on which the source and each build are scored.
     """
 
     def load(precision: str | None) -> Recipe:
@@ -175,7 +186,8 @@ def compare(
     if source is None and (targets or precisions or inputs or settings or not builds):
         raise UsageError("no-source", "there is no recipe or model to build", "name one, or give only build folders")
     page = None if html is None else _page_path(html)
-    jobs = _recipe_jobs(load, targets, precisions) if source else []
+    labelled = None if data is None else open_data(Path(data).expanduser())
+    jobs = _recipe_jobs(load, targets, precisions, labelled) if source else []
     jobs += _folder_jobs(builds, {job.name for job in jobs})
     addresses = _assign(devices, jobs) if devices else {}
     first = jobs[0].subject
@@ -188,10 +200,17 @@ def compare(
         mistakes = [entry.error for entry in entries if entry.build is None and isinstance(entry.error, UsageError)]
         if len(mistakes) == len(entries):
             raise mistakes[0]
-        comparison = Comparison(name, entries, page)
+        scored = score_all(labelled, finished) if labelled else []
+        comparison = Comparison(
+            name,
+            [each.entry for each in finished],
+            page,
+            f"{len(labelled.examples):,} pictures, with {labelled.description}" if labelled else None,
+            next((accuracy.figures for contestant, accuracy in scored if contestant.label is None), {}),
+        )
         if page:
             from edgedeploy.compare.page import write_page
 
             with disk_errors():
-                write_page(comparison, finished, page)
+                write_page(comparison, finished, losses_of(scored), page)
     return comparison

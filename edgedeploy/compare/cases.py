@@ -28,6 +28,7 @@ class Finished:
     entry: Entry
     workspace: Workspace
     plan: Plan | None = None  # None for a folder that came without its recipe
+    address: str | None = None  # of the device that ran it
     device_outputs: Sequence[Tensors] | None = None  # for each case, if a device gave them
 
     @cached_property

@@ -13,6 +13,7 @@ import jinja2
 from edgedeploy._version import __version__
 from edgedeploy.compare import plots
 from edgedeploy.compare.cases import Finished
+from edgedeploy.compare.losses import Losses
 from edgedeploy.compare.pictures import Findings, Picture, findings, picture_of
 from edgedeploy.compare.results import Comparison
 from edgedeploy.compare.table import rows
@@ -84,7 +85,7 @@ def _by_rule(rewrites: Sequence[Rewrite]) -> dict[tuple[str, str], list[Rewrite]
     return groups
 
 
-def render(comparison: Comparison, finished: Sequence[Finished]) -> str:
+def render(comparison: Comparison, finished: Sequence[Finished], losses: Sequence[Losses]) -> str:
     layers: dict[int, list[Layer]] = {}
     gaps: dict[int, str] = {}
     strips: dict[object, Strip] = {}
@@ -110,8 +111,9 @@ def render(comparison: Comparison, finished: Sequence[Finished]) -> str:
         style=files.joinpath("page.css").read_text("utf-8"),
         version=__version__,
         comparison=comparison,
-        rows=rows(comparison.entries),
+        rows=rows(comparison),
         bases=dict.fromkeys((build.manifest.reference, build.manifest.samples) for build in built.values()),
+        losses=losses,
         frame=plots,
         plots=drawn,
         gaps=gaps,
@@ -122,8 +124,8 @@ def render(comparison: Comparison, finished: Sequence[Finished]) -> str:
     )
 
 
-def write_page(comparison: Comparison, finished: Sequence[Finished], path: Path) -> None:
-    text = render(comparison, finished)
+def write_page(comparison: Comparison, finished: Sequence[Finished], losses: Sequence[Losses], path: Path) -> None:
+    text = render(comparison, finished, losses)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:

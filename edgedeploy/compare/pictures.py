@@ -48,7 +48,7 @@ class Findings:
     mask: str | None = None  # a data URI
 
 
-def _uri(pixels: Array, form: str, resample: Image.Resampling) -> str:
+def data_uri(pixels: Array, form: str, resample: Image.Resampling) -> str:
     image, file = Image.fromarray(np.ascontiguousarray(pixels, "uint8")), io.BytesIO()
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE), resample)
     image.save(file, form, quality=82)
@@ -72,7 +72,7 @@ def picture_of(feed: Tensors, inputs: Sequence[Port]) -> Picture | None:
         array, image = feed[port.name], port.image
         pixels = as_pictures(array[:1], image.color, image.layout)[0] if image else _guessed_pixels(array)
         if pixels is not None:
-            return Picture(_uri(pixels, "jpeg", Image.Resampling.BILINEAR), pixels.shape[1], pixels.shape[0])
+            return Picture(data_uri(pixels, "jpeg", Image.Resampling.BILINEAR), pixels.shape[1], pixels.shape[0])
     return None
 
 
@@ -95,7 +95,7 @@ def _detected(task: Task, outputs: Tensors, size: FrameSize) -> Findings:
 def _segmented(task: Task, outputs: Tensors) -> Findings:
     labels = decoding.masks(task, outputs)[0]
     overlay = np.dstack([np.array(COLORS)[(labels - 1) % len(COLORS)], np.where(labels != 0, 150, 0)])
-    return Findings(f"{np.mean(labels != 0):.1%} masked", mask=_uri(overlay, "png", Image.Resampling.NEAREST))
+    return Findings(f"{np.mean(labels != 0):.1%} masked", mask=data_uri(overlay, "png", Image.Resampling.NEAREST))
 
 
 def findings(task: Task, outputs: Tensors, picture: Picture | None) -> Findings:

@@ -71,6 +71,7 @@ class Entry:
     agreement: Figure = _NO_AGREEMENT
     latency_ms: Figure = _NO_LATENCY
     throughput: Figure = _NO_THROUGHPUT
+    accuracy: dict[str, Figure] = field(default_factory=dict)  # on labelled data, by the keys of the JSON
 
     @property
     def status(self) -> str:
@@ -113,6 +114,15 @@ class Comparison:
     name: str
     entries: Sequence[Entry]
     page: Path | None = None
+    data: str | None = None  # what the labelled data was
+    source_accuracy: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def accuracy(self) -> dict[str, dict[str, float | None]]:
+        """On the labelled data, for "source" and for each entry's name."""
+        own = {each.name: {key: figure.value for key, figure in each.accuracy.items()} for each in self.entries}
+        every: dict[str, dict[str, Any]] = {"source": self.source_accuracy, **own}
+        return {name: figures for name, figures in every.items() if figures}
 
     @property
     def ok(self) -> bool:
@@ -120,4 +130,5 @@ class Comparison:
 
     def as_json(self) -> dict[str, Any]:
         targets = [entry.as_json() for entry in self.entries]
-        return {"name": self.name, "ok": self.ok, "targets": targets, "html": self.page and str(self.page)}
+        scored = {"data": self.data, "accuracy": self.accuracy} if self.data else {}
+        return {"name": self.name, "ok": self.ok, "targets": targets, "html": self.page and str(self.page)} | scored

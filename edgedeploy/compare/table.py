@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from edgedeploy.compare.results import Entry, Figure
+from edgedeploy.compare.results import Comparison, Entry, Figure
 from edgedeploy.contracts.manifest import Label
 from edgedeploy.support.units import shown_shares, shown_size
+from edgedeploy.tasks.accuracy import TITLES
 
 
 @dataclass(frozen=True)
@@ -71,14 +72,19 @@ def _arithmetic(entry: Entry) -> Cell:
     )
 
 
-def rows(entries: Sequence[Entry]) -> list[Row]:
+def rows(comparison: Comparison) -> list[Row]:
     """A row for each subject, with a cell for each entry."""
+    entries, source = comparison.entries, comparison.source_accuracy
 
     def row(title: str, cell: Callable[[Entry], Cell]) -> Row:
         return title, [cell(entry) if entry.build else _ABSENT for entry in entries]
 
     def errors(output: str) -> Row:
         return row(f"error of {output}", lambda entry: _figure(entry.errors.get(output), "{:.2g}"))
+
+    def accuracy(key: str) -> Row:
+        title = TITLES[key] + (f" (source: {source[key]:.3f})" if key in source else "")
+        return row(title, lambda entry: _figure(entry.accuracy.get(key), "{:.3f}"))
 
     optional = row("costliest layer", _costliest), row("memory", _memory), row("arithmetic", _arithmetic)
     metrics = [entry.agreement.metric for entry in entries if entry.agreement.label != "not run"]
@@ -91,6 +97,7 @@ def rows(entries: Sequence[Entry]) -> list[Row]:
         row("host operators", lambda entry: _counted(entry.build.manifest.host_ops if entry.build else {})),
         *map(errors, dict.fromkeys(output for entry in entries for output in entry.errors)),
         row(metrics[0] if len(set(metrics)) == 1 else "task agreement", lambda e: _figure(e.agreement, "{:.1%}")),
+        *map(accuracy, dict.fromkeys(key for entry in entries for key in entry.accuracy)),
         row("latency", lambda entry: _figure(entry.latency_ms, "{:.2f} ms")),
         row("throughput", lambda entry: _figure(entry.throughput, "{:.1f}/s")),
         *(each for each in optional if any(cell is not _ABSENT for cell in each[1])),

@@ -81,10 +81,12 @@ def flash(build: Build, addresses: Sequence[str], request: FlashRequest) -> list
     return [result for driver, group in groups.items() for result in driver.flash(group, build, request)]
 
 
-def _packagers(backend: str | None = None) -> dict[str, str]:
+def _packagers(backend: str | None = None, target: str | None = None) -> dict[str, str]:
+    """Where several families have a format, that of the target's own family counts."""
+    families = sorted(registry.families().values(), key=lambda each: any(p.name == target for p in each.profiles))
     return {
         name: packager
-        for family in registry.families().values()
+        for family in families
         if any(backend in (None, profile.backend) for profile in family.profiles)
         for name, packager in family.packagers.items()
     }
@@ -92,7 +94,7 @@ def _packagers(backend: str | None = None) -> dict[str, str]:
 
 def package(build: Build, format_name: str, out: Path) -> None:
     backend = build.manifest.backend
-    own = _packagers(backend)
+    own = _packagers(backend, build.manifest.target)
     if format_name not in _packagers():
         raise UsageError("unknown-format", f"there is no format '{format_name}'", did_you_mean(format_name, [*own]))
     if format_name not in own:

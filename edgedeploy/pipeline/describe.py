@@ -18,11 +18,13 @@ from edgedeploy.graph.schemas import numpy_type
 from edgedeploy.graph.trace import model_opset
 from edgedeploy.passes.normalise.opsets import all_nodes
 from edgedeploy.pipeline import registry
-from edgedeploy.pipeline.recipes import load_recipe
+from edgedeploy.pipeline.auto import find_keys
+from edgedeploy.pipeline.recipes import Recipe, load_recipe
 from edgedeploy.pipeline.runner import run
 from edgedeploy.pipeline.session import Session
 from edgedeploy.recipe.schema import Source
 from edgedeploy.support.errors import ModelError
+from edgedeploy.support.progress import logger
 
 
 def _output(port: onnx.ValueInfoProto) -> dict[str, Any]:
@@ -39,17 +41,29 @@ def _port(name: str, value: Value) -> dict[str, Any]:
     return {"name": name, "dtype": value.dtype.name, "shape": shape}
 
 
+def _recipe(source: Source | str | os.PathLike[str], **more: Any) -> Recipe:
+    if not isinstance(source, Source):
+        return load_recipe(os.fspath(source))
+    own = source.model_dump(exclude={"path"}, exclude_defaults=True)
+    return load_recipe(source.path, sets={f"source.{key}": value for key, value in own.items()} | more)
+
+
+def recognised_keys(source: Source) -> dict[str, Any]:
+    """What `auto` assumes for any target. Where it would ask, the keys end there."""
+    recipe = _recipe(source, auto=True)
+    with Session() as session:
+        plan = session.plan_as_written(recipe, registry.backend_names()[0])
+        try:
+            return find_keys(recipe, plan, run(plan, session, "import")["import"])[0].keys
+        except ModelError as error:
+            logger.warning("warning: the model was not recognised: %s", error.message)
+            return {}
+
+
 def describe_model(source: Source | str | os.PathLike[str]) -> dict[str, Any]:
     """Takes a model or a recipe. An open axis is a string, and the shape of a tensor of unknown rank is None."""
-    if isinstance(source, Source):
-        recipe = load_recipe(
-            source.path,
-            sets={f"source.{k}": v for k, v in source.model_dump(exclude={"path"}, exclude_defaults=True).items()},
-        )
-    else:
-        recipe = load_recipe(os.fspath(source))
     with Session() as session:
-        plan = session.plan(recipe, registry.backend_names()[0])
+        plan = session.plan_as_written(_recipe(source), registry.backend_names()[0])
         found = run(plan, session, "import")["import"]
         model, weights = read_model(found.path)
         outputs = [_output(port) for port in model.graph.output]

@@ -32,10 +32,10 @@ def write_folder(
 ) -> BuildFolder:
     plan, folder, subject = context.plan, artifact.folder, rounded.subject
     if subject.lowered.host:
-        _save_plain(subject.lowered.host, folder / "host.onnx")
+        save_plain(subject.lowered.host, folder / "host.onnx")
     update: dict[str, Any] = {}
     if portable := plan.recipe.backend.lowers_again:
-        _save_plain(model.graph, folder / "portable.onnx")
+        save_plain(model.graph, folder / "portable.onnx")
         update["custom_ops"] = _store_code(context.settings.custom_ops, folder, "ops")
         update["rules"] = _store_code(context.settings.rules, folder, "rules")
     _store_samples(subject, folder, STORED_SAMPLES if portable else 1)
@@ -48,8 +48,8 @@ def write_folder(
     return BuildFolder(folder, manifest)
 
 
-def _save_plain(graph: Graph, path: Path) -> None:
-    for opset in HOST_OPSETS:
+def save_plain(graph: Graph, path: Path, opsets: Sequence[int] = HOST_OPSETS) -> None:
+    for opset in opsets:
         try:
             return export(graph, opset).save(path)
         except Decline as reason:

@@ -24,15 +24,20 @@ from edgedeploy.support.progress import progress
 
 
 class Session(Workspace):
-    def plan(self, recipe: Recipe, target: str, *, like: Manifest | None = None, stand_in: int | None = None) -> Plan:
+    def plan_as_written(
+        self, recipe: Recipe, target: str, like: Manifest | None = None, stand_in: int | None = None
+    ) -> Plan:
         resolved = recipe.resolve(target)
         source, auto = resolved.settings.source, resolved.settings.auto
         located = self.shared(f"source {source!r} {auto}", lambda: sources.locate(source, with_companions=auto))
-        plan = make_plan(recipe.name, resolved, located, like, stand_in)
-        if not auto:
+        return make_plan(recipe.name, resolved, located, like, stand_in)
+
+    def plan(self, recipe: Recipe, target: str, *, like: Manifest | None = None, stand_in: int | None = None) -> Plan:
+        plan = self.plan_as_written(recipe, target, like, stand_in)
+        if not plan.recipe.settings.auto:
             return plan
         assumed = self._assumed(recipe, plan)
-        return make_plan(recipe.name, recipe.over(assumed.keys).resolve(target), located, like, stand_in, assumed)
+        return make_plan(recipe.name, recipe.over(assumed.keys).resolve(target), plan.source, like, stand_in, assumed)
 
     def _assumed(self, recipe: Recipe, plan: Plan) -> Assumptions:
         def recognise(folder: Path) -> None:

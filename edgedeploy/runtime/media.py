@@ -20,8 +20,8 @@ from edgedeploy.samples.files import list_files
 from edgedeploy.support import extras
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import logger
+from edgedeploy.tasks.pictures import VIDEO_SUFFIXES
 
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"})
 MARK = "annotated by edgedeploy"  # in a picture that may be replaced
 _ANNOTATED_VIDEO = ".annotated.mp4"
 _USUAL_RATE = 25  # frames a second, for a video that states none

@@ -48,22 +48,22 @@ def _outputs(build: Build, frames: Sequence[Tensors], device: str | None, allow_
     return list(map(build.finish, on_device.run_on_device(build, device, prepared), prepared))
 
 
-def results_for(
-    build: Build, pictures: Iterable[tuple[Tag, Picture]], min_score: float, device: str | None, allow_code: bool
-) -> Iterator[tuple[Tag, Picture, Result]]:
-    port, contract, task = reading_of(build.manifest, "predict")
+def outputs_for(
+    build: Build, pictures: Iterable[tuple[Tag, Picture]], device: str | None, allow_code: bool
+) -> Iterator[tuple[Tag, Picture, Tensors]]:
+    (port,) = build.manifest.inputs
     build, rest = on_device.for_device(build, device, allow_code=allow_code) if device else build, iter(pictures)
     while group := list(itertools.islice(rest, AT_ONCE if device else 1)):
         frames = [{port.name: frames_for(picture, port)} for _, picture in group]
         for (tag, picture), outputs in zip(group, _outputs(build, frames, device, allow_code), strict=True):
-            yield tag, picture, result_of(task, contract, outputs, picture.size, min_score)
+            yield tag, picture, outputs
 
 
 def predict(
     build: Build, paths: Sequence[Path], out: Path | None, min_score: float, device: str | None, allow_code: bool
 ) -> Iterator[Result]:
     """Refuses what it can before the first picture is read."""
-    reading_of(build.manifest, "predict")
+    _, contract, task = reading_of(build.manifest, "predict")
     if not 0 <= min_score <= 1:
         raise UsageError("bad-flag", f"the least score is {min_score:g}", "give --min-score a number from 0 to 1")
     found = media.find_media(paths, out)
@@ -71,10 +71,11 @@ def predict(
     pictures = ((each, picture) for each in found for picture in media.pictures_in(each))
 
     def entries() -> Iterator[Result]:
-        medium, results = None, results_for(build, pictures, min_score, device, allow_code)
-        for medium, own in itertools.groupby(results, lambda each: each[0]):
+        medium, outputs = None, outputs_for(build, pictures, device, allow_code)
+        for medium, own in itertools.groupby(outputs, lambda each: each[0]):
             with media.writer(medium, places[medium]) if out else contextlib.nullcontext() as write:
-                for index, (_, picture, result) in enumerate(own):
+                for index, (_, picture, tensors) in enumerate(own):
+                    result = result_of(task, contract, tensors, picture.size, min_score)
                     if write:
                         write(annotated(picture, result))
                     yield {"file": medium.name, **({"frame": index} if medium.is_video else {}), **result}

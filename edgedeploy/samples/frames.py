@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from edgedeploy.support.errors import UsageError
 from edgedeploy.tasks.framing import fitted, frames_of
+from edgedeploy.tasks.pictures import SUFFIXES as SUFFIXES
+from edgedeploy.tasks.pictures import as_shown
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
@@ -17,10 +18,6 @@ if TYPE_CHECKING:
     from edgedeploy.contracts.manifest import ImageContract, Port
     from edgedeploy.graph.core import Array
     from edgedeploy.recipe.schema import Color, Layout
-
-# Pillow hands some other formats, such as EPS, to outside programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
-SUFFIXES = frozenset(".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pnm .avif .jp2".split())  # noqa: SIM905
 
 
 def read_frame(path: Path | str, port: Port) -> Array:
@@ -34,49 +31,32 @@ def read_frame(path: Path | str, port: Port) -> Array:
     return frames_for(open_picture(Path(path)), port)
 
 
+def least_rows(port: Port) -> int:
+    batch = port.shape[0]
+    return batch if isinstance(batch, int) else batch.min if batch else 1
+
+
 def frames_for(picture: Picture, port: Port) -> Array:
     assert port.image
-    batch = port.shape[0]
-    return frames_of(picture, port.image, batch if isinstance(batch, int) else batch.min if batch else 1)
+    return frames_of(picture, port.image, least_rows(port))
 
 
 def read_picture(path: Path, contract: ImageContract) -> Array:
     return fitted(open_picture(path), contract)
 
 
-def open_picture(path: Path) -> Picture:
-    """The file as a viewer shows it, in RGB."""
-    from PIL import Image, ImageOps, UnidentifiedImageError
+def open_picture(path: Path, read: Callable[[Path], Picture] = as_shown) -> Picture:
+    from PIL import Image, UnidentifiedImageError
 
-    Image.init()
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            Image.open(path, formats=[*Image.OPEN.keys() & _FORMATS]) as file,
-        ):
-            if file.format == "TIFF" and file.mode == "I":
-                raise ValueError("it is a TIFF of signed or 32-bit integers, in which white is not known")
-            return _as_rgb(ImageOps.exif_transpose(file))
+        with warnings.catch_warnings(action="ignore"):
+            return read(path)
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         unknown = isinstance(error, UnidentifiedImageError)
         cause = "it is not an image in a known format" if unknown else getattr(error, "strerror", None) or error
         raise UsageError(
             "bad-image", f"cannot read {path}: {cause}", "use a JPEG, PNG, BMP, TIFF or WebP file of 8 or 16 bits"
         ) from None
-
-
-def _as_rgb(picture: Picture) -> Picture:
-    from PIL import Image
-
-    if picture.mode.startswith(("I", "F")):  # Pillow's own conversion would clip deep pixels to white
-        deep = np.asarray(picture, np.float64)
-        white = 65535 if picture.mode != "F" else 1 if deep.max() <= 1 else 255
-        if not 0 <= deep.min() <= deep.max() <= white:
-            raise ValueError(f"its 32-bit pixels range from {deep.min():g} to {deep.max():g}, so white is not known")
-        picture = Image.fromarray(np.rint(deep / white * 255).astype(np.uint8))
-    if picture.has_transparency_data:
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return picture.convert("RGB")
 
 
 def as_pictures(frames: Array, color: Color, layout: Layout) -> Array:

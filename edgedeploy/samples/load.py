@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL.Image import Image as Picture
 
 from edgedeploy.contracts.manifest import ImageContract
 from edgedeploy.graph.core import Array, Axis, Graph, Tensors, Value
@@ -22,7 +23,7 @@ from edgedeploy.samples.wanted import wanted_by
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.journal import Journal
 from edgedeploy.support.spool import Lazy, spool
-from edgedeploy.tasks.framing import arrange
+from edgedeploy.tasks.framing import arrange, fitted
 
 MAX_FILES = 100  # each is run on the CPU at every level of verification
 RANDOM_SAMPLES = 2
@@ -81,6 +82,23 @@ def load_samples(
     return Samples(real, description, Lazy(lambda draft: _finish(draft, slots, contracts), drafts))
 
 
+def samples_of(
+    pictures: Sequence[Picture],
+    settings: Settings,
+    inputs: Mapping[str, Value],
+    ranges: Mapping[str, Range],
+    contracts: Mapping[str, ImageContract],
+) -> Samples:
+    """One for each picture, which fills the smallest batch of the model's only input."""
+    (slot,) = (_slot(name, value, settings, ranges) for name, value in inputs.items())
+    assert slot.image
+    batch = slot.image.batch
+    rows = ranges[batch.name].min if isinstance(batch, Axis) else batch if isinstance(batch, int) else 1
+    batches = (np.repeat(fitted(picture, contracts[slot.name])[None], rows, 0) for picture in pictures)
+    items = [_finish(Draft("", {slot.name: slot.image.pixels(each)}), [slot], contracts) for each in batches]
+    return Samples(True, f"{len(items)} images", items)
+
+
 def _aliases(name: str, settings: Settings) -> tuple[str, ...]:
     names = [name, *(old for old, new in settings.rename.items() if new == name)]
     return tuple(alias for each in names for alias in spellings(each))
@@ -131,7 +149,12 @@ def _spread(files: list[Path], journal: Journal) -> list[Path]:
     if len(files) <= MAX_FILES:
         return files
     journal.note(f"{MAX_FILES} of the {len(files)} sample files were used, evenly spread")
-    return [files[index * len(files) // MAX_FILES] for index in range(MAX_FILES)]
+    return evenly_spread(files)
+
+
+def evenly_spread(files: Sequence[Path]) -> list[Path]:
+    count = min(len(files), MAX_FILES)
+    return [files[index * len(files) // count] for index in range(count)]
 
 
 def _photos(

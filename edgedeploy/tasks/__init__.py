@@ -4,4 +4,13 @@ The files in STANDALONE go into applications as they are. So they need only NumP
 and they take a task or a frame's contract as any object with its attributes.
 """
 
-STANDALONE = ("boxes.py", "tables.py", "decoding.py", "framing.py", "results.py", "drawing.py")
+STANDALONE = (
+    "pictures.py",
+    "framing.py",
+    "finishing.py",
+    "boxes.py",
+    "tables.py",
+    "decoding.py",
+    "results.py",
+    "drawing.py",
+)

@@ -37,13 +37,18 @@ class Maths:
         return pairs[..., ::-1]
 
 
-def class_scores(task: "Task", outputs: "Tensors") -> Array:
-    """[rows, classes]. A single score p stands for the two classes 1 - p and p."""
+def class_table(task: "Task", outputs: "Tensors") -> Array:
+    """[rows, columns], as the model gives them."""
     array = np.atleast_1d(read(outputs, task.scores))
     while task.axis is None and array.ndim > 2 and array.shape[-1] == 1:  # as after a global pool
         array = array[..., 0]
-    scores = take(columns_last(task, array), task.scores)
-    scores = scores.reshape(-1, scores.shape[-1])
+    table = columns_last(task, array)
+    return table.reshape(-1, table.shape[-1])
+
+
+def class_scores(task: "Task", outputs: "Tensors") -> Array:
+    """[rows, classes]. A single score p stands for the two classes 1 - p and p."""
+    scores = take(class_table(task, outputs), task.scores)
     return np.hstack([1 - scores, scores]) if scores.shape[1] == 1 else scores
 
 

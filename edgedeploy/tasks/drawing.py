@@ -47,8 +47,13 @@ def _tint(picture: Image.Image, mask: Array, corner: Sequence[float], index: int
         picture.paste(color_of(index), box, Image.fromarray((mask * _OPACITY).astype(np.uint8)))
 
 
-def annotated(picture: Image.Image, result: Result) -> Image.Image:
-    picture, line = picture.copy(), max(round(max(picture.size) / 320), 1)
+def _text(found: Result) -> str:
+    return f"{found['label']} {found['score']:.2f}" if "score" in found else str(found["label"])
+
+
+def annotated(picture: Image.Image, result: Result, seen_at: int = 640) -> Image.Image:
+    """`seen_at` is the length of the longer side at which lines and letters look right."""
+    picture, line = picture.copy(), max(round(2 * max(picture.size) / seen_at), 1)
     pen, found = ImageDraw.Draw(picture), result.get("detections", [])[::-1]  # so that the best end on top
     for each in found:
         color = color_of(each["class"])
@@ -63,12 +68,11 @@ def annotated(picture: Image.Image, result: Result) -> Image.Image:
             if score >= SEEN:
                 pen.ellipse([x - 2 * line, y - 2 * line, x + 2 * line, y + 2 * line], "white", "black")
     for each in found:
-        _caption(picture, f"{each['label']} {each['score']:.2f}", each["box"], each["class"], line)
+        _caption(picture, _text(each), each["box"], each["class"], line)
     segments = [each for each in result.get("segments", []) if each["class"]]
     for each in segments:
         _tint(picture, result["mask"] == each["class"], (0, 0), each["class"])
     top = 0
     for each in [*result.get("classes", []), *segments]:
-        text = f"{each['label']} {each['score']:.2f}" if "score" in each else each["label"]
-        top += _caption(picture, text, (0, top + 8 * line + 5), each["class"], line)
+        top += _caption(picture, _text(each), (0, top + 8 * line + 5), each["class"], line)
     return picture

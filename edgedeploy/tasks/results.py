@@ -1,6 +1,6 @@
 """What a model found in a picture, with labels, in that picture's own pixels."""
 
-from typing import TYPE_CHECKING, Any, Dict
+from typing import TYPE_CHECKING, Any, Dict, Iterator
 
 import numpy as np
 
@@ -33,9 +33,10 @@ def _outline(box: Array, angle: float) -> Array:
     return centre + (half * [[-1, -1], [1, -1], [1, 1], [-1, 1]]) @ np.array([[cos, sin], [-sin, cos]])
 
 
-def _detected(task: "Task", contract: "ImageContract", outputs: "Tensors", size: Pair, min_score: float) -> Result:
+def _detected(
+    task: "Task", contract: "ImageContract", outputs: "Tensors", size: Pair, found: decoding.Boxes, row: int
+) -> Result:
     frame, (scale, offset) = (contract.width, contract.height), placement(size, contract)
-    found = decoding.detections(task, outputs, frame, min_score)[0]
     unit = 1 if decoding.in_pixels(task, found.corners) else np.array(frame)
 
     def in_picture(points: Array, clipped: bool = True) -> Array:
@@ -60,7 +61,7 @@ def _detected(task: "Task", contract: "ImageContract", outputs: "Tensors", size:
                 entry["keypoint_scores"] = keypoints[:, 2].round(4).tolist()
         if found.mask_weights is not None:
             weights, pixels = found.mask_weights[index], np.rint(box).astype(int)
-            logits = decoding.prototypes(task, outputs, len(weights))[0] @ weights[:, None].astype("float32")
+            logits = decoding.prototypes(task, outputs, len(weights))[row] @ weights[:, None].astype("float32")
             source = (pixels * scale + offset) / frame * logits.shape[1::-1]
             entry["mask"] = bilinear(logits, source.ravel().tolist(), tuple(pixels[1] - pixels[0]))[..., 0] > 0
             entry["mask_area"] = int(entry["mask"].sum())
@@ -68,8 +69,8 @@ def _detected(task: "Task", contract: "ImageContract", outputs: "Tensors", size:
     return {"detections": entries}
 
 
-def _segmented(task: "Task", contract: "ImageContract", outputs: "Tensors", size: Pair) -> Result:
-    mask, (scale, offset) = decoding.masks(task, outputs)[0], placement(size, contract)
+def _segmented(task: "Task", contract: "ImageContract", mask: Array, size: Pair) -> Result:
+    scale, offset = placement(size, contract)
     for axis, pair, length in ((0, 1, contract.height), (1, 0, contract.width)):
         shares = ((np.arange(size[pair]) + 0.5) * scale[pair] + offset[pair]) / length
         mask = mask.take((shares * mask.shape[axis]).astype(int), axis, mode="clip")
@@ -82,18 +83,29 @@ def _segmented(task: "Task", contract: "ImageContract", outputs: "Tensors", size
     return {"segments": segments, "mask": mask}
 
 
+def _classified(task: "Task", scores: Array) -> Result:
+    best = np.argsort(-scores, kind="stable")[: max(task.top_k, SHOWN_CLASSES)]
+    return {"classes": [_entry(task, index, scores[index]) for index in best]}
+
+
+def results_of(
+    task: "Task", contract: "ImageContract", outputs: "Tensors", size: Pair, min_score: float = MIN_SCORE
+) -> Iterator[Result]:
+    """One for each frame of the batch. `outputs` are the model's, for frames made from pictures of this size."""
+    if task.kind == "detection":
+        for row, found in enumerate(decoding.detections(task, outputs, (contract.width, contract.height), min_score)):
+            yield _detected(task, contract, outputs, size, found, row)
+    elif task.kind == "segmentation":
+        yield from (_segmented(task, contract, mask, size) for mask in decoding.masks(task, outputs))
+    else:
+        yield from (_classified(task, scores) for scores in np.nan_to_num(decoding.class_scores(task, outputs)))
+
+
 def result_of(
     task: "Task", contract: "ImageContract", outputs: "Tensors", size: Pair, min_score: float = MIN_SCORE
 ) -> Result:
-    """`outputs` are the model's, for a frame made from a picture of this size."""
     with np.errstate(all="ignore"):
-        if task.kind == "detection":
-            return _detected(task, contract, outputs, size, min_score)
-        if task.kind == "segmentation":
-            return _segmented(task, contract, outputs, size)
-        scores = np.nan_to_num(decoding.class_scores(task, outputs)[0])
-    best = np.argsort(-scores, kind="stable")[: max(task.top_k, SHOWN_CLASSES)]
-    return {"classes": [_entry(task, index, scores[index]) for index in best]}
+        return next(results_of(task, contract, outputs, size, min_score))
 
 
 def without_masks(result: Any) -> Any:

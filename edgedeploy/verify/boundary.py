@@ -9,6 +9,7 @@ import numpy as np
 from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph.core import Array, Tensors
 from edgedeploy.support.errors import UsageError
+from edgedeploy.tasks.finishing import finish as finish
 
 
 def converted(port: Port, array: Array) -> Array:
@@ -26,22 +27,6 @@ def converted(port: Port, array: Array) -> Array:
 def prepare(inputs: Tensors, ports: Sequence[Port]) -> Tensors:
     """`ports` are the inputs of model.onnx and host.onnx that come from the user."""
     return {port.name: np.ascontiguousarray(converted(port, np.asarray(inputs[port.name]))) for port in ports}
-
-
-def finish(tensors: Tensors, ports: Sequence[Port]) -> Tensors:
-    outputs = {}
-    for port in ports:
-        array = np.asarray(tensors[port.graph_name])
-        if array.ndim > len(port.shape) and 1 in (array.shape[0], array.shape[-1]):  # an axis that the device needs
-            array = array.squeeze(0 if array.shape[0] == 1 else -1)
-        for axis, name in port.lengths.items():
-            length = np.nan_to_num(np.ravel(tensors[name])[0], posinf=0, neginf=0)
-            array = array[(slice(None),) * axis + (slice(max(int(length), 0)),)]
-        if all(isinstance(size, int) for size in port.shape):
-            array = array.reshape([size for size in port.shape if isinstance(size, int)])
-        with np.errstate(all="ignore"):
-            outputs[port.name] = array.astype(port.dtype)
-    return outputs
 
 
 def read_from(

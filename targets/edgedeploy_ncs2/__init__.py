@@ -22,5 +22,6 @@ def _doctor() -> list[Finding]:
 family = Family(
     [Profile("ncs2", "myriad", "Intel Neural Compute Stick 2", facts=STICK_FACTS)],
     driver="edgedeploy_ncs2.driver:StickDriver",
+    packagers={"app": "edgedeploy_ncs2.application:package"},
     doctor=_doctor,
 )

@@ -16,7 +16,11 @@ def _doctor() -> list[Finding]:
 family = Family(
     PROFILES,
     driver="edgedeploy_nvidia.driver:NvidiaDriver",
-    packagers={"triton": "edgedeploy_nvidia.triton:package", "deepstream": "edgedeploy_nvidia.deepstream:package"},
+    packagers={
+        "triton": "edgedeploy_nvidia.triton:package",
+        "deepstream": "edgedeploy_nvidia.deepstream:package",
+        "app": "edgedeploy_nvidia.application:package",
+    },
     doctor=_doctor,
 )
 

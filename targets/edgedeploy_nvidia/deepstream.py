@@ -1,21 +1,67 @@
-"""A model and its configuration for DeepStream's nvinfer."""
+"""A model for DeepStream's nvinfer, with its parser, its labels and an application that plays a file."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from edgedeploy.contracts.manifest import ImageContract, Port
+from edgedeploy.devices.folders import replacing
+from edgedeploy.graph import Decline
 from edgedeploy.recipe.schema import Range
+from edgedeploy.recipe.task import Task
 from edgedeploy.runtime.build import Build
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import progress
+from edgedeploy.tasks.results import MOST_DETECTIONS
 from edgedeploy_nvidia.board import lowered_again
-from edgedeploy_nvidia.packaging import caveats, copy_build, plugin_libraries, replacing, require_classic
+from edgedeploy_nvidia.packaging import BUILT_THERE, copy_build, engine_note, plugin_libraries, require_classic
+from edgedeploy_nvidia.parser import LIBRARY, Parser, parser_for
 from edgedeploy_trt.scripts.nvidia_stack import ENGINE, read_spec
 
 CONFIG = "config_infer.txt"
-RAW_TENSORS = 100  # nvinfer's network-type for outputs that the application parses
+APPLICATION = "deepstream_app.txt"
+LABELS = "labels.txt"
+DETECTOR, CLASSIFIER, RAW_TENSORS = 0, 1, 100  # nvinfer's network-type
+NO_CLUSTERING = 4  # the parser does the task's own NMS
+_PLAYER = f"""\
+[application]
+enable-perf-measurement=1
+perf-measurement-interval-sec=5
+
+[source0]
+enable=1
+type=3
+num-sources=1
+uri=file:///opt/nvidia/deepstream/deepstream/samples/streams/sample_1080p_h264.mp4
+
+[streammux]
+batch-size=1
+batched-push-timeout=40000
+width=1920
+height=1080
+enable-padding=1
+
+[primary-gie]
+enable=1
+gie-unique-id=1
+config-file={CONFIG}
+
+[osd]
+enable=1
+border-width=2
+text-size=15
+text-color=1;1;1;1
+text-bg-color=0;0;0;1
+font=Sans
+
+# Type 2 is a window. With no screen, 1 discards the frames.
+[sink0]
+enable=1
+type=2
+sync=1
+"""
 
 
 def _frame(build: Build) -> ImageContract:
@@ -26,7 +72,7 @@ def _frame(build: Build) -> ImageContract:
             "nvinfer feeds a batch of frames to one input, and must know its colour order and normalisation",
             "give the input an `image` in the recipe, and freeze any other input with `value`",
         )
-    if ports[0].image.resize == "crop":
+    if ports[0].image.resize == "crop" and not build.manifest.settings.get("auto"):
         message = "nvinfer stretches or letterboxes a frame, and the recipe asks for a crop"
         raise UsageError("cannot-crop", message, "change the image's resize, and crop earlier in the pipeline")
     return ports[0].image
@@ -41,16 +87,34 @@ def _misread_output(build: Build) -> Port | None:
     return None
 
 
-def _preloaded(build: Build) -> list[str]:
+def _preloaded(build: Build, parser: Parser | None) -> list[str]:
     """nvinfer loads one library by itself, if an INI file can hold its name."""
     libraries = plugin_libraries(build)
-    return [] if len(libraries) == 1 and re.fullmatch(r"[\w./-]+", libraries[0]) else libraries
+    return [] if not parser and len(libraries) == 1 and re.fullmatch(r"[\w./-]+", libraries[0]) else libraries
 
 
-def config(build: Build) -> str:
+def _parsing(task: Task, parser: Parser) -> dict[str, object]:
+    keys: dict[str, object] = {"labelfile-path": LABELS, "custom-lib-path": LIBRARY}
+    if task.kind == "classification":
+        return keys | {
+            "network-type": CLASSIFIER,
+            "parse-classifier-func-name": "parse_class",
+            "classifier-threshold": 0,
+        }
+    keys |= {"network-type": DETECTOR, "parse-bbox-func-name": "parse_boxes", "cluster-mode": NO_CLUSTERING}
+    return keys | {"num-detected-classes": len(parser.labels)}
+
+
+def _label_file(task: Task, parser: Parser) -> str:
+    """A detector's classes are lines, and a classifier's share one. nvinfer splits at ';', and skips an empty name."""
+    names = [" ".join(name.replace(";", ",").split()) or str(index) for index, name in enumerate(parser.labels)]
+    return (";" if task.kind == "classification" else "\n").join(names) + "\n"
+
+
+def config(build: Build, parser: Parser | None) -> str:
     frame, manifest = _frame(build), build.manifest
     batch = manifest.device_inputs[0].shape[0]
-    keys = {
+    keys: dict[str, object] = {
         "gie-unique-id": 1,
         "process-mode": 1,
         "model-engine-file": ENGINE,
@@ -68,15 +132,39 @@ def config(build: Build) -> str:
         keys["symmetric-padding"] = 1
     if (core := read_spec(str(build.folder))["dla_core"]) is not None:
         keys.update({"enable-dla": 1, "use-dla-core": core})
-    if plugin_libraries(build) and not _preloaded(build):
+    if plugin_libraries(build) and not _preloaded(build, parser):
         keys["custom-lib-path"] = plugin_libraries(build)[0]
+    if parser and manifest.task:
+        keys |= _parsing(manifest.task, parser)
     lines = [
         "# The mean and scale are inside the engine, so net-scale-factor stays 1 and there are no offsets.",
         "# onnx-file is left out: nvinfer's own build would drop the precision that was verified.",
         "[property]",
         *(f"{key}={value}" for key, value in keys.items()),
     ]
+    if manifest.task and keys["network-type"] == DETECTOR:
+        lines += [
+            "",
+            "[class-attrs-all]",
+            f"pre-cluster-threshold={manifest.task.min_score}",
+            f"topk={MOST_DETECTIONS}",
+        ]
     return "\n".join([*lines, ""])
+
+
+def _differences(build: Build, parser: Parser | None) -> Iterator[str]:
+    """From what was verified, and from `predict`."""
+    manifest, frame = build.manifest, _frame(build)
+    if frame.resize == "crop":
+        yield "nvinfer cannot crop, so it stretches the whole frame; this model was trained on its middle."
+    if frame.resize == "letterbox" and frame.fill:
+        yield f"nvinfer pads a frame with black, and the recipe with {frame.fill}, so scores may differ a little."
+    if parser and manifest.task and (manifest.task.keypoints or manifest.task.mask_weights or manifest.task.angle):
+        yield "The parser gives upright boxes only. Masks, keypoints and angles are in the tensors on each frame."
+    if "host.onnx" in manifest.files:
+        yield "DeepStream gives the engine's outputs only. The model's own need host.onnx to be run on them."
+    if not parser and (padded := [port.name for port in manifest.outputs if port.lengths]):
+        yield f"These outputs are padded, and manifest.json names their true lengths: {', '.join(padded)}"
 
 
 def package(build: Build, out: Path) -> None:
@@ -92,10 +180,19 @@ def package(build: Build, out: Path) -> None:
             f"{port.signature}",
             "build with `batch: 1`, or leave that output out with `outputs:`",
         )
-    notes = caveats(build, "build_engine.py", "DeepStream")
-    notes.append(f"With {CONFIG}, nvinfer attaches the raw output tensors to each frame, for the application to parse.")
-    if libraries := _preloaded(build):
+    notes, parser = [engine_note(build, "build_engine.py", "DeepStream")], None
+    try:
+        parser = parser_for(build.manifest)
+        notes.append(f"There, compile the parser and play a file: make && deepstream-app -c {APPLICATION}")
+    except Decline as reason:
+        notes.append(f"There is no parser, since {reason}. nvinfer attaches the raw output tensors to each frame.")
+    notes += _differences(build, parser)
+    if libraries := _preloaded(build, parser):
         notes.append(f"Start DeepStream with these in LD_PRELOAD: {', '.join(libraries)}")
-    with replacing(out, notes) as folder:
+    files = {CONFIG: config(build, parser)}
+    if parser and build.manifest.task:
+        files |= {**parser.files, LABELS: _label_file(build.manifest.task, parser), APPLICATION: _PLAYER}
+    with replacing(out, notes, [*BUILT_THERE, LIBRARY]) as folder:
         copy_build(build, folder)
-        (folder / CONFIG).write_text(config(build))
+        for name, text in files.items():
+            (folder / name).write_text(text, "utf-8", "replace")

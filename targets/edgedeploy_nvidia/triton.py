@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shlex
 from pathlib import Path
 
-from edgedeploy.contracts.manifest import Manifest, Port
+from edgedeploy.contracts.manifest import Manifest
+from edgedeploy.devices.folders import replacing
 from edgedeploy.recipe.schema import Range
 from edgedeploy.runtime.build import Build
-from edgedeploy_nvidia.packaging import caveats, copy_build, plugin_libraries, replacing, require_classic
+from edgedeploy.support.progress import progress
+from edgedeploy_nvidia import triton_config, triton_ensemble
+from edgedeploy_nvidia.board import lowered_again
+from edgedeploy_nvidia.packaging import BUILT_THERE, copy_build, engine_note, plugin_libraries, quoted, require_classic
 from edgedeploy_trt.scripts.nvidia_stack import ENGINE
 
 PLAN = "model.plan"
-
-
-def _quoted(text: str) -> str:
-    """A string of protobuf's text format."""
-    plain = frozenset(range(32, 127)) - set(b'"\\')
-    return '"' + "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in text.encode()) + '"'
 
 
 def _largest_batch(manifest: Manifest) -> int:
@@ -31,38 +30,40 @@ def _largest_batch(manifest: Manifest) -> int:
     return 0
 
 
-def _tensor(kind: str, port: Port, batched: bool) -> str:
-    dims = [size if isinstance(size, int) else -1 for size in port.shape[batched:]]
-    lines = [
-        f"name: {_quoted(port.graph_name)}",
-        f"data_type: TYPE_{port.dtype.upper().replace('FLOAT', 'FP')}",
-        f"dims: {dims or [1]}",
-        *([] if dims else ["reshape: { shape: [] }"]),
-    ]
-    return "\n  ".join([f"{kind} {{", *lines]) + "\n}"
-
-
 def config(manifest: Manifest, name: str) -> str:
-    batch = _largest_batch(manifest)
-    lines = [f"name: {_quoted(name)}", 'platform: "tensorrt_plan"', f"max_batch_size: {batch}"]
+    batch, more = _largest_batch(manifest), []
     if manifest.artifact == "bundle":
-        lines.append(f"default_model_filename: {_quoted(ENGINE)}")
-    lines += [_tensor("input", port, batch > 0) for port in manifest.device_inputs]
-    lines += [_tensor("output", port, batch > 0) for port in manifest.device_outputs]
-    return "\n".join([*lines, *(["dynamic_batching {}"] if batch else []), ""])
+        more.append(f"default_model_filename: {quoted(ENGINE)}")
+    if batch:
+        more.append("dynamic_batching {}")
+    inputs, outputs = (
+        {port.graph_name: port for port in ports} for ports in (manifest.device_inputs, manifest.device_outputs)
+    )
+    return triton_config.model(name, 'platform: "tensorrt_plan"', inputs, outputs, *more, batch=batch)
 
 
 def package(build: Build, out: Path) -> None:
     """`out` is the repository. Its other models are left alone."""
     require_classic(build, "Triton")
+    if not all(port.shape for port in build.manifest.device_outputs):
+        progress("Triton has no scalar outputs; lowering the model again")
+        build = lowered_again(build, {"nvinfer": True})
     name = re.sub(r"[^\w.-]", "_", build.manifest.name, flags=re.ASCII).lstrip(".-") or "model"  # it goes into URLs
-    notes = caveats(build, f"{name}/1/build_engine.py", "Triton")
+    notes, parts = [engine_note(build, f"{name}/1/build_engine.py", "Triton")], triton_ensemble.parts(build.manifest)
+    if parts:
+        results = ", and `results`: JSON for each frame, in its pixels" if build.manifest.task else ""
+        notes.append(f"Send requests to {name}_ensemble. It gives the model's own outputs{results}.")
+    if build.manifest.task:
+        notes.append(f"{name}_decode needs NumPy in Triton's Python, as NVIDIA's containers have it.")
     if libraries := plugin_libraries(build):
         paths = [f"REPOSITORY/{name}/1/{library}" for library in libraries]
         notes.append(
             f"Start Triton 22.10 or newer with {shlex.quote('--backend-config=tensorrt,plugins=' + ';'.join(paths))}"
         )
         notes.append(f"Older releases ignore that, and need LD_PRELOAD={shlex.quote(':'.join(paths))}")
-    with replacing(out / name, notes) as folder:
+    with contextlib.ExitStack() as stack:  # all are written before any takes its place
+        folder = stack.enter_context(replacing(out / name, notes, BUILT_THERE))
+        if others := {part: stack.enter_context(replacing(out / f"{name}_{part}", [])) for part in parts}:
+            triton_ensemble.write_ensemble(build, name, others)
         copy_build(build, folder / "1", PLAN)
         (folder / "config.pbtxt").write_text(config(build.manifest, name))

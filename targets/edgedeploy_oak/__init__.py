@@ -39,6 +39,7 @@ family = Family(
         "nn-archive": "edgedeploy_oak.archive:write_archive",
         "superblob": "edgedeploy_oak.superblob:write_superblob",
         "dap": "edgedeploy_oak.application:write_application",
+        "app": "edgedeploy_oak.usb_application:package",
     },
     unpacker="edgedeploy_oak.unpacking:unpack",
     forms=["edgedeploy_oak.forms:yolo_grids", "edgedeploy_oak.forms:ssd_rows", "edgedeploy_oak.box_table:box_table"],

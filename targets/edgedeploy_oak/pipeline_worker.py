@@ -6,7 +6,7 @@
 import contextlib
 import os
 import time
-from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import depthai as dai
 import numpy as np
@@ -28,6 +28,12 @@ class Link(NamedTuple):
 
 def _frame_type(frame: Json) -> Any:
     return getattr(dai.ImgFrame.Type, {"bgr": "BGR888p", "rgb": "RGB888p", "gray": "GRAY8"}[frame["color"]])
+
+
+def _view(frame: Json) -> Tuple[int, int]:
+    """The smallest whole 16:9 view that covers the frame."""
+    units = min(max(-(-frame["width"] // 32), -(-frame["height"] // 18)), 60)
+    return 32 * units, 18 * units
 
 
 def _network(pipeline: dai.Pipeline, model: Json) -> dai.node.NeuralNetwork:
@@ -62,6 +68,21 @@ if DEPTHAI_3:
     def _identity(info: dai.DeviceInfo) -> str:
         return info.getDeviceId()
 
+    def _frames(pipeline: dai.Pipeline, frame: Json) -> dai.Node.Output:
+        """The camera itself pads only with black."""
+        camera = pipeline.create(dai.node.Camera).build(dai.CameraBoardSocket.CAM_A)
+        size, mode = (frame["width"], frame["height"]), frame["resize"].upper()
+        if mode != "LETTERBOX" or not frame["fill"]:
+            return camera.requestOutput(size, _frame_type(frame), getattr(dai.ImgResizeMode, mode))
+        resize = pipeline.create(dai.node.ImageManip)
+        resize.initialConfig.setOutputSize(*size, dai.ImageManipConfig.ResizeMode.LETTERBOX)
+        resize.initialConfig.setBackgroundColor(frame["fill"], frame["fill"], frame["fill"])
+        resize.initialConfig.setFrameType(_frame_type(frame))
+        resize.setMaxOutputFrameSize(3 * size[0] * size[1])
+        camera.requestOutput(_view(frame), _frame_type(frame), dai.ImgResizeMode.CROP).link(resize.inputImage)
+        _take_newest(resize.inputImage)
+        return resize.out
+
     @contextlib.contextmanager
     def _connect(device: str, model: Json, frame: Optional[Json]) -> Iterator[Link]:
         opened = dai.Device(dai.DeviceInfo(device))
@@ -71,10 +92,7 @@ if DEPTHAI_3:
             with dai.Pipeline(opened) as pipeline:
                 network, queues = _network(pipeline, model), []
                 if frame:
-                    camera = pipeline.create(dai.node.Camera).build(dai.CameraBoardSocket.CAM_A)
-                    mode = getattr(dai.ImgResizeMode, frame["resize"].upper())
-                    size = (frame["width"], frame["height"])
-                    camera.requestOutput(size, _frame_type(frame), mode).link(network.input)
+                    _frames(pipeline, frame).link(network.input)
                     _take_newest(network.input)
                 else:  # the default queue drops messages
                     queues = [entry.createInputQueue(IN_FLIGHT, True) for entry in _entries(network, model)]
@@ -97,15 +115,14 @@ else:
 
     def _link_camera(pipeline: dai.Pipeline, network: dai.node.NeuralNetwork, frame: Json) -> None:
         width, height = frame["width"], frame["height"]
-        units = min(max(-(-width // 32), -(-height // 18)), 60)  # the smallest whole 16:9 view that covers the frame
         camera = pipeline.create(dai.node.ColorCamera)
         camera.setResolution(dai.ColorCameraProperties.SensorResolution.THE_1080_P)
-        camera.setPreviewSize(32 * units, 18 * units)
+        camera.setPreviewSize(*_view(frame))
         camera.setInterleaved(False)
         camera.setColorOrder(dai.ColorCameraProperties.ColorOrder.BGR)
         resize = pipeline.create(dai.node.ImageManip)
         if frame["resize"] == "letterbox":
-            resize.initialConfig.setResizeThumbnail(width, height)
+            resize.initialConfig.setResizeThumbnail(width, height, frame["fill"], frame["fill"], frame["fill"])
         else:
             resize.initialConfig.setResize(width, height)
             resize.initialConfig.setKeepAspectRatio(frame["resize"] == "crop")

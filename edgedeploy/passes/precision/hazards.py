@@ -133,5 +133,5 @@ def mention_faint(graph: Graph, faint: Sequence[Hazard], journal: Journal) -> No
     """Names the first tensor that is left to vanish."""
     if output := reaches_output(graph, faint):
         journal.warn(f"{output}; it is an output, so scale it up in the model if its digits matter")
-    elif faint:
+    elif faint := [each for each in faint if not each.value.made_by("Sigmoid")]:  # a tiny score means no more than 0
         journal.note(f"{faint[0]}; rescuing it does not improve the outputs")

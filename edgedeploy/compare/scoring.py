@@ -1,0 +1,126 @@
+"""Runs the source and the builds over labelled data, a few pictures at a time."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+from PIL.Image import Image as Picture
+
+from edgedeploy.compare.cases import Finished
+from edgedeploy.compare.results import Figure
+from edgedeploy.compare.truth import Truth
+from edgedeploy.contracts.manifest import ImageContract, Label
+from edgedeploy.graph import Tensors
+from edgedeploy.pipeline.recipes import Recipe
+from edgedeploy.pipeline.reference import reference_for
+from edgedeploy.pipeline.runner import run
+from edgedeploy.pipeline.workspace import Workspace
+from edgedeploy.runtime.predict import outputs_for, reading_of
+from edgedeploy.samples.frames import open_picture
+from edgedeploy.samples.labelled.data import Data, Example
+from edgedeploy.samples.load import evenly_spread, samples_of
+from edgedeploy.support.errors import MissingError, ModelError
+from edgedeploy.support.progress import logger, progress
+from edgedeploy.tasks import accuracy
+from edgedeploy.tasks.accuracy import TITLES, Accuracy
+from edgedeploy.tasks.results import Result, result_of
+
+SOURCE = "source"
+AT_ONCE = 32  # pictures for each run of the source, whose runtime may take seconds to load it
+_PROGRESS_SECONDS = 5
+Pictures = Iterable[tuple[Example, Picture]]
+Outputs = Iterator[tuple[Example, Picture, Tensors]]
+
+
+@dataclass(frozen=True)
+class Contestant:
+    """The source, or a build."""
+
+    name: str
+    label: Label | None
+    truth: Truth
+    frame: ImageContract
+    outputs_for: Callable[[Pictures], Outputs]
+
+    def results(self, examples: Sequence[Example], min_score: float) -> Iterator[tuple[Picture, Result, Result]]:
+        """Each picture, its truth and its result. Only boxes are scored, so an object's mask is not made."""
+        task = self.truth.task.model_copy(update={"mask_weights": None, "prototypes": None, "keypoints": None})
+        for example, picture, outputs in self.outputs_for((each, open_picture(each.path)) for each in examples):
+            truth = self.truth.result(example, picture.size)
+            yield picture, truth, result_of(task, self.frame, outputs, picture.size, min_score)
+
+    def score(self) -> Accuracy:
+        task, examples, last = self.truth.task, self.truth.examples, time.monotonic()
+        scorer: accuracy.Detections | accuracy.Classes | accuracy.Masks = accuracy.Detections(task.min_score)
+        if task.kind != "detection":
+            scorer = accuracy.Classes() if task.kind == "classification" else accuracy.Masks()
+        progress(f"scoring {self.name} on {len(examples):,} pictures")
+        for count, (_, truth, result) in enumerate(self.results(examples, accuracy.FAINTEST), 1):
+            scorer.add(truth, result)
+            if time.monotonic() > last + _PROGRESS_SECONDS:
+                last = time.monotonic()
+                progress(f"  {count:,} of {len(examples):,}")
+        return scorer.accuracy()
+
+
+def _source_outputs(done: Finished, pictures: Pictures) -> Outputs:
+    assert done.plan
+    model, rest = run(done.plan, done.workspace, "normalise")["normalise"], iter(pictures)
+    inputs, ranges = model.normalised.graph.inputs, model.normalised.ranges
+    while group := list(itertools.islice(rest, AT_ONCE)):
+        samples = samples_of([picture for _, picture in group], done.plan.recipe.settings, inputs, ranges, model.images)
+        with Workspace(cache=False) as passing:
+            reference = reference_for(done.plan, passing, model.normalised, samples)
+            yield from ((*each, outputs) for each, outputs in zip(group, reference.outputs, strict=True))
+
+
+def _contestants(data: Data, finished: Sequence[Finished], warn: Callable[[str], None]) -> list[Contestant]:
+    """The source comes first, where a recipe gives one."""
+    found: list[Contestant] = []
+    for done in finished:
+        if (build := done.entry.build) is None:
+            continue
+        _, frame, task = reading_of(build.manifest, "--data")
+        truth = Truth.of(data, task, warn)
+        if done.plan and not found:
+            found.append(Contestant(SOURCE, None, truth, frame, partial(_source_outputs, done)))
+        outputs = partial(outputs_for, build, device=done.address, allow_code=done.plan is not None)
+        found.append(Contestant(done.entry.name, "device" if done.address else "emulated", truth, frame, outputs))
+    return found
+
+
+Scored = tuple[Contestant, Accuracy]
+
+
+def score_all(data: Data, finished: Sequence[Finished]) -> list[Scored]:
+    """Fills in each entry's accuracy. A fault in the data concerns them all, and is raised."""
+    warn = cache(lambda text: logger.warning("warning: %s", text))
+    by_name, scored = {done.entry.name: done for done in finished}, []
+    for contestant in _contestants(data, finished, warn):
+        if contestant.label is None:
+            scored.append((contestant, contestant.score()))
+            continue
+        done = by_name[contestant.name]
+        try:
+            scored.append((contestant, contestant.score()))
+        except (ModelError, MissingError) as error:
+            done.entry = dataclasses.replace(done.entry, error=error)
+        else:
+            figures = {
+                key: Figure(TITLES[key], contestant.label, value) for key, value in scored[-1][1].figures.items()
+            }
+            done.entry = dataclasses.replace(done.entry, accuracy=figures)
+    return scored
+
+
+def with_samples(recipe: Recipe, data: Data | None, target: str) -> Recipe:
+    """Under auto, the data serves where the recipe names no samples."""
+    if data is None or not recipe.resolve(target).settings.auto:
+        return recipe
+    files = evenly_spread([example.path for example in data.examples])
+    return recipe.over({"samples": [str(path.absolute()) for path in files]}, complete=False)

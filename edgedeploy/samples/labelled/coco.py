@@ -1,0 +1,120 @@
+"""COCO's JSON."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from pathlib import Path, PureWindowsPath
+
+from pydantic import BaseModel, FiniteFloat, ValidationError
+
+from edgedeploy.samples.frames import open_picture
+from edgedeploy.samples.labelled.data import Data, Example, Thing, bad_data, pictures_under, read_text
+
+Id = int | float | str
+
+
+class _Image(BaseModel):
+    id: Id
+    file_name: str
+    width: FiniteFloat | None = None
+    height: FiniteFloat | None = None
+
+
+class _Annotation(BaseModel):
+    image_id: Id
+    category_id: Id
+    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+    iscrowd: bool | None = False
+
+
+class _Category(BaseModel, coerce_numbers_to_str=True):
+    id: Id
+    name: str
+    supercategory: str | None = None
+
+
+class _File(BaseModel):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category]
+
+
+def _key(given: Id) -> str:
+    """7, 7.0 and "7" are one id."""
+    return str(given).removesuffix(".0")
+
+
+def _read(path: Path) -> _File:
+    try:
+        return _File.model_validate(json.loads(read_text(path)))
+    except json.JSONDecodeError as error:
+        raise bad_data(f"{path}:{error.lineno}", f"it is not JSON: {error.msg} at column {error.colno}") from None
+    except RecursionError:
+        raise bad_data(path, "it is nested too deeply") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
+        hint = "COCO's format has images, categories, and annotations with a bbox of [x, y, width, height]"
+        raise bad_data(path, f"{place}: {first['msg'].lower()}" if place else "it is no mapping", hint) from None
+
+
+class _Finder:
+    """Exports name a picture by a path from one of several folders, or on another machine, or by its name alone."""
+
+    def __init__(self, labels: Path) -> None:
+        self.labels, here = labels, labels.absolute().parent
+        self.root = here.parent if here.name.lower() in ("annotations", "labels") else here
+        self.split = labels.stem.rpartition("_")[2]
+        self.folders = [
+            each / sub for each in (here, self.root) for sub in ("", self.split, f"images/{self.split}", "images")
+        ]
+        self.by_name: dict[str, list[Path]] = defaultdict(list)
+
+    def __call__(self, name: str) -> Path:
+        given = PureWindowsPath(name)
+        if found := next(filter(Path.is_file, (folder / given.as_posix() for folder in self.folders)), None):
+            return found
+        for path in () if self.by_name else pictures_under(self.root):
+            self.by_name[path.name].append(path)
+        alike = self.by_name.get(given.name, [])
+        alike = [path for path in alike if path.parent.name in (given.parent.name, self.split)] or alike
+        if len(alike) != 1:
+            cause = f"could be {alike[0]} or {alike[1]}" if alike else f"is nowhere under {self.root}"
+            raise bad_data(self.labels, f"the picture '{name}' {cause}", "put the file in the folder of its pictures")
+        return alike[0]
+
+
+def read_coco(path: Path) -> Data:
+    file, find = _read(path), _Finder(path)
+    used, parents = (
+        {_key(each.category_id) for each in file.annotations},
+        {each.supercategory for each in file.categories},
+    )
+    categories = sorted(file.categories, key=lambda each: (len(_key(each.id)), _key(each.id)))
+    if categories[1:] and categories[0].name in parents and _key(categories[0].id) not in used:
+        del categories[0]  # Roboflow's export starts with a class that only groups the others
+    labels = {_key(each.id): index for index, each in enumerate(categories)}
+    on_image: dict[str, list[_Annotation]] = {_key(each.id): [] for each in file.images}
+    if len(on_image) < len(file.images):
+        raise bad_data(path, "two images have the same id")
+    for index, each in enumerate(file.annotations):
+        if _key(each.image_id) not in on_image:
+            raise bad_data(path, f"annotations[{index}] is on image {each.image_id}, which is not listed")
+        if _key(each.category_id) not in labels:
+            raise bad_data(path, f"annotations[{index}] has category {each.category_id}, which is not listed")
+        if min(each.bbox[2:]) < 0:
+            raise bad_data(path, f"annotations[{index}] has a negative width or height")
+        on_image[_key(each.image_id)].append(each)
+    if file.annotations and max(max(each.bbox) for each in file.annotations) <= 1:
+        raise bad_data(path, "its boxes are shares of the picture", "give them in pixels, as COCO's format has them")
+    examples = []
+    for image in file.images:
+        picture, things = find(image.file_name), []
+        across, down = (image.width, image.height) if image.width and image.height else open_picture(picture).size
+        for each in on_image[_key(image.id)]:
+            x, y, width, height = each.bbox
+            box = (x / across, y / down, (x + width) / across, (y + height) / down)
+            things.append(Thing(labels[_key(each.category_id)], box, bool(each.iscrowd)))
+        examples.append(Example(picture, things, size=(across, down)))
+    return Data("detection", f"COCO's boxes in {path}", examples, [each.name for each in categories])

@@ -1,0 +1,5 @@
+DEEPSTREAM ?= /opt/nvidia/deepstream/deepstream
+CUDA ?= /usr/local/cuda
+
+libparser.so: parser.cpp task.h
+	$(CXX) -std=c++14 -O2 -shared -fPIC -isystem "$(DEEPSTREAM)/sources/includes" -isystem "$(CUDA)/include" $(CXXFLAGS) -o $@ parser.cpp
