@@ -17,9 +17,9 @@ LAYERS = """
     compare devices runtime
     pipeline
     verify
-    passes.lower passes.precision passes.split passes.cheapest_cut passes.handover passes.nms passes.padding
+    passes.lower passes.precision passes.split passes.cheapest_cut passes.nms passes.handover passes.padding
     passes.optimise passes.legalise passes.images passes.normalise passes.rules passes.capabilities passes
-    sources samples custom tasks
+    sources samples tasks.recognition custom tasks
     graph
     contracts recipe
     support _version
@@ -88,6 +88,7 @@ def test_the_core_imports_only_downwards():
 
 def test_every_part_of_the_core_has_its_layer():
     parts = {path.stem for path in (ROOT / "edgedeploy").iterdir() if path.suffix in ("", ".py")}
+    parts |= {"tasks.recognition"}
     parts |= {f"passes.{path.stem}" for path in (ROOT / "edgedeploy" / "passes").iterdir()}
     assert parts - {"__pycache__", "passes.__pycache__", "passes.__init__"} == set(LAYERS)
 

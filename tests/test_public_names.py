@@ -9,8 +9,9 @@ SIGNATURES = {
     "edgedeploy:build": "source target out inputs settings cache",
     "edgedeploy:Build.open": "folder",
     "edgedeploy:Build.run": "self inputs device allow_code",
+    "edgedeploy:Build.predict": "self paths out min_score device allow_code",
     "edgedeploy:EdgeDeployError": "code message hint log",
-    "edgedeploy.compare:compare": "source targets precisions builds devices runs out html inputs settings cache",
+    "edgedeploy.compare:compare": "source targets precisions builds devices runs out html inputs settings cache data",
     "edgedeploy.rules:rule": "ops bound cost",
     "edgedeploy.custom:Launcher": "sources declaration call workspace",
 }

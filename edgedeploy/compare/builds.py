@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -87,9 +88,10 @@ def _assign(devices: Sequence[str], jobs: Sequence[_Job]) -> dict[str, str]:
 
 
 def _from_manifest(entry: Entry, build: Build) -> Entry:
-    """The figures of the level nearest to the hardware."""
-    checks = [check for check in build.manifest.checks if check.label != "not run"]
-    checks = [check for check in checks if check.level == checks[-1].level]
+    levels = itertools.groupby((c for c in build.manifest.checks if c.label != "not run"), lambda check: check.level)
+    last = [list(checks) for _, checks in levels][-1 if build.manifest.artifact_executed else -2 :]
+    # Short of the artifact itself, the last level may leave out the rounding, so the one that errs more is shown.
+    checks = max(last[::-1], key=lambda level: max(check.error or 0 for check in level), default=[])
     late = check_stored_artifact(build)
     checks, error = late or checks, refusal_of(build, late)
     task = agreement(checks, build.manifest.task is not None)

@@ -61,7 +61,9 @@ def _costliest(entry: Entry) -> Cell:
     if not estimate or not estimate.layers:
         return _ABSENT
     shown = [f"{each.layer} {each.ms / estimate.ms:.0%}" for each in estimate.layers]
-    return Cell(shown[0][-32:], "estimated", ", ".join(shown))
+    return Cell(
+        shown[0] if len(shown[0]) <= 32 else f"{shown[0][:14]}...{shown[0][-15:]}", "estimated", ", ".join(shown)
+    )
 
 
 def _arithmetic(entry: Entry) -> Cell:

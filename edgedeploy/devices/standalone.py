@@ -80,7 +80,8 @@ def write_tail(build: Build, path: Path) -> Tail:
         inputs.append(Port(name=name, tensor=tensor, dtype=like.dtype, shape=like.shape or (1,)))
         before.append(helper.make_node("Cast", [name], [f"{name} cast"], to=schemas.type_code(value.dtype)))
         before.append(helper.make_node("Identity" if value.known_dims else "Squeeze", [f"{name} cast"], [tensor]))
-    after.append(helper.make_node("Constant", [], ["first axis"], value_ints=[0]))
+    if not all(value.known_dims for value in graph.outputs.values()):
+        after.append(helper.make_node("Constant", [], ["first axis"], value_ints=[0]))
     for index, (tensor, value) in enumerate(graph.outputs.items()):
         outputs.append(port := _port(f"tail output {index}", tensor, value))
         operands = [tensor] if value.known_dims else [tensor, "first axis"]

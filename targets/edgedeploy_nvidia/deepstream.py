@@ -72,9 +72,6 @@ def _frame(build: Build) -> ImageContract:
             "nvinfer feeds a batch of frames to one input, and must know its colour order and normalisation",
             "give the input an `image` in the recipe, and freeze any other input with `value`",
         )
-    if ports[0].image.resize == "crop" and not build.manifest.settings.get("auto"):
-        message = "nvinfer stretches or letterboxes a frame, and the recipe asks for a crop"
-        raise UsageError("cannot-crop", message, "change the image's resize, and crop earlier in the pipeline")
     return ports[0].image
 
 
@@ -169,7 +166,9 @@ def _differences(build: Build, parser: Parser | None) -> Iterator[str]:
 
 def package(build: Build, out: Path) -> None:
     require_classic(build, "DeepStream")
-    _frame(build)
+    if _frame(build).resize == "crop" and not build.manifest.settings.get("auto"):
+        message = "nvinfer stretches or letterboxes a frame, and the recipe asks for a crop"
+        raise UsageError("cannot-crop", message, "change the image's resize, and crop earlier in the pipeline")
     if build.manifest.device_inputs[0].dtype == "uint8" or _misread_output(build):
         progress("nvinfer needs float frames, and fixed outputs that start with the batch; lowering the model again")
         build = lowered_again(build, {"nvinfer": True})

@@ -4,12 +4,17 @@ The camera's frames go through the host, which fits them to the model exactly as
 """
 
 import contextlib
+import os
 import time
 from pathlib import Path
 from typing import Any, Dict, Iterator, Optional, Tuple
 
-import depthai as dai
 import numpy as np
+
+# Read as depthai loads. Its remarks would land among the results, on the standard output.
+os.environ.setdefault("DEPTHAI_LEVEL", "error")
+os.environ.setdefault("DEPTHAI_TELEMETRY", "0")
+import depthai as dai
 
 CAMERA_SIZE = (1280, 720)
 PATIENCE_SECONDS = 30

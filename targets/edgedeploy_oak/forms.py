@@ -133,9 +133,13 @@ def ssd_rows(graph: Graph, task: Task, size: FrameSize) -> Form:
         for each, width in ((task.classes, 1), (task.scores, 1), (task.boxes, 4))
     ]
     widths = {name: sum(width for other, _, width in fields if other == name) for name, _, _ in fields}
+    dims = {name: [each if isinstance(each, int) else -1 for each in value.dims] for name, value in outputs.items()}
+    for name, width in widths.items():
+        if width > 1 and dims[name][-1] < 0:  # TensorFlow pads every axis, by sizes that it computes
+            dims[name][-1] = width
     with op.at(ORIGIN):
         tables = {name: op.Reshape(op.cast(outputs[name], FLOAT), [1, -1, width]) for name, width in widths.items()}
-        if any(width > 1 and outputs[name].dims[-1] != width for name, width in widths.items()):
+        if any(width > 1 and dims[name][-1] != width for name, width in widths.items()):
             raise Decline("its rows hold more than a box, a score and a class")
         classes, scores, boxes = (op.slice(tables[name], 2, first, first + width) for name, first, width in fields)
         marks = scores * 0.0
@@ -154,11 +158,8 @@ def ssd_rows(graph: Graph, task: Task, size: FrameSize) -> Form:
         for name in widths:
             own = sorted((first, index) for index, (other, first, _) in enumerate(fields) if other == name)
             restored[name] = op.Concat(*(parts[index] for _, index in own), axis=2)
-        shapes = {
-            name: [each if isinstance(each, int) else -1 for each in value.dims] for name, value in outputs.items()
-        }
         outputs = {
-            name: op.cast(op.Reshape(restored[name], shapes[name]), value.dtype) for name, value in outputs.items()
+            name: op.cast(op.Reshape(restored[name], dims[name]), value.dtype) for name, value in outputs.items()
         }
     name = next(each for each in (ROWS, "ssd_rows") if each not in outputs)
     keys = {"head": head_keys(task, "ssd", [name])} | ({"nms": "native"} if any(map(suppresses, graph.nodes)) else {})

@@ -19,7 +19,6 @@ from edgedeploy_oak.recipe_keys import Head
 
 BOX_AND_SCORE = 5
 ASSUMED_STRIDES = [8, 16, 32]
-DECODED = "yolov6r1"  # the subtype whose boxes are in pixels already
 USE_AUTO = "remove head and outputs from the recipe, add --auto"
 
 
@@ -102,12 +101,10 @@ def _yolo(head: Head, ports: Sequence[Port], manifest: Manifest) -> dict[str, An
     if frame is None:
         raise _refuse("the yolo parser needs to know the frame", "set inputs.NAME.image")
     grids = []
-    for index, port in enumerate(ports):
+    for port in ports:
         shape = [size for size in port.shape if isinstance(size, int)]
         stride = frame.width // shape[-1]
-        if head.subtype == DECODED and len(shape) == 4 and shape[3] == 1:  # a list, whose stride nothing reads
-            stride = ASSUMED_STRIDES[0] << index
-        elif len(shape) != 4 or (shape[0], shape[2] * stride, shape[3] * stride) != (1, frame.height, frame.width):
+        if len(shape) != 4 or (shape[0], shape[2] * stride, shape[3] * stride) != (1, frame.height, frame.width):
             raise _refuse(
                 f"{_shown([port])} is not a grid of [1, channels, rows, columns] over the frame",
                 USE_AUTO,

@@ -23,16 +23,17 @@ def arithmetic(folder, **settings):
     return built(folder, nodes, FEED, list(ANSWERS), {"two": np.float32(2), "one": np.int32(1)}, **settings)
 
 
-def grids(folder, channels, strides, **settings):
-    """Takes 64x32 frames. `strides` maps each output's name to its stride."""
+def grids(folder, channels, strides, activation="Identity", height=32, **settings):
+    """Takes frames 64 pixels wide. `strides` maps each output's name to its stride."""
     nodes, weights = [], {"w": normal(channels, 3, 1, 1)}
     for name, stride in strides.items():
         nodes.append(
             helper.make_node("MaxPool", ["x"], [f"p{stride}"], kernel_shape=[stride] * 2, strides=[stride] * 2)
         )
-        nodes.append(helper.make_node("Conv", [f"p{stride}", "w"], [name]))
+        nodes.append(helper.make_node("Conv", [f"p{stride}", "w"], [f"c{stride}"]))
+        nodes.append(helper.make_node(activation, [f"c{stride}"], [name]))
     settings = {"inputs.x.image": {"scale": 255, "resize": "letterbox"}, **settings}
-    return built(folder, nodes, {"x": normal(1, 3, 32, 64)}, list(strides), weights, **settings)
+    return built(folder, nodes, {"x": normal(1, 3, height, 64)}, list(strides), weights, **settings)
 
 
 def altered(build, **fields):

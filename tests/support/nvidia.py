@@ -38,13 +38,16 @@ def needs(found, what):
 @functools.cache
 def python_3_6():
     """A real Python 3.6, with the ONNX Runtime that the fake engine runs on."""
-    base, folder = needs(find_python(["3.6"]), "Python 3.6"), environments_root() / "tests-python3.6"
+    base, folder = needs(find_python(["3.6"]), "Python 3.6"), environments_root() / "tests-python3.6-with-pillow"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{folder}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "ready").exists():
             subprocess.run([base, "-m", "venv", "--clear", folder], check=True)
-            for packages in (["pip==21.3.1"], ["onnxruntime==1.10.0", "numpy==1.19.5", "protobuf==3.19.6"]):
+            for packages in (
+                ["pip==21.3.1"],
+                ["onnxruntime==1.10.0", "numpy==1.19.5", "protobuf==3.19.6", "pillow==8.4.0"],
+            ):
                 subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", *packages], check=True)
             (folder / "ready").touch()
     return folder / "bin/python"

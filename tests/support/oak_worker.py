@@ -71,6 +71,15 @@ class OutputQueue:
         return message
 
 
+class FrameQueue:
+    """What the camera sees is in the scene's view.npy, as BGR."""
+
+    def tryGet(self):
+        view, frame = np.load(FOLDER / "view.npy"), dai.ImgFrame()
+        frame.setCvFrame(view, dai.ImgFrame.Type.BGR888i)
+        return frame
+
+
 class Closing:
     def __enter__(self):
         return self
@@ -86,7 +95,7 @@ class Device(Closing):
     def __init__(self, *arguments):
         if SCENE.get("unreachable"):
             raise RuntimeError("Cannot find any device with given deviceInfo")
-        info = arguments[-1]
+        info = arguments[-1] if arguments else dai.DeviceInfo("the first")
         pipeline = arguments[0].serializeToJson()["pipeline"] if len(arguments) > 1 else None
         log(opened=info.name or (info.mxid if VERSION_2 else info.deviceId), pipeline=pipeline)
 
@@ -138,8 +147,10 @@ class Input:
 
 
 class Output:
+    queue = OutputQueue
+
     def createOutputQueue(self, maxSize, blocking):
-        return OutputQueue()
+        return self.queue()
 
     def link(self, input):
         assert isinstance(input, Input)
@@ -157,7 +168,17 @@ class Camera:
 
     def requestOutput(self, size, type, resizeMode):
         log(frames=[*size, type.name, resizeMode.name])
-        return Output()
+        view = Output()
+        view.queue = FrameQueue
+        return view
+
+
+class ImageManip:
+    def __init__(self):
+        self.initialConfig, self.inputImage, self.out = dai.ImageManipConfig(), Input(True, 3), Output()
+
+    def setMaxOutputFrameSize(self, arg0):
+        log(resized=arg0)
 
 
 class Pipeline(Closing):
@@ -167,7 +188,7 @@ class Pipeline(Closing):
         assert isinstance(defaultDevice, Device)
 
     def create(self, arg0):
-        return {"NeuralNetwork": NeuralNetwork, "Camera": Camera}[arg0.__name__]()
+        return {"NeuralNetwork": NeuralNetwork, "Camera": Camera, "ImageManip": ImageManip}[arg0.__name__]()
 
     def start(self):
         pass

@@ -4,7 +4,6 @@ import json
 import numpy as np
 import onnx
 import pytest
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from onnx import helper
 
 from edgedeploy import EdgeDeployError
@@ -12,33 +11,9 @@ from edgedeploy.devices.api import package
 from tests.support.models import make_model, normal, reference
 from tests.support.nvidia import build_model, dense_model
 from tests.support.projects import parse
+from tests.support.triton import triton_config
 
 NAME = 'x "é"\\ }\n$(y)'
-# The fields of Triton's model_config.proto that a package uses.
-SCHEMA = """
-name: "config.proto" syntax: "proto3"
-enum_type { name: "DataType" value { name: "TYPE_INVALID" number: 0 } value { name: "TYPE_FP32" number: 11 } }
-message_type { name: "Empty" }
-message_type { name: "Reshape" field { name: "shape" number: 1 type: TYPE_INT64 label: LABEL_REPEATED } }
-message_type { name: "Tensor"
-  field { name: "name" number: 1 type: TYPE_STRING } field { name: "data_type" number: 2 type_name: "DataType" }
-  field { name: "dims" number: 3 type: TYPE_INT64 label: LABEL_REPEATED }
-  field { name: "reshape" number: 4 type_name: "Reshape" } }
-message_type { name: "Config"
-  field { name: "name" number: 1 type: TYPE_STRING } field { name: "platform" number: 2 type: TYPE_STRING }
-  field { name: "max_batch_size" number: 3 type: TYPE_INT32 }
-  field { name: "input" number: 4 type_name: "Tensor" label: LABEL_REPEATED }
-  field { name: "output" number: 5 type_name: "Tensor" label: LABEL_REPEATED }
-  field { name: "default_model_filename" number: 6 type: TYPE_STRING }
-  field { name: "dynamic_batching" number: 7 type_name: "Empty" } }
-"""
-
-
-def triton_config(folder):
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(text_format.Parse(SCHEMA, descriptor_pb2.FileDescriptorProto()))
-    message = message_factory.GetMessageClass(pool.FindMessageTypeByName("Config"))()
-    return text_format.Parse((folder / "config.pbtxt").read_text(), message)
 
 
 def test_triton_gets_the_batch_and_the_names_as_they_are(tmp_path):

@@ -1,3 +1,4 @@
+import json
 import os
 
 import numpy as np
@@ -11,6 +12,7 @@ from edgedeploy_myriad import hosted
 from edgedeploy_oak.camera import camera_frame
 from edgedeploy_oak.discovery import Camera, choose
 from tests.support.blobs import ANSWERS, FEED, ODD_NAME, altered, built
+from tests.support.cli import cli
 from tests.support.models import normal
 
 both_majors = pytest.mark.parametrize("major", [2, 3])
@@ -51,6 +53,29 @@ def test_the_camera_streams_frames_of_the_builds_contract_and_is_released(scene,
     else:
         nodes = {node["name"] for _, node in logged("opened")[0]["pipeline"]["nodes"]}
         assert nodes == {"ColorCamera", "ImageManip", "NeuralNetwork", "XLinkOut"}
+
+
+@both_majors
+def test_the_camera_pads_with_the_models_own_grey_and_the_command_prints_what_is_found(scene, tmp_path, major):
+    task = {"kind": "classification", "labels": ["cat", "dog"]}
+    image = {"scale": 255, "resize": "letterbox", "fill": 114}
+    nodes = [helper.make_node("Conv", ["x", "w"], ["y"])]
+    build = built(
+        tmp_path,
+        nodes,
+        {"x": normal(1, 3, 8, 8)},
+        ["y"],
+        {"w": normal(2, 3, 8, 8)},
+        task=task,
+        **{"inputs.x.image": image},
+    )
+    logged = scene(major, {"y": np.float16([0.25, 0.75]).reshape(1, 2, 1, 1)})
+    done = cli("run", build.folder, "--device", "oak", "--camera", "--frames", 1)
+    assert json.loads(done.out.splitlines()[0])["classes"][0] == {"label": "dog", "score": 0.75, "class": 1}
+    if major == 3:
+        assert (logged("frames")[0]["frames"], logged("resized")) == ([32, 18, "BGR888p", "CROP"], [{"resized": 192}])
+    else:
+        assert '"bgRed": 114' in json.dumps(logged("opened")[0]["pipeline"])
 
 
 def test_a_camera_that_is_unplugged_ends_the_stream_with_the_cause(scene, vision):

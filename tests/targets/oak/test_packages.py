@@ -24,7 +24,7 @@ ANCHORS = [[[4, 6], [8, 8], [10, 12]], [[16, 8], [20, 20], [30, 24]]]
 @pytest.fixture(scope="module")
 def yolo(tmp_path_factory):
     head = {"parser": "yolo", "subtype": "yolov8", "classes": ["cat", "dog"]}
-    return grids(tmp_path_factory.mktemp("yolo"), 7, {"b_yolo": 16, "a_yolo": 4}, head=head)
+    return grids(tmp_path_factory.mktemp("yolo"), 7, {"b_yolo": 16, "a_yolo": 4}, "Sigmoid", head=head)
 
 
 def packaged(build, folder):
@@ -81,11 +81,18 @@ def test_depthai_decodes_an_anchor_free_head(yolo, tmp_path):
 
 def test_depthai_decodes_an_anchored_head(tmp_path):
     head = {"parser": "yolo", "subtype": "yolov5", "anchors": ANCHORS}
-    build = grids(tmp_path, 18, {"a_yolo": 8, "b_yolo": 16}, head=head)
+    build = grids(tmp_path, 18, {"a_yolo": 8, "b_yolo": 16}, "Sigmoid", head=head)
     fine, coarse = np.zeros((18, 4, 8), "float32"), np.zeros((18, 2, 4), "float32")
     coarse[:6, 1, 2] = [0.5, 0.5, 0.5, 0.5, 0.75, 1]  # the first anchor, as it is, on the cell's centre
     found = decode(packaged(build, tmp_path), {"a_yolo": fine, "b_yolo": coarse})
     np.testing.assert_allclose(found, [(0, 0.75, 32 / 64, 20 / 32, 48 / 64, 28 / 32)], atol=1e-3)
+
+
+def test_grids_of_logits_are_refused_since_depthai_applies_no_sigmoid(tmp_path):
+    build = grids(tmp_path, 7, {"a_yolo": 8}, head={"parser": "yolo", "subtype": "yolov8"})
+    with pytest.raises(UsageError, match="applies no sigmoid"):
+        packaged(build, tmp_path)
+    assert not (tmp_path / "net.tar.xz").exists()
 
 
 def test_depthai_decodes_an_ssd_head_at_the_recipes_threshold(tmp_path):
@@ -150,7 +157,7 @@ def test_strides_that_an_older_depthai_would_not_take_from_the_archive_get_the_c
 ):
     caplog.set_level(logging.INFO, "edgedeploy")
     head = {"parser": "yolo", "subtype": "yolov8"}
-    packaged(grids(tmp_path, 7, {"a_yolo": 8, "b_yolo": 16, "c_yolo": 32}, head=head), tmp_path)
+    packaged(grids(tmp_path, 7, {"a_yolo": 8, "b_yolo": 16, "c_yolo": 32}, "Sigmoid", 64, head=head), tmp_path)
     assert "setStrides" not in caplog.text
     packaged(yolo, tmp_path)
     assert "setStrides([4, 16])" in caplog.text
