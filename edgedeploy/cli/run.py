@@ -80,7 +80,7 @@ def _run_file(path: Path, given: list[str], out: Path | None) -> None:
     emulator = emulator_of(path)
     ports = emulator.inputs
     _require_place(out, path, given, ports)
-    outputs = emulator.run(checked_inputs(_read_inputs(ports, given), ports, ports, {}))
+    outputs = emulator.run(checked_inputs(_read_inputs(ports, given), ports, ports, {}, {}))
     say(f"{emulator.description}. No device was used.")
     _report(outputs, out)
 

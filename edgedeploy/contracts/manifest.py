@@ -55,6 +55,13 @@ class Port(Record):
         return self.tensor or self.name
 
 
+class State(Record):
+    """Of an input that carries a model's memory from one run to the next."""
+
+    output: str | None  # which gives its next value
+    initial: Any  # a number that fills it, or nested lists
+
+
 class Check(Record):
     """One comparison of one output with the reference, over all samples."""
 
@@ -108,6 +115,7 @@ class Manifest(Record):
     device_outputs: tuple[Port, ...]
     graph_inputs: tuple[Port, ...]  # the user's inputs as model.onnx and host.onnx take them
     frozen: dict[str, Any] = Field(default_factory=dict)  # inputs that became constants
+    state: dict[str, State] = Field(default_factory=dict)  # by input
     typed: bool = False  # the precision is written into model.onnx, and is not left to the compiler
     fp32_nodes: tuple[str, ...] = ()  # nodes of an untyped model.onnx that must stay in FP32
     fp16_beside_int8: bool = False  # otherwise what is not quantised is FP32

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 
-from edgedeploy.custom import detection, pointnet
+from edgedeploy.custom import detection, nms_plugins, pointnet
 from edgedeploy.custom.definition import Definition, place
 from edgedeploy.graph.core import CustomOp
 from edgedeploy.support.errors import UsageError
@@ -22,7 +22,7 @@ def load_custom_ops(files: Sequence[Path]) -> dict[str, CustomOp]:
             if defined.setdefault(op.name, op) is not op:
                 message = f"{op.name} is defined twice, the second time in {file}"
                 raise UsageError("bad-definition", message, "remove one of the definitions")
-    return {**detection.BUILT_IN, **pointnet.BUILT_IN, **defined}
+    return {**detection.BUILT_IN, **nms_plugins.BUILT_IN, **pointnet.BUILT_IN, **defined}
 
 
 def launcher_files(file: Path) -> list[Path]:

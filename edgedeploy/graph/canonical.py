@@ -117,6 +117,10 @@ def _spell_split(x: Value, operands: Operands, attrs: Attrs, count: int) -> None
         attrs["num_outputs"] = count
 
 
+def _is_a_list(x: Value) -> bool:
+    return any(isinstance(size, Axis) and size.from_data for size in x.known_dims or ())
+
+
 def spell(op: str, operands: Operands, attrs: Attrs, count: int) -> None:
     """Respells the operands and attributes of a node that is about to be made."""
     x = operands[0] if operands else None
@@ -133,6 +137,10 @@ def spell(op: str, operands: Operands, attrs: Attrs, count: int) -> None:
             axes = list(range(x.rank))
         operands[1:] = [_ints(sorted(set(axes)))]
         attrs["noop_with_empty_axes"] = int(not axes)
+    elif op == "Squeeze" and second is None and _is_a_list(x):
+        # Paddle writes this behind NMS. Taken at its word, the rank would change whenever one box is left.
+        if axes := [axis for axis, size in enumerate(x.dims) if size == 1]:
+            operands[1:] = [_ints(axes)]
     elif op == "Slice":
         _spell_slice(x, operands)
     elif op == "Pad":
@@ -163,6 +171,8 @@ def shape_vector(source: Sequence[Dim] | None, target: Sequence[Dim]) -> list[in
 
 
 def _reshape(op: Builder, node: Node) -> Value | None:
+    if node.op == "Squeeze" and not node.optional(1) and _is_a_list(node.inputs[0]):
+        return node.inputs[0]
     x, dims = node.inputs[0], node.output.known_dims
     if dims is None:
         return None

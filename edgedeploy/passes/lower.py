@@ -69,10 +69,11 @@ def rewrite_for(
     *,
     may_split: bool,
     reshape: Callable[[Graph], Graph] | None = None,
+    keeps_rounding: bool = False,
 ) -> Rewritten:
     capabilities, widening = dialect.capabilities, Journal()
     # Types come first, so that every later pass meets only floats and wide integers.
-    dequantised = dequantise(graph, journal)
+    dequantised = dequantise(graph, journal, keeps_rounding=keeps_rounding)
     in_float = widen_small_integers(dequantised, widening)
     journal.extend(widening)
     # A form for the device's decoder is found by the exporter's own nodes, and is then lowered like them.
@@ -114,7 +115,7 @@ def place(dialect: Dialect, rewritten: Rewritten, journal: Journal, *, may_split
         if reason is not None:
             journal.rewrites += legal.rewrites
             return Lowered(rewritten, rewritten.legal.graph, obstacles=obstacles, no_split=reason)
-        _announce(parts.host, obstacles, journal)
+        _announce(parts.host, obstacles, rewritten.detections.fault, journal)
     journal.rewrites += legal.rewrites
     lowered = Lowered(rewritten, legal.graph, host, largest_bound(legal.rewrites))
     # A rule may show an output to be a constant, an input or another output.
@@ -138,7 +139,7 @@ def host_ops(host: Graph | None) -> dict[str, int]:
     return dict(Counter(node.op for node in host.nodes).most_common()) if host else {}
 
 
-def _announce(host: Graph, obstacles: Sequence[Obstacle], journal: Journal) -> None:
+def _announce(host: Graph, obstacles: Sequence[Obstacle], fault: str | None, journal: Journal) -> None:
     if any(is_handover(obstacle.node) for obstacle in obstacles):
         journal.note(
             "host.onnx makes the source's outputs from the device's; the device's own decoder does not need it"
@@ -148,5 +149,6 @@ def _announce(host: Graph, obstacles: Sequence[Obstacle], journal: Journal) -> N
     journal.rewrites += [Rewrite("split", each.node, each.op, "moved_to_host", each.reason) for each in causes]
     journal.warn(
         f"{len(host.nodes)} nodes run on the host, in host.onnx, from node '{causes[0].node}' ({causes[0].op}) on: "
-        "your application must run that file on the device's outputs, as `edgedeploy run` does"
+        "your application must run that file on the device's outputs, as `edgedeploy run` does. "
+        f"The cause: {fault or causes[0].reason}"
     )

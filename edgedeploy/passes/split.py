@@ -12,9 +12,9 @@ from edgedeploy.passes.capabilities import Capabilities
 from edgedeploy.passes.cheapest_cut import widened
 from edgedeploy.passes.handover import is_handover, without_handovers
 from edgedeploy.passes.legalise.ports import adapt_outputs, unique, used_inputs
+from edgedeploy.passes.rules.fused import RUNTIMES_OWN
 
 _PORT_ADAPTERS = frozenset({"Cast", "Reshape", "Identity"})
-_HOST_DOMAINS = ("com.microsoft::", "ai.onnx.ml::")
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def why_not(graph: Graph, tail: set[Node]) -> str | None:
     for node in with_subgraphs([node for node in graph.nodes if node in tail]):
         if "Conv" in node.op:
             return f"{node.label} would go with it, and convolutions stay on the device"
-        if "::" in node.op and not node.op.startswith(_HOST_DOMAINS) and not is_handover(node):
+        if "::" in node.op and not node.op.startswith(RUNTIMES_OWN) and not is_handover(node):
             return f"{node.label} would go with it, and the host runs only ONNX Runtime's operators"
     if all(node in tail or node.op in _PORT_ADAPTERS for node in graph.nodes):
         return "nothing would be left for the device"

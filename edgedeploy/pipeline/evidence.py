@@ -19,6 +19,7 @@ from edgedeploy.pipeline.reference import reference_for
 from edgedeploy.pipeline.values import Context, Model
 from edgedeploy.recipe.schema import Settings
 from edgedeploy.samples.load import Samples, load_samples
+from edgedeploy.samples.state import with_state
 from edgedeploy.support.errors import EdgeDeployError, ModelError
 from edgedeploy.support.journal import Journal
 from edgedeploy.support.spool import Lazy
@@ -36,7 +37,9 @@ from edgedeploy.verify.weakness import require_evidence
 
 def samples_for(settings: Settings, model: Model, journal: Journal) -> Samples:
     graph = model.normalised.graph
-    return load_samples(settings, graph.inputs, model.normalised.ranges, model.images, journal, graph)
+    inputs = {name: value for name, value in graph.inputs.items() if name not in model.state}
+    samples = load_samples(settings, inputs, model.normalised.ranges, model.images, journal, graph)
+    return with_state(samples, model.state, model.graph) if model.state else samples
 
 
 def examine_lowering(context: Context, model: Model, lowered: Lowered) -> tuple[Subject, list[Check]]:

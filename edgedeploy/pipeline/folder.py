@@ -40,7 +40,12 @@ def write_folder(
         update["rules"] = _store_code(context.settings.rules, folder, "rules")
     _store_samples(subject, folder, STORED_SAMPLES if portable else 1)
     if plan.like:
-        update |= {"name": plan.like.name, "inputs": plan.like.inputs, "frozen": plan.like.frozen}
+        update |= {
+            "name": plan.like.name,
+            "inputs": plan.like.inputs,
+            "frozen": plan.like.frozen,
+            "state": plan.like.state,
+        }
     update |= {"files": tree_hashes(folder), "seconds": round(time.perf_counter() - context.started, 2)}
     manifest = _manifest(context, model, rounded, artifact, checks).model_copy(update=update)
     # Unlike pydantic, json writes the name of a file that is not UTF-8.
@@ -123,6 +128,7 @@ def _manifest(
         device_outputs=tuple(compiled.outputs),
         graph_inputs=tuple(subject.graph_inputs),
         frozen={name: array.tolist() for name, array in model.normalised.frozen.items()},
+        state=dict(model.state),
         typed=rounded.dialect.capabilities.typed,
         fp32_nodes=artifact.fp32_nodes,
         host_ops=host_ops(subject.lowered.host),

@@ -6,6 +6,7 @@ import dataclasses
 import json
 from collections.abc import Sequence
 
+from edgedeploy.contracts.manifest import State
 from edgedeploy.custom import load_custom_ops
 from edgedeploy.graph import Graph
 from edgedeploy.graph.load import declared_inputs
@@ -47,7 +48,18 @@ def model_of(source: OnnxSource, recipe: Resolved, journal: Journal, stand_in: i
         names.match(name, graph.inputs) or name: each.image for name, each in settings.inputs.items() if each.image
     }
     baked, images = bake_images(graph, wanted, recipe.backend.frame, journal) if wanted else (graph, {})
-    model = Model(baked, images, normalised, custom_ops, source.imported.quantised)
+    ours = {old: new for new, old in normalised.source_names.items() if new in graph.inputs or new in graph.outputs}
+    state = {
+        ours[name]: State(output=ours.get(each["output"]), initial=each["initial"])
+        for name, each in source.imported.state.items()
+        if name in ours
+    }
+    if state:
+        journal.note(
+            f"the model keeps state, so {len(state)} of its inputs take what the run before gave; manifest.json pairs "
+            "them with their outputs under `state`, with the values to start from"
+        )
+    model = Model(baked, images, normalised, custom_ops, source.imported.quantised, state=state)
     if settings.nms.edits:
         return dataclasses.replace(model, graph=with_limits(baked, settings.nms), unedited=baked)
     return model

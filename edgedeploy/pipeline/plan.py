@@ -42,6 +42,7 @@ class Plan:
     like: Manifest | None = None  # the build that the source, its portable.onnx, came from; its contract is kept
     stand_in: int | None = None  # a size for the axes that the recipe leaves open
     assumed: Assumptions = field(default_factory=Assumptions)  # by auto; its keys are in `recipe` already
+    keeps_rounding: bool = False  # of a quantised source, after a first run has shown that it matters
 
     @property
     def target(self) -> str:

@@ -258,6 +258,7 @@ def _check_files(settings: Settings, layers: Sequence[Layer], *, source: bool) -
     named: dict[Key, Sequence[Path]] = {
         ("source", "path"): [Path(settings.source.path)] if source and "://" not in settings.source.path else [],
         ("source", "op_libraries"): settings.source.op_libraries,
+        ("source", "modules"): settings.source.modules,
         ("samples",): settings.samples,
         ("rules",): settings.rules,
         ("custom_ops",): settings.custom_ops,

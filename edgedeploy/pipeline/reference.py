@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 
 from edgedeploy import sources
 from edgedeploy.graph import Tensors
+from edgedeploy.graph.core import Array, Value
 from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.graph.runner import Runner, suits_ort
 from edgedeploy.passes.normalise.names import match
@@ -37,7 +39,7 @@ def reference_for(
     second_opinion = second_opinion or (is_onnx and not all(map(suits_ort, nodes)))
 
     def run(feeds: Sequence[Tensors]) -> Reference:
-        if is_onnx and (model.mixed_opsets or any(node.custom for node in nodes)):
+        if is_onnx and (model.mixed_opsets or model.translated or any(node.custom for node in nodes)):
             return _by_own_graph(model, feeds)
         return _renamed_outputs(model, _by_source(plan, workspace, model, _source_feeds(model, feeds), second_opinion))
 
@@ -90,6 +92,12 @@ def _source_feeds(model: Normalised, feeds: Sequence[Tensors]) -> Sequence[Tenso
     return Lazy(named, feeds)
 
 
+def _unsqueezed(array: Array, value: Value) -> Array:
+    """A Squeeze with no axes also drops the axis of a list that has just one entry. The build keeps that axis."""
+    shape = [size if isinstance(size, int) else 1 for size in value.known_dims or ()]
+    return array.reshape(shape) if array.ndim < len(shape) and array.size == math.prod(shape) else array
+
+
 def _renamed_outputs(model: Normalised, expected: Reference) -> Reference:
     first = expected.outputs[0]
     names = {name: match(model.source_names[name], first) for name in model.graph.outputs}
@@ -97,9 +105,13 @@ def _renamed_outputs(model: Normalised, expected: Reference) -> Reference:
         raise ModelError(
             "no-reference", f"{expected.runtime} gave no output '{missing[0]}'", "choose others with `outputs:`"
         )
-    outputs = Lazy(
-        lambda each: {name: np.asarray(each[found or ""]) for name, found in names.items()}, expected.outputs
-    )
+
+    def named(outputs: Tensors) -> Tensors:
+        return {
+            name: _unsqueezed(np.asarray(outputs[own or ""]), model.graph.outputs[name]) for name, own in names.items()
+        }
+
+    outputs = Lazy(named, expected.outputs)
     return Reference(expected.runtime, outputs, expected.notes)
 
 
@@ -136,6 +148,7 @@ def _row_by_row(model: Normalised, feeds: Sequence[Tensors], run: Run) -> Refere
 def _by_own_graph(model: Normalised, feeds: Sequence[Tensors]) -> Reference:
     """No runtime loads a source that mixes opsets or holds custom operators."""
     how = "with its opsets repaired" if model.mixed_opsets else "with the custom operators' references"
+    how = "with its vendor's operators as standard ones" if model.translated else how
     try:
         runner = Runner(model.stored)
         outputs = spool({name: got.astype(model.types[name]) for name, got in runner(feed).items()} for feed in feeds)

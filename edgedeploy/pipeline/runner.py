@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,9 @@ from edgedeploy.pipeline.steps import FUNCTIONS
 from edgedeploy.pipeline.target import target_refusal
 from edgedeploy.pipeline.values import Context
 from edgedeploy.pipeline.workspace import Workspace
+from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Journal, Remarks
+from edgedeploy.verify.blame import RoundingMatters
 
 
 def run(plan: Plan, workspace: Workspace, until: str, journal: Journal | None = None) -> dict[str, Any]:
@@ -38,4 +41,10 @@ def _execute(step: Step, context: Context, needs: Sequence[Any]) -> tuple[Any, R
 def build(plan: Plan, workspace: Workspace) -> BuildFolder:
     if refusal := target_refusal(plan.recipe):
         raise refusal
-    return run(plan, workspace, "verify")["verify"]
+    try:
+        return run(plan, workspace, "verify")["verify"]
+    except RoundingMatters as mismatch:
+        try:
+            return run(replace(plan, keeps_rounding=True), workspace, "verify")["verify"]
+        except ModelError:
+            raise mismatch from None

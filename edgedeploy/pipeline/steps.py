@@ -89,14 +89,23 @@ def _only_constants(path: Path) -> ModelError:
 
 
 def legalise_model(context: Context, model: Model) -> Legal:
-    dialect, settings = dialect_of(context.plan.recipe), context.settings
-    progress(f"lowering {context.plan.name} for {dialect.capabilities.name}")
-    form = context.plan.assumed.form
-    reshape = (lambda graph: form_of(form, graph, model, settings).graph) if form else None
-    return Legal(
+    plan, dialect, settings = context.plan, dialect_of(context.plan.recipe), context.settings
+    progress(f"lowering {plan.name} for {dialect.capabilities.name}")
+    form = plan.assumed.form
+    if plan.keeps_rounding:
+        context.journal.note(
+            "the source's results depend on its own rounding, so the build rounds too, which is slower"
+        )
+    rewritten = rewrite_for(
         dialect,
-        rewrite_for(dialect, model.graph, settings.nms, context.journal, may_split=settings.split, reshape=reshape),
+        model.graph,
+        settings.nms,
+        context.journal,
+        may_split=settings.split,
+        reshape=(lambda graph: form_of(form, graph, model, settings).graph) if form else None,
+        keeps_rounding=plan.keeps_rounding,
     )
+    return Legal(dialect, rewritten)
 
 
 def form_of(name: str, graph: Graph, model: Model, settings: Settings) -> Form:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from edgedeploy.contracts.manifest import Check, ImageContract
+from edgedeploy.contracts.manifest import Check, ImageContract, State
 from edgedeploy.graph import CustomOp, Graph
 from edgedeploy.passes.lower import Dialect, Lowered, Rewritten
 from edgedeploy.passes.normalise.normalise import Normalised
@@ -53,6 +53,7 @@ class Model:
     custom_ops: Mapping[str, CustomOp]
     quantised: bool
     unedited: Graph | None = None  # `graph` as the source has it, where the recipe changes its NMS
+    state: Mapping[str, State] = field(default_factory=dict)  # by the recipe's names
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,11 @@ class Source(Section):
     op_libraries: tuple[Path, ...] = ()
     """TensorFlow custom op libraries to load."""
     allow_code: bool = False
-    """Lets a Keras model run the Python code stored in its Lambda layers."""
+    """Lets the model's own code run: a Keras Lambda layer, or whatever a PyTorch file unpickles."""
+    modules: tuple[Path, ...] = ()
+    """Python files that define the model's own layers or classes."""
+    python: Path | None = None
+    """The interpreter that has your PyTorch. By default, edgedeploy's own."""
 
 
 class Range(Section):

@@ -126,7 +126,7 @@ class Build:
         from edgedeploy.verify import boundary
 
         manifest = self.manifest
-        checked = checked_inputs(inputs, manifest.inputs, manifest.graph_inputs, manifest.frozen)
+        checked = checked_inputs(inputs, manifest.inputs, manifest.graph_inputs, manifest.frozen, manifest.state)
         return boundary.prepare(checked, manifest.graph_inputs)
 
     def finish(self, outputs: Mapping[str, Any], prepared: Mapping[str, Any]) -> Tensors:

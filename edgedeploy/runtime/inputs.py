@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from edgedeploy.contracts.manifest import Port
+from edgedeploy.contracts.manifest import Port, State
 from edgedeploy.graph.core import Array, Tensors, show_dims
 from edgedeploy.recipe.schema import Range
 from edgedeploy.support.errors import UsageError, did_you_mean
@@ -17,9 +17,13 @@ from edgedeploy.verify.boundary import converted
 
 
 def checked_inputs(
-    given: Mapping[str, Any], taken: Sequence[Port], needed: Sequence[Port], frozen: Mapping[str, Any]
+    given: Mapping[str, Any],
+    taken: Sequence[Port],
+    needed: Sequence[Port],
+    frozen: Mapping[str, Any],
+    state: Mapping[str, State],
 ) -> Tensors:
-    """Of the ports that are `taken`, only those named among the `needed` must be given."""
+    """Of the ports that are `taken`, only those named among the `needed` must be given. State starts afresh."""
     ports = {port.name: port for port in taken}
     known = [*ports, *frozen]
     inputs = {}
@@ -35,6 +39,9 @@ def checked_inputs(
                 f"input '{name}' was frozen to {frozen[name]} in this build",
                 "leave it out, or build again with another value",
             )
+    for name in state.keys() - inputs.keys():
+        shape = [size for size in ports[name].shape if isinstance(size, int)]
+        inputs[name] = np.full(shape, state[name].initial, ports[name].dtype)
     absent = {port.name for port in needed} - inputs.keys()
     if missing := [port for port in taken if port.name in absent]:
         raise UsageError("bad-input", f"input '{missing[0].name}' is missing", f"give it as {missing[0].signature}")

@@ -25,7 +25,9 @@ def as_inputs(arrays: Tensors, manifest: Manifest) -> Tensors:
     for port in manifest.inputs:
         old = [name for name, new in manifest.settings.get("rename", {}).items() if new == port.name]
         names = [alias for name in (port.name, *old) for alias in spellings(name)]
-        names += [UNNAMED] * (len(arrays) == len(manifest.inputs) == 1)
+        names += [UNNAMED] * (
+            len(arrays) == len(manifest.inputs) - len(manifest.state) == 1 and port.name not in manifest.state
+        )
         if name := next((name for name in names if name in spare), None):
             found[port.name] = _fitted(spare.pop(name), port, manifest)
     unused = [name for name in spare if set(spellings(name)).isdisjoint(manifest.frozen)]

@@ -69,6 +69,7 @@ def _source(located: Located) -> dict[str, Any]:
         "signature": source.signature,
         "op_libraries": source.op_libraries,
         "allow_code": source.allow_code,
+        "modules": source.modules,
     }
 
 
@@ -88,7 +89,8 @@ def import_model(located: Located, request: Request, folder: Path) -> Imported:
         wanted = {"outputs": request.outputs, "frozen": frozen, "ranks": dict(request.ranks)}
         answer = ask(runtime, "import_model", source=_source(located), folder=folder, **wanted)
     _require_definitions(answer["foreign"], located, request)
-    return Imported(MODEL, tuple(answer["outputs"]), (*located.notes, *answer["notes"]), answer["quantised"])
+    notes = (*located.notes, *answer["notes"])
+    return Imported(MODEL, tuple(answer["outputs"]), notes, answer["quantised"], answer.get("state", {}))
 
 
 def _require_definitions(foreign: list[dict[str, Any]], located: Located, request: Request) -> None:
@@ -127,7 +129,7 @@ def reference_outputs(located: Located, request: Request, feeds: Sequence[Tensor
         if located.kind == "tflite":
             from edgedeploy.sources.tflite.file import reference_job
 
-            job = reference_job(located, request)
+            job = reference_job(located, request, Path(folder))
         else:
             job = {"source": _source(located), "outputs": request.outputs}
         stood_in = set()

@@ -55,7 +55,7 @@ def _load(source: dict[str, Any]) -> Model:
         if source["kind"] == "keras":
             from .tf.keras_model import KerasModel
 
-            _loaded[key] = KerasModel(path, allow_code=source["allow_code"])
+            _loaded[key] = KerasModel(path, source["modules"], allow_code=source["allow_code"])
         elif source["kind"] == "frozen":
             _loaded[key] = saved_model.load_frozen(path)
         else:

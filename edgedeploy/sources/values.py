@@ -40,6 +40,7 @@ class Imported:
     outputs: tuple[str, ...]
     notes: tuple[str, ...] = ()
     quantised: bool = False
+    state: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # an input -> the fields of its `State`
 
 
 @dataclass(frozen=True)

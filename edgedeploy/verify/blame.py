@@ -19,6 +19,10 @@ from edgedeploy.verify.subject import Subject
 REPORT = "this is a fault in edgedeploy or in a rule of your own; `outputs:` can cut the graph before that node"
 
 
+class RoundingMatters(ModelError):
+    """A source that rounds gives other results once its rounding is left out."""
+
+
 def _is_right(subject: Subject, graph: Graph) -> bool:
     try:
         return not failures(judge_in_fp32(subject, "", subject.run_whole(graph)))
@@ -42,7 +46,7 @@ def blame_lowering(subject: Subject, symptom: str, rewrites: Sequence[Rewrite]) 
         node = first_divergence(good, feed, lowered.device, subject.prepared[0], bound) if good else None
         step = "split" if node is None and lowered.host else "legalise"
         where = f"the step '{step}' introduced it{culprit(node, rewrites)}"
-    hint = REPORT
+    hint, kind = REPORT, ModelError
     if (
         subject.policy.source_rounds
         and good in (None, subject.source)
@@ -51,7 +55,8 @@ def blame_lowering(subject: Subject, symptom: str, rewrites: Sequence[Rewrite]) 
         samples = "" if subject.samples.real else "set `samples:` to real inputs, on which that matters less; "
         hint = f"the source rounds as it computes, and a build does not: {samples}"
         hint += "convert the float model, or raise `tolerance:`"
-    return ModelError("mismatch", f"verification failed against {subject.reference.runtime}: {symptom}; {where}", hint)
+        kind = RoundingMatters
+    return kind("mismatch", f"verification failed against {subject.reference.runtime}: {symptom}; {where}", hint)
 
 
 def _named(graph: Graph) -> dict[str, Value]:

@@ -72,8 +72,8 @@ def _clamp(op: Builder, x: Value, low: Value, high: Value) -> Value:
 
 
 class _Dequantiser:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, journal: Journal, keeps_rounding: bool) -> None:
+        self._journal, self._keeps_rounding = journal, keeps_rounding
         self._real: dict[Value, _Real] = {}
         self._products: dict[Value, Node] = {}  # the results of ConvInteger and MatMulInteger, as floats
         self.bound = 0.0
@@ -89,7 +89,7 @@ class _Dequantiser:
             low, high = map(float, integer_range(dtype))
             bound = 0.5 / (high - low)
             codes = op.cast(op.Clip(op.Round(x / grid.scale) + grid.zero, low, high), dtype)
-            if high - low < FEWEST_LEVELS:
+            if high - low < FEWEST_LEVELS or self._keeps_rounding:
                 return codes
         if codes.const is None and (grid.scale.const is None or (grid.scale.const > 0).all()):
             real = _clamp(op, x, (low - grid.zero) * grid.scale, (high - grid.zero) * grid.scale)
@@ -219,7 +219,7 @@ class _Dequantiser:
         return [real.value, *rest] if resizes or node.op in _COMMUTING else None
 
 
-def dequantise(graph: Graph, journal: Journal) -> Graph:
+def dequantise(graph: Graph, journal: Journal, *, keeps_rounding: bool = False) -> Graph:
     if not any(node.op in _QUANTISED for node in graph.nodes):
         return graph
-    return rewrite(graph, _Dequantiser(journal).visit)
+    return rewrite(graph, _Dequantiser(journal, keeps_rounding).visit)

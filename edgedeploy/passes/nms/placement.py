@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from edgedeploy.custom.detection import FUSED_OPS, NMS_OPS
 from edgedeploy.graph import Decline, Graph, Node, Tensors, rewrite
@@ -35,6 +35,7 @@ class Detections:
     graph: Graph
     host: frozenset[Node] = frozenset()  # these go to the host even if they are legal, with all that follows them
     caps: Sequence[Cap] = ()  # their `reached` are computed from the inputs of `graph`
+    fault: str | None = None  # what keeps a tail of run-time shapes off the device
 
 
 def _tail(graph: Graph) -> list[Node]:
@@ -162,16 +163,16 @@ def _report_native(graph: Graph, capabilities: Capabilities, journal: Journal) -
             journal.note(f"if {node.label} runs on the device, it considers the best {most:,} candidates of an image")
 
 
-def _without_nms(graph: Graph, capabilities: Capabilities, opset: int, journal: Journal, may_split: bool) -> Graph:
+def _without_nms(graph: Graph, capabilities: Capabilities, opset: int, journal: Journal, may_split: bool) -> Detections:
     tail = _tail(graph)
     if capabilities.data_dependent_shapes and not any(find_obstacle(node, capabilities, opset) for node in tail):
-        return graph
+        return Detections(graph)
     method = Tensor(None, capabilities.nms.table_entries, insist=True)
     result = pad_graph(graph, method)
-    if _fault(graph, result, capabilities, opset) and may_split and not _convolves(tail):
-        return graph
+    if (fault := _fault(graph, result, capabilities, opset)) and may_split and not _convolves(tail):
+        return Detections(graph, fault=fault)
     _report(graph, result, method, capabilities, journal)
-    return result.graph
+    return Detections(result.graph)
 
 
 def lower_detections(
@@ -187,7 +188,7 @@ def lower_detections(
     tail = _tail(graph)
     first = next((node for node in with_subgraphs(tail) if node.op in NMS_OPS), None)
     if first is None:
-        return Detections(_without_nms(graph, capabilities, opset, journal, may_split) if tail else graph)
+        return _without_nms(graph, capabilities, opset, journal, may_split) if tail else Detections(graph)
     if may_split and any(map(is_handover, ancestors(first.inputs))):
         return _on_host(graph, "the device's own decoder has an NMS of its own", journal)
     if nms.mode == "host":
@@ -234,5 +235,5 @@ def lower_detections(
         return Detections(result.graph, caps=tuple(method.caps))
     if host_serves:
         other = "; `nms: native` would keep it on the device, with a cap" if capabilities.nms.stage else ""
-        return _on_host(graph, faults[-1] + other, journal)
+        return replace(_on_host(graph, faults[-1] + other, journal), fault=faults[-1])
     raise ModelError("nms-unsupported", faults[-1], "set nms.mode to auto or host, and allow a split")

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import onnx
 
-from edgedeploy.graph import Builder, CustomOp, Graph, Tensors, Value, constant, placeholder
+from edgedeploy.graph import Builder, CustomOp, Graph, Node, Tensors, Value, constant, placeholder
 from edgedeploy.graph.core import Array, DType, show_dims
 from edgedeploy.graph.load import declared_inputs
 from edgedeploy.graph.schemas import numpy_type
 from edgedeploy.graph.trace import Tracer, model_opset, needed_nodes, reads
 from edgedeploy.passes.normalise import names, opsets
 from edgedeploy.passes.normalise.batch import KeepsUnitAxes, batch_axes, check_rows, fix_batch, free_batch, with_batch
+from edgedeploy.passes.normalise.plugins import without_plugins
 from edgedeploy.passes.normalise.shapes import Batch, input_shapes
-from edgedeploy.passes.rules.fused import unfuse
+from edgedeploy.passes.rules.fused import RUNTIMES_OWN, translate, unfuse
 from edgedeploy.recipe.schema import Range, Settings
 from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.journal import Journal, Rewrite
@@ -26,7 +27,7 @@ from edgedeploy.support.journal import Journal, Rewrite
 @dataclass(frozen=True)
 class Normalised:
     graph: Graph  # by the recipe's names, before images are baked in
-    stored: Graph  # the same at the source's own batch
+    stored: Graph  # the same at the source's own batch, and with its own plugins
     source_names: Mapping[str, str]  # the recipe's name of an input or output -> the source's
     types: Mapping[str, DType]  # the source's type of each; the graph has FP32 for every float
     frozen: Tensors
@@ -37,6 +38,7 @@ class Normalised:
     narrow_floats: bool  # the source computes in FP16 or BF16
     mixed_opsets: bool  # so no runtime takes the source as it is
     open_axes: ModelError | None  # why a build would be refused, where a stand-in was used
+    translated: bool  # it held a vendor's operators, which no runtime here has
 
 
 def _frozen_value(name: str, declared: Value, value: Any, shape: Sequence[object] | None) -> Array:
@@ -106,12 +108,19 @@ def normalise(
         raise ModelError("no-inputs", "the model has no inputs left, so its outputs are constants", "keep one input")
     shapes = input_shapes(free, settings, journal, stand_in)
 
-    narrow = False
+    narrow, translated = False, dict[str, Rewrite]()
+
+    def as_standard(op: Builder, node: Node) -> Sequence[Value]:
+        if not node.op.startswith(RUNTIMES_OWN) and (results := translate(op, node)):
+            reason = "it is one vendor's operator, and standard ones serve every target"
+            translated[node.origin] = Rewrite("normalise", node.origin, node.op, "make_portable", reason)
+            return results
+        return unfuse(op, node)
 
     def trace(op: Builder, dims: Mapping[str, Any]) -> Graph:
         nonlocal narrow
         tracer = Tracer(op, model.functions, custom)
-        tracer.foreign = unfuse  # no shape inference knows these operators
+        tracer.foreign = as_standard
         tracer.doubts = opsets.doubts(misfits, opset)
         inputs = {name: placeholder(name, tracer.working_type(v.dtype), dims[name]) for name, v in free.items()}
         fixed = {name: constant(array, tracer.working_type(array.dtype)) for name, array in frozen.items()}
@@ -127,15 +136,21 @@ def normalise(
         return Graph(inputs, values)
 
     try:
-        graph = stored = trace(Builder(), shapes.dims)
+        stored = trace(Builder(), shapes.dims)
+        graph = without_plugins(stored, Builder(), journal)
     except ModelError as error:
         raise (shapes.open_axes or error) from None  # the model need not take the stand-in
+    journal.rewrites += translated.values()
     row_axes: dict[str, int] = {}
     doubt = None
     if batch := shapes.batch:
         size = batch.wanted if isinstance(batch.wanted, int) else None
         try:
-            graph = free_batch(trace(KeepsUnitAxes(), shapes.dims), batch.axes, batch.stored)
+            graph = free_batch(
+                without_plugins(trace(KeepsUnitAxes(), shapes.dims), KeepsUnitAxes(), Journal()),
+                batch.axes,
+                batch.stored,
+            )
             row_axes = {name: axes[0] for name, value in graph.outputs.items() if (axes := batch_axes(value))}
             graph = fix_batch(graph, batch.axes, size) if size else graph
         except ModelError as refusal:
@@ -144,6 +159,7 @@ def normalise(
             # The source takes any batch, so it may index its rows itself. Verification, row by row, decides.
             doubt = refusal
             graph = trace(Builder(), {name: value.dims for name, value in with_batch(stored, batch.axes, size).items()})
+            graph = without_plugins(graph, Builder(), Journal())
             row_axes = _grown_axes(stored, graph, refusal)
             if size is None:
                 for node in graph.nodes:
@@ -161,7 +177,7 @@ def normalise(
             types[new[port.name]] = numpy_type(port.type.tensor_type.elem_type)
     return Normalised(
         graph, stored, {name: old for old, name in new.items()}, types, frozen, shapes.ranges,
-        shapes.batch, row_axes, doubt, narrow, bool(misfits), shapes.open_axes,
+        shapes.batch, row_axes, doubt, narrow, bool(misfits), shapes.open_axes, bool(translated),
     )  # fmt: skip
 
 

@@ -149,3 +149,13 @@ def roi_align(pad: Padding, node: Node, operands: Operands) -> Padded:
     rows = boxes.value.dim(0)
     (value,) = pad.op.copy(node, [x.whole, pad.fill(boxes), pad.resized(pad.fill(images), 0, rows)])
     return pad.make(value, {0: boxes.size(0)})
+
+
+@handles("GridSample")
+def grid_sample(pad: Padding, node: Node, operands: Operands) -> Padded:
+    """The grid's axes of points become the last axes of the result."""
+    x, grid = given(operands)
+    if 0 in grid.lengths or grid.value.rank - 1 in grid.lengths:
+        raise Decline("its batch has a run-time length")
+    (value,) = pad.op.copy(node, [x.whole, pad.fill(grid)])
+    return pad.make(value, {axis + 1: size for axis, size in grid.lengths.items()})

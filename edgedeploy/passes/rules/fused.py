@@ -11,6 +11,7 @@ from edgedeploy.passes.rules._formulas import length, positions, unstack
 from edgedeploy.passes.rules.normalisation import mean_and_deviation
 from edgedeploy.passes.rules.registry import built_in, rule
 
+RUNTIMES_OWN = ("com.microsoft::", "ai.onnx.ml::")  # the domains outside the standard that ONNX Runtime runs
 _PARAMETERS = {"LeakyRelu": ("alpha",), "HardSigmoid": ("alpha", "beta")}
 
 
@@ -136,11 +137,16 @@ def multi_head_attention(op: Builder, node: Node) -> Value:
     return _attend(op, node, qkv, node.optional(4), node.optional(5))
 
 
-def unfuse(op: Builder, node: Node) -> Sequence[Value]:
-    """For the tracer: nothing infers the open shapes of a fused operator, so its plain form stands in at once."""
-    for each in built_in().get(node.op, ()) if not node.output.is_static else ():
+def translate(op: Builder, node: Node) -> Sequence[Value] | None:
+    """By the first built-in rule that takes the node."""
+    for each in built_in().get(node.op, ()):
         with contextlib.suppress(Decline):
             results = [result for result in as_results(node, each(op, node)) if result]
             if len(results) == len(node.outputs):
                 return results
-    return node.outputs
+    return None
+
+
+def unfuse(op: Builder, node: Node) -> Sequence[Value]:
+    """For the tracer: nothing infers the open shapes of a fused operator, so its plain form stands in at once."""
+    return (None if node.output.is_static else translate(op, node)) or node.outputs

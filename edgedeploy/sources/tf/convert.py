@@ -224,6 +224,7 @@ def convert(
     try:
         definition = graphs.pruned(graphs.inlined(cut.graph, ports), ports)
         graphs.refuse_state(definition, cut.outputs.values())
+        graphs.dequantise_weights(definition)
         weights = graphs.lift_weights(definition, model.variables)
         definition = graphs.pruned(graphs.folded(definition, ports), ports)
         graphs.rename_functions(definition)

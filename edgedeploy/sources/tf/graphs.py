@@ -210,3 +210,18 @@ def lift_weights(graph: GraphDef, read: Callable[[list[str]], Mapping[str, Array
             become_placeholder(node, value.dtype, value.shape)
             lifted[node.name] = np.asarray(value)
     return lifted
+
+
+def dequantise_weights(graph: GraphDef) -> None:
+    """TensorFlow's own kernel turns constants of its quantised types into floats, since ONNX has no such types."""
+    nodes = {node.name: node for node in graph.node}
+    for node in graph.node:
+        operands = [_root(nodes, name) for name in node.input[:3]] if node.op == "Dequantize" else []
+        if operands and all(each.op == "Const" for each in operands):
+            stored, low, high = (tf.make_ndarray(each.attr["value"].tensor) for each in operands)
+            options = {"mode": node.attr["mode"].s or b"MIN_COMBINED", "narrow_range": node.attr["narrow_range"].b}
+            options["axis"] = node.attr["axis"].i if "axis" in node.attr else -1
+            numbers = tf.constant(stored, tf.as_dtype(node.attr["T"].type))
+            become_constant(
+                node, tf.raw_ops.Dequantize(input=numbers, min_range=low, max_range=high, **options).numpy()
+            )

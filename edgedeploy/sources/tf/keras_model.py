@@ -5,23 +5,28 @@ Keras 3 rejects many Keras 2 models, and computes others differently: its hard_s
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import json
 import shutil
+import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from ..user_modules import load_module
 from . import graphs, registry
 from .models import Compute, Cut, Model, Tensors
 from .refusal import Refusal, cause
 
 _EXPORT = 'export it where its code is, with model.export("saved_model"), and give that folder'
+_OPERATIONS = ("numpy", "nn", "core", "math", "image", "linalg")  # the modules under keras.src.ops
 
 
 def _stored(path: Path) -> tuple[str, Any, str]:
@@ -73,8 +78,59 @@ def _refuse_code(config: Any, name: str) -> None:
             )
 
 
+def _mark_operations(config: Any) -> bool:
+    """Keras 3 writes `x / 127.5` into an .h5 file as an operation, and would read it as a layer, or not at all."""
+    modules = [importlib.import_module(f"keras.src.ops.{name}") for name in _OPERATIONS]
+    entries = [item for item in _mappings(config) if "inbound_nodes" in item and "trainable" not in item["config"]]
+    for entry in entries:
+        if module := next(
+            (each for each in modules if isinstance(getattr(each, entry["class_name"], None), type)), None
+        ):
+            entry |= {"module": module.__name__, "registered_name": entry["class_name"]}
+    return any("registered_name" in entry for entry in entries)
+
+
+def _with_operations(config: Any, weights: Path, own: dict[str, Any], allow_code: bool) -> Any:
+    """As Keras loads an .h5 file, but from the marked configuration."""
+    from keras.src.legacy.saving import saving_options, saving_utils
+    from keras.src.saving.serialization_lib import SafeModeScope
+
+    with SafeModeScope(not allow_code), saving_options.keras_option_scope(use_legacy_config=True):
+        model = saving_utils.model_from_config(config, own)
+    model.load_weights(weights)
+    return model
+
+
+@contextlib.contextmanager
+def _as_tf_keras(keras: Any) -> Iterator[None]:
+    """The user's layers must derive from the Keras that wrote the model, by whichever name they import it."""
+    parts = {"": keras} | {f".{name}": part for name, part in vars(keras).items() if isinstance(part, ModuleType)}
+    aliases = {name + suffix: part for name in ("keras", "tensorflow.keras") for suffix, part in parts.items()}
+    before = {name: sys.modules[name] for name in aliases if name in sys.modules}
+    sys.modules.update(aliases)
+    tf.keras = keras
+    try:
+        yield
+    finally:
+        for name in aliases:
+            del sys.modules[name]
+        sys.modules.update(before)
+
+
+def _own_objects(files: Sequence[str]) -> dict[str, Any]:
+    """The classes and functions that the user's files define or import, by name."""
+    found: dict[str, Any] = {}
+    for file in files:
+        try:
+            found |= vars(load_module(file))
+        except Exception as error:
+            fault = f"{file} does not run: {type(error).__name__}: {cause(error)}"
+            raise Refusal("bad-module", fault, "fix it, or remove it from source.modules", usage=True) from error
+    return {name: item for name, item in found.items() if callable(item)}
+
+
 class KerasModel(Model):
-    def __init__(self, path: Path, *, allow_code: bool) -> None:
+    def __init__(self, path: Path, modules: Sequence[str], *, allow_code: bool) -> None:
         version, config, suffix = _stored(path)
         if not allow_code:
             _refuse_code(config, path.name)
@@ -84,12 +140,18 @@ class KerasModel(Model):
             named = path
             if suffix and path.suffix != suffix:  # Keras goes by the extension
                 named = Path(shutil.copyfile(path, Path(scratch, f"model{suffix}")))
+            with _as_tf_keras(self._keras):
+                own = _own_objects(modules)
             try:
-                self._model = self._keras.models.load_model(named, compile=False, safe_mode=not allow_code)
+                if suffix == ".h5" and version.startswith("3") and _mark_operations(config):
+                    self._model = _with_operations(config, named, own, allow_code)
+                else:
+                    self._model = self._keras.models.load_model(named, own, compile=False, safe_mode=not allow_code)
             except Exception as error:  # layers raise what they like
                 reason = next(reversed(str(error).split("Exception encountered: "))).strip().split(". ")[0][:300]
                 fault = f"Keras {self._keras.__version__} cannot load {path.name}: {reason}"
-                raise Refusal("keras-load", fault, _EXPORT) from error
+                hint = f"name the Python file that defines its layers in the recipe's source.modules; or {_EXPORT}"
+                raise Refusal("keras-load", fault, hint) from error
         try:
             ports = list(self._model.inputs)
         except (AttributeError, TypeError, ValueError):

@@ -140,9 +140,7 @@ class _Subgraph:
     def _write(self, name: str, operator: Table) -> None:
         op, tensors = self._op, self._graph.tensors
         if name in _STATE:
-            raise Unsupported(
-                "it keeps state between runs, which a device does not; make the state an input and an output"
-            )
+            raise Unsupported("its variable has no initial value, or is used in a branch or a loop")
         inputs, outputs = listed(operator.inputs), listed(operator.outputs)
         read = self.stored if name in ops.ON_STORED else self.real
         operands = [None if index < 0 else read(index) for index in inputs]
@@ -245,6 +243,7 @@ def convert(located: Located, request: Request, folder: Path) -> dict[str, Any]:
         "outputs": list(outputs),
         "notes": ["the model's LSTM state starts from zero on every run, where LiteRT would keep it"] * stateful,
         "quantised": converter.quantised,
+        "state": file.state,
         "foreign": [
             {"op": name, "node": node, "from_library": False, "before": file.computed_inputs(name)}
             for name, node in converter.foreign.items()

@@ -15,6 +15,7 @@ import numpy as np
 
 from edgedeploy.graph.core import Array, DType
 from edgedeploy.sources.emit import Shape, Unsupported
+from edgedeploy.sources.tflite.state import make_stateless
 from edgedeploy.sources.values import Located, Request
 from edgedeploy.support.errors import UsageError, did_you_mean
 from edgedeploy.support.model_files import damaged
@@ -95,7 +96,8 @@ class File:
         with readable(self.path):
             self.model = schema().ModelT.InitFromPackedBuf(self._data, 0)
             self.index, self.inputs, self.outputs = self._ports(located.source.signature)
-            self.graph = self.model.subgraphs[self.index]
+            self.graph, self.is_edited = self.model.subgraphs[self.index], False
+            self.state = make_stateless(self)
 
     def _ports(self, wanted: str | None) -> tuple[int, dict[str, int], dict[str, int]]:
         """A chosen signature gives its keys as names. Otherwise the tensors' own names serve."""
@@ -120,6 +122,15 @@ class File:
             if name not in known:
                 raise UsageError("unknown-output", f"the model has no tensor '{name}'", did_you_mean(name, list(known)))
         return {name: known[name] for name in names}
+
+    def save(self, path: Path) -> None:
+        """From now on it stands for that file."""
+        import flatbuffers
+
+        builder = flatbuffers.Builder()
+        builder.Finish(self.model.Pack(builder), b"TFL3")
+        self.path, self._data = path, bytes(builder.Output())
+        path.write_bytes(self._data)
 
     def slots(self) -> tuple[int, int]:
         """Where in the file the offsets of the subgraph's lists of outputs and of operators are."""
@@ -188,10 +199,12 @@ def _densify(values: Array, shape: list[int], sparsity: Table) -> Array:
     return dense
 
 
-def reference_job(located: Located, request: Request) -> dict[str, Any]:
+def reference_job(located: Located, request: Request, folder: Path) -> dict[str, Any]:
     """What the LiteRT worker needs to run this part of the model."""
     file = File(located)
     outputs = file.results(request.outputs)
+    if file.is_edited:
+        file.save(folder / "stateless.tflite")
     is_cut = set(outputs.values()) != set(listed(file.graph.outputs))
     return {
         "path": file.path,
