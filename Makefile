@@ -35,4 +35,4 @@ bench: setup
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-annotate \
 		--custom-compile-command 'make lock' --output-file requirements.lock \
-		--extra tensorflow --extra rtx --extra oak --extra blobconverter --extra video --extra dev pyproject.toml
+		--extra tensorflow --extra rtx --extra oak --extra blobconverter --extra video --extra serve --extra dev pyproject.toml

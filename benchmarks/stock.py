@@ -3,10 +3,7 @@
 import os
 from pathlib import Path
 
-from edgedeploy.support.workers.environments import Environment
 from edgedeploy_myriad import toolchain
-
-STOCK = Environment("mo", "Model Optimizer", ("3.9",), Path(__file__).with_name("stock.txt"))
 
 
 def stock_variables():
@@ -16,7 +13,7 @@ def stock_variables():
 
 def stock_commands(onnx, folder):
     """Two commands, which leave model.blob in `folder`."""
-    mo = STOCK.ensure().with_name("mo")
+    mo = toolchain.MODEL_OPTIMIZER.ensure().with_name("mo")
     compiler = [toolchain.ENVIRONMENT.ensure(), Path(__file__).with_name("stock_worker.py")]
     return [
         [mo, "--input_model", onnx, "--data_type", "FP16", "--model_name", "model", "--output_dir", folder],

@@ -12,25 +12,33 @@ from edgedeploy.pipeline.portable import portable_recipe
 from edgedeploy.pipeline.recipes import load_recipe
 from edgedeploy.pipeline.session import Session
 from edgedeploy.runtime.build import Build
+from edgedeploy.sources.live_modules import is_module, save_module
 
 
 def build(
-    source: str | os.PathLike[str],
+    source: str | os.PathLike[str] | object,
     target: str,
     out: str | os.PathLike[str] | None = None,
     *,
-    inputs: Mapping[str, Sequence[int]] | Sequence[str] | None = None,
+    inputs: Mapping[str, Any] | Sequence[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     cache: bool = True,
 ) -> Build:
-    """Builds a recipe or a bare model for a target, verifies it, and returns the folder. Raises EdgeDeployError.
+    """Builds a recipe, a bare model or a PyTorch module for a target, verifies it, and returns the folder.
 
-    `inputs` gives shapes by input name, and `settings` overrides recipe keys, as `--input` and `--set` do.
+    `inputs` gives shapes by input name, and `settings` overrides recipe keys, as `--input` and `--set` do. For a
+    module, an example may stand for a shape. Raises EdgeDeployError.
     """
-    if isinstance(inputs, Mapping):
-        inputs = [f"{name}={'x'.join(map(str, shape))}" for name, shape in inputs.items()]
-    recipe = load_recipe(os.fspath(source), inputs=inputs or (), sets=settings or ())
     with Session(cache=cache) as session:
+        if is_module(source):
+            source = save_module(source, inputs if isinstance(inputs, Mapping) else {}, session.scratch())
+            settings = {"source.allow_code": True, **(settings or {})}  # it is the caller's own
+        if not isinstance(source, str | os.PathLike):
+            raise TypeError(f"the source must be a path or a PyTorch module, not {type(source).__name__}")
+        if isinstance(inputs, Mapping):
+            shapes: dict[str, Any] = {name: getattr(each, "shape", each) for name, each in inputs.items()}
+            inputs = [f"{name}={'x'.join(map(str, shape))}" for name, shape in shapes.items()]
+        recipe = load_recipe(os.fspath(source), inputs=inputs or (), sets=settings or ())
         return Build(*session.build(recipe, target, None if out is None else Path(out)))
 
 

@@ -155,9 +155,9 @@ def is_blob(head: bytes) -> bool:
     return head[_HEADER_AT : _HEADER_AT + 4] == MAGIC.to_bytes(4, "little")
 
 
-def restamp(data: bytes) -> bytes:
-    """The blob with the compiler's own version in place of the one that blobconverter writes."""
-    return data[:_VERSION_AT] + struct.pack("<2I", *NATIVE_VERSION) + data[_VERSION_AT + 8 :]
+def restamp(data: bytes, version: tuple[int, int] = NATIVE_VERSION) -> bytes:
+    """The compiler writes the version of its format, and blobconverter that of OpenVINO in its place."""
+    return data[:_VERSION_AT] + struct.pack("<2I", *version) + data[_VERSION_AT + 8 :]
 
 
 class _Reader:

@@ -7,7 +7,7 @@ import blobconverter
 import requests
 
 
-def convert(onnx: str, folder: str, url: Optional[str], shaves: int, flags: List[str]) -> Dict[str, Any]:
+def convert(onnx: str, folder: str, url: Optional[str], shaves: int, flags: List[str], zoo_type: str) -> Dict[str, Any]:
     """Returns the path of a zip with the blob and its IR, or what went wrong."""
     tempfile.tempdir = folder  # the client leaves its config file behind
     blobconverter.set_defaults(output_dir=folder, silent=True)
@@ -20,6 +20,7 @@ def convert(onnx: str, folder: str, url: Optional[str], shaves: int, flags: List
             data_type="FP16",
             optimizer_params=[],  # the default subtracts 127.5 and divides by 255
             compile_params=flags,  # the default makes every input U8
+            zoo_type=zoo_type,
             use_cache=False,  # the cache returns any blob that had the same file name
             download_ir=True,  # otherwise a fixed bucket is asked first, whatever the URL
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -107,12 +107,16 @@ def trial_milliseconds(graph: Graph, options: MyriadOptions, scratch: Path) -> f
         return None
 
 
-def recompile(build: Build, shaves: int) -> bytes:
+def recompile(build: Build, shaves: int, in_fp32: Collection[str] = ()) -> bytes:
+    """`in_fp32` are FP16 ports that are to take or give FP32 instead."""
     manifest = build.manifest
     if manifest.artifact != "blob" or not 1 <= shaves <= 16:
         message = f"only a Myriad X build can be compiled again, for 1 to 16 shaves; this is a {manifest.artifact}"
         raise UsageError("bad-recompile", f"{message}, for {shaves}", "build with --target myriad")
-    inputs, outputs = manifest.device_inputs, manifest.device_outputs
+    inputs, outputs = (
+        [port.model_copy(update={"dtype": "float32"}) if port.graph_name in in_fp32 else port for port in ports]
+        for ports in (manifest.device_inputs, manifest.device_outputs)
+    )
     deadline = manifest.settings.get("compile_timeout", limits.COMPILE_SECONDS)
     with tempfile.TemporaryDirectory(prefix="edgedeploy-") as name:
         scratch, xml = Path(name), build.folder / local.XML

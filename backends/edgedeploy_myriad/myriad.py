@@ -20,6 +20,7 @@ class MyriadBackend(Backend["MyriadOptions"]):
     name = "myriad"
     summary = "a Myriad X blob, for any OAK camera (RVC2) or NCS2"
     product = "blob"
+    server = "edgedeploy_myriad.conversion.server:serve"
 
     @property
     def options(self) -> type[MyriadOptions]:

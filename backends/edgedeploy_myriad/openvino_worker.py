@@ -10,7 +10,7 @@ from typing import Any, Callable, Dict, List
 
 from openvino.pyopenvino import Core, Type, get_version, offline_transformations, preprocess
 
-TYPES = {"float16": Type.f16, "uint8": Type.u8, "int32": Type.i32}
+TYPES = {"float16": Type.f16, "uint8": Type.u8, "int32": Type.i32, "float32": Type.f32}
 _PLACE = re.compile(rb' offset="(\d+)" size="(\d+)"')
 
 core = Core()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_serializer, model_validator
 
 from edgedeploy.recipe.base import Section
 
@@ -17,7 +18,12 @@ class MyriadOptions(Section):
     compiler: Literal["local", "blobconverter"] = "local"
     """blobconverter uploads the model to Luxonis's service, or to blobconverter_url."""
     blobconverter_url: str | None = Field(default=None, pattern=r"^https?://[^\s/]+(/\S*)?$")
-    """A blobconverter server of your own."""
+    """A server of your own, as `edgedeploy serve` runs. Its token goes first: http://TOKEN:@HOST:PORT."""
+
+    @field_serializer("blobconverter_url")
+    def _without_token(self, url: str | None) -> str | None:
+        """For the manifest and the printed Plan."""
+        return url and re.sub(r"(?<=://)[^/]*@", "", url, count=1)
 
     @model_validator(mode="after")
     def _url_needs_its_compiler(self) -> Self:

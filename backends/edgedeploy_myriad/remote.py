@@ -22,6 +22,7 @@ from edgedeploy_myriad.options import MyriadOptions
 
 _WORKER = Worker("blobconverter", Path(__file__).with_name("blobconverter_worker.py"))
 _PRECISIONS = {"float16": "FP16", "uint8": "U8", "int32": "I32"}
+LOWERED = "lowered"  # sent as the zoo's type, which Luxonis ignores. It asks `edgedeploy serve` only to compile
 _LOCAL = "build on Linux x86-64 with the local compiler"
 
 
@@ -43,18 +44,21 @@ def type_flags(inputs: Sequence[Port], outputs: Sequence[Port]) -> list[str]:
     return flags
 
 
+def _reason(text: str) -> str:
+    try:
+        report = json.loads(text)
+        return str(report.get("stderr") or report.get("stdout") or report["message"])
+    except (ValueError, KeyError, AttributeError):
+        return text  # the service's own refusals are plain text
+
+
 def _refusal(server: str, status: int | None, text: str, job: CompileJob) -> EdgeDeployError:
     log = save_log("blobconverter", text)
     if status != 400:
-        answer = f"it answered with HTTP status {status}" if status else text[-300:]
+        answer = f"it answered with HTTP status {status}, {_reason(text)[:300]}" if status else text[-300:]
         hint = f"check the network and blobconverter_url, or {_LOCAL}"
         return MissingError("blobconverter-unreachable", f"{server} did not compile the model: {answer}", hint, log=log)
-    try:
-        report = json.loads(text)
-        text = str(report.get("stderr") or report.get("stdout") or report["message"])
-    except (ValueError, KeyError, AttributeError):
-        pass  # the server's own refusals are plain text
-    cause = failures.cause_of(text[-1000:])
+    cause = failures.cause_of(_reason(text)[-1000:])
     node = failures.origin_in(cause, job.origins)
     where = f" at node '{node}'" if node else ""
     hint = f"to have edgedeploy look for the cause, {_LOCAL}"
@@ -94,6 +98,7 @@ def compile_remotely(job: CompileJob, inputs: Sequence[Port], outputs: Sequence[
             url=url,
             shaves=options.shaves,
             flags=flags,
+            zoo_type=LOWERED,
         )
     except WorkerFailure as failure:
         hint = f"try again, raise the recipe's compile_timeout, or {_LOCAL}"

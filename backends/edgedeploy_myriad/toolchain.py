@@ -29,6 +29,7 @@ def _assemble(packages: Path) -> None:
 
 
 ENVIRONMENT = Environment("openvino", "OpenVINO 2022.1", ("3.9",), Path(__file__).with_name("openvino.txt"), _assemble)
+MODEL_OPTIMIZER = Environment("mo", "Model Optimizer", ("3.9",), Path(__file__).with_name("model_optimizer.txt"))
 
 
 def unsupported_host() -> MissingError | None:
@@ -42,8 +43,8 @@ def unsupported_host() -> MissingError | None:
     return MissingError(
         "unsupported-host",
         f"the Myriad X compiler needs Linux x86-64 with glibc 2.27 or newer, and this is {host}",
-        "build on such a machine (WSL and containers work), or upload the model to Luxonis's service with "
-        "--set targets.myriad.compiler=blobconverter",
+        "build on such a machine (WSL and containers work); or run `edgedeploy serve` on one, and add "
+        "--set targets.myriad.compiler=blobconverter --set targets.myriad.blobconverter_url=http://HOST:8080",
     )
 
 

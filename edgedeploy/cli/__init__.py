@@ -21,7 +21,7 @@ from edgedeploy.support.progress import logger
 
 COMMANDS = (
     "build", "check", "predict", "run", "compare", "inspect", "init", "plan", "targets", "doctor",
-    "devices", "flash", "bench", "package", "plugin", "cache", "schema",
+    "devices", "flash", "bench", "package", "serve", "plugin", "cache", "schema",
 )  # fmt: skip
 
 
@@ -37,7 +37,7 @@ def _top(
     ] = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Show tracebacks. Works after a command too.")] = False,
 ) -> None:
-    """Verified TensorRT engines and Myriad X blobs from TensorFlow and ONNX models."""
+    """Verified TensorRT engines and Myriad X blobs from ONNX, PyTorch and TensorFlow models."""
 
 
 def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:

@@ -61,7 +61,7 @@ def _unsaid(keys: Keys, written: Mapping[str, Any] | None) -> Keys:
 def _shape(clues: Clues, name: str, wish: Wish) -> list[int] | None:
     """The input's own sizes, with the wish's for those that it leaves open."""
     dims, (across, down) = clues.inputs[name].known_dims or (None,) * 4, wish.size or (None, None)
-    is_planar = dims[1] in (1, 3) or (dims[3] not in (1, 3) and clues.is_onnx)
+    is_planar = dims[1] in (1, 3) or (dims[3] not in (1, 3) and clues.is_planar)
     wished = (1, 3, down, across) if is_planar else (1, down, across, 3)
     sizes = [own if isinstance(own, int) else other for own, other in zip(dims, wished, strict=True)]
     return None if None in sizes else [size for size in sizes if size]

@@ -68,6 +68,19 @@ class Emulator:
     description: str  # of what `run` does, as a sentence without its full stop
 
 
+@dataclass(frozen=True)
+class Service:
+    """How `edgedeploy serve` is to run."""
+
+    host: str
+    port: int
+    token: str | None
+    jobs: int  # at a time
+    queue: int  # more that may wait
+    upload_mb: int
+    seconds: int  # for one job
+
+
 class Backend(ABC, Generic[Options]):
     name: str
     summary: str
@@ -76,6 +89,7 @@ class Backend(ABC, Generic[Options]):
     # Whether its builds keep portable.onnx, with the samples and the user's code, to be lowered again for a device.
     lowers_again: bool = False
     made_on_device: Sequence[str] = ()  # files and folders that a build's own scripts add to it
+    server: str | None = None  # "module:function", which takes a `Service` and compiles for other machines
 
     @property
     @abstractmethod

@@ -69,6 +69,8 @@ def clues_of(located: Located, source: OnnxSource, settings: Settings) -> Clues:
     model, weights = read_skeleton(source.path)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     files = {name: path.read_bytes() for name, path in companion_files(located).items()}
+    if located.kind == "pytorch" and "labels" in metadata and not any(map(is_label_file, files)):
+        files["labels.txt"] = metadata["labels"].encode()  # as its framework knows them
     if located.kind == "tflite":
         from edgedeploy.sources.tflite.metadata import read_metadata
 
@@ -89,7 +91,7 @@ def clues_of(located: Located, source: OnnxSource, settings: Settings) -> Clues:
         ).graph
 
     return Clues(
-        is_onnx=located.kind == "onnx",
+        is_planar=located.kind not in ("saved_model", "keras", "frozen", "tflite"),
         inputs={new[name]: value for name, value in declared.items() if not names.match(new[name], frozen)},
         outputs={name: new[name] for name in outputs},
         operators={node.op_type for node in model.graph.node},

@@ -78,6 +78,7 @@ def import_request(resolved: Resolved) -> sources.Request:
         frozen={name: entry.value for name, entry in inputs.items() if entry.value is not None},
         ranks={name: len(entry.shape) for name, entry in inputs.items() if entry.shape is not None},
         custom_ops=settings.custom_ops,
+        shapes={name: entry.shape for name, entry in inputs.items() if entry.shape is not None},
     )
 
 
@@ -122,6 +123,7 @@ def make_plan(
         key = value_hash([steps[-1].key if steps else None, step, chosen, tools, hidden])
         steps.append(Step(step, summary, chosen, tools or {}, key, tuple(needs.split()), shared))
 
+    shapes = repr(request.shapes) if source.kind in sources.SIZED_KINDS else None
     frame = {"frame": backend.frame.model_dump()} if any(entry.image for entry in settings.inputs.values()) else {}
     add(
         "import",
@@ -129,7 +131,7 @@ def make_plan(
         keys("custom_ops")
         | {"signature": settings.source.signature, "outputs": request.outputs, "frozen": request.frozen},
         tools=_core_tools() | sources.tool_versions(source),
-        hidden=[sources.fingerprint(source), settings.source.allow_code, request.ranks],
+        hidden=[sources.fingerprint(source), settings.source.allow_code, request.ranks, shapes],
         shared=True,
     )
     add(

@@ -71,7 +71,9 @@ def normalise_model(context: Context, source: OnnxSource) -> Model:
         if error.code == "dynamic-shape" and (advice := auto_advice(plan, source)):
             error.hint = f"{error.hint}; {advice}"
         raise
-    if plan.source.kind != "onnx" and all(value.const is not None for value in model.graph.outputs.values()):
+    if plan.source.kind in ("saved_model", "frozen", "keras", "tflite") and all(
+        value.const is not None for value in model.graph.outputs.values()
+    ):
         raise _only_constants(plan.source.path)
     return model
 

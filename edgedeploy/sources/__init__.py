@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib import import_module, metadata
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from edgedeploy.sources.identity import fingerprint
 from edgedeploy.sources.locating import locate
-from edgedeploy.sources.values import Imported, Located, Reference, Request
+from edgedeploy.sources.values import SIZED_KINDS, Imported, Located, Reader, Reference, Request
 from edgedeploy.support import extras
 
 if TYPE_CHECKING:
     from edgedeploy.graph.core import Tensors
 
 __all__ = [
+    "SIZED_KINDS",
     "Imported",
     "Located",
     "Reference",
@@ -28,20 +30,24 @@ __all__ = [
 ]
 
 
+def _reader(located: Located) -> Reader:
+    """A format that needs a vendor's tools is read by the package that has them."""
+    if located.kind in ("openvino_ir", "caffe"):
+        return metadata.entry_points(group="edgedeploy.sources")[located.kind].load()
+    module: Any = import_module(f"{__package__}.{'pytorch' if located.kind == 'pytorch' else 'converted'}")
+    return module
+
+
 def tool_versions(located: Located) -> dict[str, str]:
     """The tools whose versions decide the import and the reference outputs."""
-    tools = ["onnx", "onnxruntime"]
-    if located.kind != "onnx":
-        tools += ["tensorflow", "tf2onnx", "ai-edge-litert" if located.kind == "tflite" else "keras"]
-    return {tool: version for tool in tools if (version := extras.version(tool))}
+    own = {tool: version for tool in ("onnx", "onnxruntime") if (version := extras.version(tool))}
+    return own if located.kind == "onnx" else own | _reader(located).tool_versions(located)
 
 
 def warm(located: Located) -> None:
     """Starts the source's runtime now, so that its imports overlap with other work."""
     if located.kind != "onnx":
-        from edgedeploy.sources import converted
-
-        converted.worker(located).warm()
+        _reader(located).warm(located)
 
 
 def import_model(located: Located, request: Request, folder: Path) -> Imported:
@@ -50,9 +56,7 @@ def import_model(located: Located, request: Request, folder: Path) -> Imported:
         from edgedeploy.sources import onnx_source
 
         return onnx_source.describe(located, request)
-    from edgedeploy.sources import converted
-
-    return converted.import_model(located, request, folder)
+    return _reader(located).import_model(located, request, folder)
 
 
 def reference_outputs(
@@ -63,6 +67,4 @@ def reference_outputs(
         from edgedeploy.sources import onnx_reference
 
         return onnx_reference.reference_outputs(located, request, feeds, second_opinion=second_opinion)
-    from edgedeploy.sources import converted
-
-    return converted.reference_outputs(located, request, feeds)
+    return _reader(located).reference_outputs(located, request, feeds)

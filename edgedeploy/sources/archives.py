@@ -60,6 +60,15 @@ def is_keras(path: Path, name: str) -> bool:
         return {"config.json", "metadata.json"} <= {str(member.path) for member in members}
 
 
+def pytorch_form(path: Path, name: str) -> str | None:
+    """What a zip file of PyTorch's holds."""
+    with _members(path, name, is_zip=True) as members:
+        names = {member.path.name for member in members if len(member.path.parts) <= 2}
+    if names & {"archive_format", "serialized_exported_program.json"}:
+        return "exported"
+    return "script" if "constants.pkl" in names else "pickle" if "data.pkl" in names else None
+
+
 def unpack(path: Path, name: str, *, is_zip: bool) -> Path:
     """The one model in an archive, as a file or folder in the cache."""
     root = cache_root() / "unpacked"
@@ -86,8 +95,6 @@ def _size(path: Path) -> int | None:
 
 
 def _only_model(paths: list[PurePosixPath], name: str) -> PurePosixPath:
-    if any(path.name in ("data.pkl", "constants.pkl") for path in paths):
-        raise formats.pytorch_checkpoint(name)
     models = [path.parent for path in paths if path.name in ("saved_model.pb", "saved_model.pbtxt")]
     models = models or [path for path in paths if path.suffix in _MODEL_SUFFIXES]
     if len(models) > 1:

@@ -9,6 +9,7 @@ from edgedeploy.sources.values import Located
 
 LARGEST = 16 << 20  # bytes
 CONFIGURATIONS = ("config.json", "preprocessor_config.json", "pipeline.config")
+HUB_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")  # the best first
 _LABELS = re.compile(r".*label.*\.(txt|pbtxt)|(classes|dict)\.txt|.*\.names", re.IGNORECASE)
 
 
@@ -16,7 +17,8 @@ def companion_files(located: Located) -> dict[str, Path]:
     """By name. An exporter may put the model one folder below them, as saved_model/ or onnx/."""
     path = located.path
     is_nested = path.parent.name in ("onnx", "saved_model") and not path.is_dir()
-    folders = [path] * path.is_dir() + [path.parent] + [path.parent.parent] * is_nested
+    is_whole = path.is_dir() and located.kind == "pytorch"
+    folders = [path] * path.is_dir() + [path.parent] * (not is_whole) + [path.parent.parent] * is_nested
     found = (file for folder in reversed(folders) for file in sorted(folder.glob("*.*")))
     return {
         file.name: file

@@ -1,4 +1,4 @@
-"""The sources that are converted to ONNX, and the workers that hold their runtimes."""
+"""The sources of TensorFlow's family, and the workers that hold their runtimes."""
 
 from __future__ import annotations
 
@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from edgedeploy.sources.identity import fingerprint
 from edgedeploy.sources.locating import TITLES
+from edgedeploy.sources.runtimes import ask, loaded, saved
 from edgedeploy.sources.values import Imported, Located, Reference, Request
 from edgedeploy.support import extras
-from edgedeploy.support.errors import ModelError, UsageError, cut_hint, did_you_mean
+from edgedeploy.support.errors import ModelError, cut_hint
 from edgedeploy.support.hashing import file_hash
-from edgedeploy.support.spool import spool
-from edgedeploy.support.workers import Worker, WorkerFailure
+from edgedeploy.support.workers import Worker
 
 if TYPE_CHECKING:
     from edgedeploy.graph.core import Tensors
 
-DEADLINE = 1800  # seconds
 _HERE = Path(__file__).parent
 
 
@@ -45,19 +44,13 @@ def worker(located: Located) -> Worker:
     return Worker("LiteRT", _HERE / "tflite" / "litert_worker.py")
 
 
-def ask(runtime: Worker, action: str, **arguments: Any) -> dict[str, Any]:
-    try:
-        answer = runtime.call(action, deadline=DEADLINE, **arguments)
-    except WorkerFailure as failure:
-        # TensorFlow's messages can hold a whole graph.
-        cause = failure.cause.strip().partition("\n")[0][:300]
-        message = f"{runtime.tool} could not read or run the model: {cause}"
-        hint = "check that the model loads and runs in this TensorFlow; cutting it with `outputs:` may avoid the cause"
-        raise ModelError(failure.code, message, hint, log=failure.log) from failure
-    if refusal := answer.get("refusal"):
-        hint = did_you_mean(*refusal["near"]) if refusal.get("near") else refusal["hint"]
-        raise (UsageError if refusal.get("usage") else ModelError)(refusal["code"], refusal["message"], hint)
-    return answer
+def tool_versions(located: Located) -> dict[str, str]:
+    tools = ["tensorflow", "tf2onnx", "ai-edge-litert" if located.kind == "tflite" else "keras"]
+    return {tool: version for tool in tools if (version := extras.version(tool))}
+
+
+def warm(located: Located) -> None:
+    worker(located).warm()
 
 
 def _source(located: Located) -> dict[str, Any]:
@@ -116,16 +109,9 @@ def _require_definitions(foreign: list[dict[str, Any]], located: Located, reques
 
 
 def reference_outputs(located: Located, request: Request, feeds: Sequence[Tensors]) -> Reference:
-    import numpy as np
-
     runtime = worker(located)
     with tempfile.TemporaryDirectory(prefix="edgedeploy-") as folder:
-        files = [
-            {name: Path(folder, f"feed{row}-{i}.npy") for i, name in enumerate(feed)} for row, feed in enumerate(feeds)
-        ]
-        for paths, feed in zip(files, feeds, strict=True):
-            for name, path in paths.items():
-                np.save(path, feed[name], allow_pickle=False)
+        files = saved(feeds, folder)
         if located.kind == "tflite":
             from edgedeploy.sources.tflite.file import reference_job
 
@@ -136,7 +122,7 @@ def reference_outputs(located: Located, request: Request, feeds: Sequence[Tensor
         while needs := (answer := ask(runtime, "reference", feeds=files, folder=folder, **job)).get("needs"):
             _stand_in(needs, located, request)
             stood_in.add(needs["op"])
-        outputs = spool({name: np.load(path) for name, path in result.items()} for result in answer["outputs"])
+        outputs = loaded(answer["outputs"])
     if not stood_in:
         return Reference(answer["runtime"], outputs)
     names = ", ".join(sorted(stood_in))

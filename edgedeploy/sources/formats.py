@@ -9,31 +9,26 @@ from typing import Literal
 from edgedeploy.sources.values import Kind
 from edgedeploy.support import wire
 from edgedeploy.support.errors import UsageError
-from edgedeploy.support.model_files import AGAIN, STAND_INS, damaged
+from edgedeploy.support.model_files import AGAIN, STAND_INS, damaged, refuse_stand_in
 
 Format = Kind | Literal["zip", "tar"]
 
-_SOURCES = "give an ONNX file, a SavedModel, a Keras .h5 or .keras file, a frozen .pb or a TFLite file"
-_TORCH = (
-    "pytorch-checkpoint",
-    "a PyTorch checkpoint or another pickle, which edgedeploy never loads",
-    'export it to ONNX first: torch.onnx.export(model.eval(), (example,), "model.onnx")',
-)
+_SOURCES = "give an ONNX, PyTorch, Keras, TFLite or Caffe file, a SavedModel, a frozen .pb, or an OpenVINO IR"
 _WEIGHTS = (
     "weights-only",
     "a file of weights without an architecture",
     'build the model in Python, load these weights into it, and save all of it: model.save("model.keras")',
 )
+CAFFE_SUFFIXES = (".prototxt", ".caffemodel")
+_SAFETENSORS = rb'.{4}\0{4}\{\s*"'
 _COMPILED = ("not-a-model", "already compiled for a device", "give the trained model that it was compiled from")
 
 # The start of a file -> the error's code, what the file is, and the next step.
 _FOREIGN: dict[bytes, tuple[str, str, str]] = {
     **STAND_INS,
-    rb"\x80[\x02-\x05]": _TORCH,
-    rb'.{4}\0{4}\{\s*"': (*_WEIGHTS[:2], "export the model that owns these safetensors to ONNX"),
+    _SAFETENSORS: (*_WEIGHTS[:2], "put its config.json beside these safetensors, or export the model"),
     rb"GGUF": (*_WEIGHTS[:2], "export the original model to ONNX"),
     rb".{4}ORTM": ("not-a-model", "in ONNX Runtime's own .ort format", "give the .onnx file that it was made from"),
-    rb"(<\?xml[^>]*>)?\s*<net ": ("not-a-model", "an OpenVINO IR", "give the model that it was converted from"),
     rb".trt|.{52}\xed\x25\0\0": _COMPILED,
     rb"\s*(#[^\n]*\n\s*)*node\s*\{": (
         "not-a-model",
@@ -51,10 +46,6 @@ _CHECKPOINT = re.compile(r".*\.(ckpt(-\d+)?|index|meta|data-\d+-of-\d+)|checkpoi
 
 def _refusal(name: str, code: str, what: str, hint: str) -> UsageError:
     return UsageError(code, f"{name} is {what}", hint)
-
-
-def pytorch_checkpoint(name: str) -> UsageError:
-    return _refusal(name, *_TORCH)
 
 
 def weights_only(name: str) -> UsageError:
@@ -85,6 +76,13 @@ def file_format(path: Path, name: str) -> Format:
         if start.startswith(b"\x89HDF\r\n\x1a\n"):
             _check_hdf5(data, name)
             return "keras"
+        if re.match(rb"\x80[\x02-\x05]", start) and not re.match(_SAFETENSORS, start, re.DOTALL):
+            return "pytorch"
+        if re.match(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)*<net\s", start, re.DOTALL):
+            return "openvino_ir"
+        if path.suffix.lower() in CAFFE_SUFFIXES:  # its two protobufs have no mark of their own
+            refuse_stand_in(name, start)
+            return "caffe"
         if not is_checkpoint(path) and (kind := _protobuf_kind(data, name)):
             return kind
     for pattern, refusal in _FOREIGN.items():

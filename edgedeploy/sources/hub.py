@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgedeploy.sources.companions import CONFIGURATIONS, HUB_WEIGHTS
 from edgedeploy.sources.identity import scan_onnx
 from edgedeploy.support.errors import MissingError, UsageError, did_you_mean
 from edgedeploy.support.progress import progress
@@ -43,8 +44,8 @@ class _Repository:
             return [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
 
 
-def download(address: str, companions: Sequence[str] = ()) -> Path:
-    """A model file with its external data, or a SavedModel folder. Any of `companions` come too."""
+def download(address: str, companions: Sequence[str] = (), with_code: bool = False) -> Path:
+    """A model file with its external data, or a SavedModel's or a PyTorch model's folder. `companions` come too."""
     match = _ADDRESS.fullmatch(address)
     path = (match["path"] or "").strip("/") if match else ""
     if not match or ".." in path.split("/"):
@@ -59,7 +60,7 @@ def download(address: str, companions: Sequence[str] = ()) -> Path:
         for name in companions:
             with contextlib.suppress(errors.EntryNotFoundError):
                 repository.get(name)
-        return _fetch(repository, path, address)
+        return _fetch(repository, path, address, with_code)
     except UsageError:
         raise
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
@@ -77,9 +78,22 @@ def download(address: str, companions: Sequence[str] = ()) -> Path:
         ) from None
 
 
-def _fetch(repository: _Repository, path: str, address: str) -> Path:
+def _pytorch_folder(repository: _Repository, files: Sequence[str], with_code: bool) -> Path | None:
+    weights = next((name for name in HUB_WEIGHTS if name in files), None)
+    if weights is None or "config.json" not in files:
+        return None
+    wanted = [weights, *CONFIGURATIONS, *(file for file in files if with_code and re.fullmatch(r"\w+\.py", file))]
+    if weights.endswith(".json"):
+        wanted += [file for file in files if re.fullmatch(r"model-[\w-]+\.safetensors", file)]
+    paths = [repository.get(file) for file in wanted if file in files]
+    return paths[0].parent
+
+
+def _fetch(repository: _Repository, path: str, address: str, with_code: bool) -> Path:
     from huggingface_hub import errors
 
+    if path in HUB_WEIGHTS and (folder := _pytorch_folder(repository, repository.files(), with_code)):
+        return folder
     if posixpath.basename(path) == "saved_model.pb":
         path = posixpath.dirname(path)
     elif posixpath.splitext(path)[1]:
@@ -98,11 +112,15 @@ def _fetch(repository: _Repository, path: str, address: str) -> Path:
         return repository.get(f"{prefix}saved_model.pb").parent
     models = [file for file in files if file.endswith(_MODEL_SUFFIXES)]
     inside = [file for file in models if file.startswith(prefix)]
+    # Beside safetensors, the hub's tf_model.h5 is only weights.
+    inside = [file for file in inside if posixpath.basename(file) != "tf_model.h5"]
     if path in files or len(inside) == 1:
         return _with_external_data(repository, path if path in files else inside[0])
+    if not path and (folder := _pytorch_folder(repository, files, with_code)):
+        return folder
     if not models:
         hint = "export the model to ONNX, or look for a repository with an ONNX copy of it"
-        raise UsageError("source-not-found", f"{repository.name} holds no ONNX or TensorFlow model", hint)
+        raise UsageError("source-not-found", f"{repository.name} holds no ONNX, PyTorch or TensorFlow model", hint)
     fault = "holds several models" if inside else "does not exist"
     raise UsageError("source-not-found", f"{address} {fault}", did_you_mean("" if inside else path, inside or models))
 
@@ -111,6 +129,8 @@ def _with_external_data(repository: _Repository, path: str) -> Path:
     from huggingface_hub import errors
 
     model = repository.get(path)
+    if model.suffix == ".xml":
+        repository.get(f"{path.removesuffix('.xml')}.bin")
     if model.suffix == ".onnx":
         for location in scan_onnx(model)[1]:
             if posixpath.isabs(location) or ".." in location.replace("\\", "/").split("/"):

@@ -38,12 +38,20 @@ def scan_onnx(path: Path) -> tuple[str, list[str]]:
 def _model_digests(located: Located) -> dict[str, str]:
     path = located.path
     if path.is_dir():
-        # Only what TensorFlow reads: recipes and builds may share the folder.
-        patterns = ("saved_model.pb*", "variables/**/*", "assets/**/*", "config.json", "model.weights.*")
+        # Only what the framework reads: recipes and builds may share the folder.
+        patterns: tuple[str, ...] = (
+            "saved_model.pb*",
+            "variables/**/*",
+            "assets/**/*",
+            "config.json",
+            "model.weights.*",
+        )
+        if located.kind == "pytorch":
+            patterns = ("*config.json", "*.safetensors", "*.index.json", "pytorch_model.bin", "*.py")
         files = sorted(file for pattern in patterns for file in path.glob(pattern) if file.is_file())
         return {file.relative_to(path).as_posix(): file_hash(file) for file in files}
     if located.kind != "onnx":
-        return {"": file_hash(path)}
+        return {"": file_hash(path)} | ({"weights": file_hash(located.weights)} if located.weights else {})
     digest, locations = scan_onnx(path)
     digests = {"": digest}
     for location in locations:

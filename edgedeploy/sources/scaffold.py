@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from edgedeploy.sources import converted
+from edgedeploy.sources.runtimes import ask
 from edgedeploy.support.errors import UsageError
 
 _PYTHON_TYPES = {
@@ -73,7 +74,7 @@ def scaffold(names: Sequence[str], libraries: Sequence[Path], folder: Path) -> l
             raise UsageError("source-not-found", f"the op library {library} does not exist", "correct --library")
     paths = [library.absolute() for library in libraries]
     worker = converted.tensorflow(paths, "reading an op's registration")
-    ops = converted.ask(worker, "describe_ops", op_libraries=paths, names=list(names))["ops"]
+    ops = ask(worker, "describe_ops", op_libraries=paths, names=list(names))["ops"]
     if not ops:
         raise UsageError("unknown-op", f"{libraries[0]} registers no op", "give the library that has REGISTER_OP")
     texts = {folder / f"{_snake(op['name'])}.py": _outline(op) for op in ops}

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import os
 import sys
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +20,9 @@ import tensorflow  # noqa: E402
 
 del sys.modules["keras"]
 
+from .refusal import Refusal, answers, cause  # noqa: E402
 from .tf import convert, registry, saved_model  # noqa: E402
 from .tf.models import Model  # noqa: E402
-from .tf.refusal import Refusal, cause  # noqa: E402
 
 gc.freeze()
 gc.enable()
@@ -34,17 +33,6 @@ _loaded: dict[str, Model] = {}
 
 class _NeedsReference(Exception):
     """An op has no kernel here, and the caller must compute it."""
-
-
-def _answers(function: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
-    @functools.wraps(function)
-    def answer(**arguments: Any) -> dict[str, Any]:
-        try:
-            return function(**arguments)
-        except Refusal as refusal:
-            return {"refusal": refusal.data}
-
-    return answer
 
 
 def _load(source: dict[str, Any]) -> Model:
@@ -63,7 +51,7 @@ def _load(source: dict[str, Any]) -> Model:
     return _loaded[key]
 
 
-@_answers
+@answers
 def import_model(
     source: dict[str, Any], outputs: list[str] | None, frozen: dict[str, Any], ranks: dict[str, int], folder: str
 ) -> dict[str, Any]:
@@ -71,7 +59,7 @@ def import_model(
     return convert.convert(model, model.cut(outputs, [*frozen, *ranks]), frozen, ranks, Path(folder))
 
 
-@_answers
+@answers
 def reference(
     source: dict[str, Any], outputs: list[str] | None, feeds: list[dict[str, str]], folder: str
 ) -> dict[str, Any]:
@@ -110,7 +98,7 @@ def reference(
     return {"runtime": model.runtime, "outputs": files}
 
 
-@_answers
+@answers
 def describe_ops(op_libraries: list[str], names: list[str]) -> dict[str, Any]:
     """The registrations of these ops, or with no names, of all that the libraries hold."""
     from tensorflow.python.framework import op_def_registry

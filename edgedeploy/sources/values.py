@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 if TYPE_CHECKING:
     from edgedeploy.graph.core import Tensors
-    from edgedeploy.recipe.schema import Source
+    from edgedeploy.recipe.schema import Range, Source
 
-Kind = Literal["onnx", "saved_model", "keras", "frozen", "tflite"]
+Kind = Literal["onnx", "saved_model", "keras", "frozen", "tflite", "pytorch", "openvino_ir", "caffe"]
+SIZED_KINDS = ("pytorch", "openvino_ir", "caffe")  # whose import depends on the sizes of the inputs
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Located:
     path: Path
     source: Source
     notes: tuple[str, ...] = ()
+    weights: Path | None = None  # where they are in a file of their own
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Request:
     frozen: Mapping[str, Any] = field(default_factory=dict)
     ranks: Mapping[str, int] = field(default_factory=dict)  # for inputs whose rank the source leaves open
     custom_ops: tuple[Path, ...] = ()
+    shapes: Mapping[str, tuple[int | Range, ...]] = field(default_factory=dict)  # only SIZED_KINDS read them
 
 
 @dataclass(frozen=True)
@@ -48,3 +51,15 @@ class Reference:
     runtime: str
     outputs: Sequence[Tensors]
     notes: tuple[str, ...] = ()
+
+
+class Reader(Protocol):
+    """A module that knows one or more kinds of source."""
+
+    def tool_versions(self, located: Located) -> dict[str, str]: ...
+
+    def warm(self, located: Located) -> None: ...
+
+    def import_model(self, located: Located, request: Request, folder: Path) -> Imported: ...
+
+    def reference_outputs(self, located: Located, request: Request, feeds: Sequence[Tensors]) -> Reference: ...

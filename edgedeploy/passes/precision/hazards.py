@@ -129,9 +129,16 @@ def reaches_output(graph: Graph, faint: Sequence[Hazard]) -> Hazard | None:
     return next((hazard for hazard in faint if graph.is_output(hazard.value)), None)
 
 
+def _is_a_score(value: Value) -> bool:
+    """Of which a tiny one means no more than 0."""
+    while node := value.made_by(*traits.COPYING, "ReduceMax"):
+        value = node.inputs[0]
+    return value.made_by("Sigmoid") is not None
+
+
 def mention_faint(graph: Graph, faint: Sequence[Hazard], journal: Journal) -> None:
     """Names the first tensor that is left to vanish."""
     if output := reaches_output(graph, faint):
         journal.warn(f"{output}; it is an output, so scale it up in the model if its digits matter")
-    elif faint := [each for each in faint if not each.value.made_by("Sigmoid")]:  # a tiny score means no more than 0
+    elif faint := [each for each in faint if not _is_a_score(each.value)]:
         journal.note(f"{faint[0]}; rescuing it does not improve the outputs")

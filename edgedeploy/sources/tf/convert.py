@@ -16,13 +16,13 @@ from onnx import numpy_helper
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
 from ..emit import Array, Emitter, Tensor, Unsupported, fitted, info
+from ..refusal import Refusal, cause
 from . import graphs, plain_ops, registry
 from .control import Control, Function
 from .frames import Frames, Regions, Rename, with_ranks
 from .graphs import node_of
 from .models import Cut, Model
 from .ops import COMPLEX, FORMULAS, Node
-from .refusal import Refusal, cause
 
 _RANDOM = ("Random", "Multinomial", "TruncatedNormal", "ParameterizedTruncatedNormal", "SampleDistortedBoundingBox")
 _CALLS = re.compile(r"^((Stateful)?PartitionedCall(_\d+)?/)+")  # what inlining puts before the user's names

@@ -12,7 +12,7 @@ from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
 from tensorflow.python.grappler import tf_optimizer
 
 from ..emit import Array
-from .refusal import Refusal
+from ..refusal import Refusal
 
 GraphDef = Any
 NodeDef = Any

@@ -20,10 +20,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ..refusal import Refusal, cause
 from ..user_modules import load_module
 from . import graphs, registry
 from .models import Compute, Cut, Model, Tensors
-from .refusal import Refusal, cause
 
 _EXPORT = 'export it where its code is, with model.export("saved_model"), and give that folder'
 _OPERATIONS = ("numpy", "nn", "core", "math", "image", "linalg")  # the modules under keras.src.ops

@@ -12,9 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from ..emit import Array
+from ..refusal import Refusal
 from . import graphs, registry
 from .graphs import GraphDef, node_of
-from .refusal import Refusal
 
 Tensors = dict[str, Array]
 Compute = Callable[[Any, list[Array]], Sequence[Array]]  # the outputs of a tf.Operation, given its inputs

@@ -11,7 +11,7 @@ import tf2onnx.onnx_opset  # noqa: F401  (registers the handlers)
 from tf2onnx import handler, rewriter, tf_utils, tfonnx
 from tf2onnx.graph import Graph
 
-from .refusal import Refusal, cause
+from ..refusal import Refusal, cause
 
 OPSET = 18
 LEFT = "tensorflow"  # the domain of the nodes that tf2onnx did not convert

@@ -13,9 +13,9 @@ from tensorflow.core.framework import op_def_pb2
 from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.framework import kernels, op_def_registry
 
+from ..refusal import Refusal, cause
 from . import graphs
 from .graphs import GraphDef
-from .refusal import Refusal, cause
 
 # A model is run to verify it, and these would reach outside the process.
 _SIDE_EFFECTS = re.compile(

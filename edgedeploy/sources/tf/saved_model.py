@@ -13,9 +13,9 @@ import tensorflow as tf
 from google.protobuf import message, text_format
 from tensorflow.core.protobuf import saved_model_pb2
 
+from ..refusal import Refusal, cause
 from .graphs import VARIABLES
 from .models import GraphModel
-from .refusal import Refusal, cause
 
 _AGAIN = "download, copy or export the model again"
 _HOW_TO_SAVE = """save it with a signature that takes tensors, not Python lists or numbers:

@@ -18,7 +18,8 @@ from edgedeploy.support.workers.pythons import find_python, setting, uv_binary
 
 SETUP_SECONDS = 3600
 _READY = "ready"  # written last, so an interrupted set-up is made again from nothing
-_UV = Worker("uv", Path(__file__).with_name("command_worker.py"))
+COMMAND_WORKER = Path(__file__).with_name("command_worker.py")
+_UV = Worker("uv", COMMAND_WORKER)
 
 
 @dataclass(frozen=True)

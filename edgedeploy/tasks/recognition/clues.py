@@ -16,7 +16,7 @@ Keys = dict[str, Any]
 
 @dataclass(frozen=True)
 class Clues:
-    is_onnx: bool
+    is_planar: bool  # its framework puts the channels first
     inputs: Mapping[str, Value]  # as declared, by the recipe's names
     outputs: Mapping[str, str]  # the source's name of each -> the recipe's
     operators: Collection[str]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from edgedeploy.graph import Graph
 from edgedeploy.tasks.recognition.clues import Clues, Keys, Meaning, Seen, Wish, score_columns, unreadable
 from edgedeploy.tasks.recognition.labels import by_index, labels_for
 from edgedeploy.tasks.tables import FrameSize
@@ -71,6 +74,12 @@ def wish(clues: Clues) -> Wish | None:
         return _of_timm(timm) if timm else _of_transformers(clues, transformers) if transformers else None
     except (LookupError, TypeError, ValueError, ArithmeticError) as error:
         raise unreadable(CONFIG if timm else PREPROCESSOR, f"a key is missing or has an odd value ({error})") from None
+
+
+def stated_size(files: Mapping[str, bytes]) -> FrameSize | None:
+    """For a model that has yet to be exported."""
+    stated = wish(Clues(False, {}, {}, (), {}, files, lambda name, shape: Graph({}, {})))
+    return stated.size if stated else None
 
 
 def _labels(config: Keys) -> list[str]:

@@ -28,7 +28,7 @@ def wish(clues: Clues) -> Wish | None:
     if image := stated_image(clues):
         return Wish("from TFLite's metadata", image)
     value = clues.inputs[clues.picture or ""]
-    if not clues.is_onnx and value.dtype.name == "uint8" and (value.known_dims or ())[-1:] == (3,):
+    if not clues.is_planar and value.dtype.name == "uint8" and (value.known_dims or ())[-1:] == (3,):
         return Wish("as TensorFlow's models take U8 pictures", {"color": "rgb"})
     return None
 

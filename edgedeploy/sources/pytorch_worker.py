@@ -1,0 +1,116 @@
+"""Exports PyTorch models as ONNX, and runs them. The last model stays loaded, for the call that follows."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import shlex
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+# This file and those beside it form a package of their own in the worker.
+__package__ = __name__
+__path__ = [os.path.dirname(__file__)]
+
+from .refusal import Refusal, answers, cause
+
+OPSET = 18
+_loaded: dict[str, Any] = {}
+
+
+def _require(*modules: str) -> None:
+    missing = [name for name in modules if find_spec(name) is None]
+    if missing:
+        raise Refusal(
+            "missing-package",
+            f"this model needs {' and '.join(missing)}, which {sys.executable} lacks",
+            f"run: {shlex.join([sys.executable, '-m', 'pip', 'install', *missing])}; or name the Python that you "
+            "train with, by --set source.python=PATH",
+            missing=True,
+        )
+
+
+def _load(source: dict[str, Any]) -> Any:
+    _require("torch")
+    from .torch_models import load
+
+    if repr(source) not in _loaded:
+        _loaded.clear()
+        try:
+            _loaded[repr(source)] = load(source)
+        except ModuleNotFoundError as error:
+            name = (error.name or "").partition(".")[0]
+            if name in ("timm", "transformers", "ultralytics", "torchvision", "safetensors"):
+                _require(name)
+            hint = f"install it in {sys.executable}, or name its file in the recipe's source.modules"
+            raise Refusal(
+                "missing-package", f"the model needs the module '{error.name}'", hint, missing=True
+            ) from error
+    return _loaded[repr(source)]
+
+
+def _export(model: Any, open_axes: dict[str, list[int]], path: str) -> None:
+    """By tracing where that works, since only the other exporter needs a model that torch.export can follow."""
+    import torch
+
+    names: dict[str, Any] = {"input_names": list(model.inputs), "output_names": model.outputs, "opset_version": OPSET}
+    examples, choices = tuple(model.inputs.values()), inspect.signature(torch.onnx.export).parameters
+    axes = {name: {axis: f"{name}_{axis}" for axis in own} for name, own in open_axes.items() if own}
+    if model.program is None:
+        try:
+            tracing = {"dynamo": False} if "dynamo" in choices else {}
+            torch.onnx.export(model.module, examples, path, dynamic_axes=axes, **tracing, **names)
+            return
+        except Exception:
+            if isinstance(model.module, torch.jit.ScriptModule) or "optimize" not in choices:
+                raise
+    _require("onnxscript")
+    program = model.program
+    if program is None:
+        dims = tuple(dict.fromkeys(axes.get(name, ()), torch.export.Dim.AUTO) for name in model.inputs)
+        program = torch.export.export(model.module, examples, dynamic_shapes=(dims,))
+    # Its optimiser would delete the epsilons of normalisations.
+    torch.onnx.export(program, (), path, dynamo=True, optimize=False, verbose=False, **names)
+
+
+@answers
+def import_model(source: dict[str, Any], outputs: list[str] | None, folder: str) -> dict[str, Any]:
+    _require("torch", "onnx")
+    import onnx
+    import torch
+
+    model, path = _load(source), os.path.join(folder, "model.onnx")
+    for name in set(outputs or ()).difference(model.outputs):
+        raise Refusal("unknown-output", f"the model has no output '{name}'", usage=True, near=(name, model.outputs))
+    try:
+        with torch.no_grad():
+            _export(model, source["open_axes"], path)
+    except Refusal:
+        raise
+    except Exception as error:
+        hint = "change the model there; or export it to ONNX with settings of your own, and build that file"
+        raise Refusal(
+            "unsupported-op", f"PyTorch cannot export the model: {cause(error.__cause__ or error)}", hint
+        ) from error
+    if model.metadata:
+        proto = onnx.load(path, load_external_data=False)
+        onnx.helper.set_model_props(proto, model.metadata)
+        onnx.save(proto, path)
+    return {"outputs": model.outputs}
+
+
+@answers
+def reference(source: dict[str, Any], feeds: list[dict[str, str]], folder: str) -> dict[str, Any]:
+    import numpy as np
+
+    model, files = _load(source), []
+    import torch
+
+    for row, feed in enumerate(feeds):
+        given = [torch.from_numpy(np.load(feed[name])) if name in feed else each for name, each in model.inputs.items()]
+        files.append({name: str(Path(folder, f"result{row}-{index}.npy")) for index, name in enumerate(model.outputs)})
+        for path, tensor in zip(files[-1].values(), model.run(given)):
+            np.save(path, (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(), allow_pickle=False)
+    return {"runtime": f"PyTorch {torch.__version__}", "outputs": files}

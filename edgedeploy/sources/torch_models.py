@@ -1,0 +1,242 @@
+"""Loads each form of PyTorch model, in the worker, as a module that takes and gives plain tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import json
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from .refusal import Refusal, cause
+from .user_modules import load_module
+
+Json = Mapping[str, Any]
+_TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "pixel_mask")  # of integers
+
+
+@dataclass
+class Loaded:
+    module: Any
+    inputs: dict[str, Any]  # an example of each
+    outputs: list[str]
+    program: Any = None  # where torch.export has followed it already
+    metadata: dict[str, str] = field(default_factory=dict)
+
+    def run(self, given: Sequence[Any]) -> list[Any]:
+        with torch.no_grad():
+            if self.program is None:
+                return list(_named(self.module(*given)).values())
+            arguments, keywords = pytree.tree_unflatten(given, self.program.call_spec.in_spec)
+            return list(_named(self.module(*arguments, **keywords)).values())
+
+
+def _named(result: Any, name: str = "") -> dict[str, Any]:
+    """The tensors in what a model returns: by their keys, or as output, or output_0, output_1 and so on."""
+    if isinstance(result, torch.Tensor):
+        return {name or "output": result}
+    result = result._asdict() if hasattr(result, "_asdict") else result
+    if isinstance(result, Mapping):
+        parts = [(f"{name}_{key}" if name else str(key), part) for key, part in result.items()]
+    elif isinstance(result, (list, tuple)):
+        parts = [(f"{name or 'output'}_{index}", part) for index, part in enumerate(result)]
+    else:
+        return {}
+    return {key: tensor for own, part in parts for key, tensor in _named(part, own).items()}
+
+
+class _Flat(torch.nn.Module):  # type: ignore[misc]
+    """Takes tensors in order, and passes them on by these names, if there are any. Gives those that are `kept`."""
+
+    def __init__(self, model: Any, names: Sequence[str] = ()) -> None:
+        super().__init__()
+        self.model, self.names, self.kept = model, names, list[str]()
+
+    def every_output(self, *given: Any) -> dict[str, Any]:
+        return _named(self.model(**dict(zip(self.names, given))) if self.names else self.model(*given))
+
+    def forward(self, *given: Any) -> tuple[Any, ...]:
+        outputs = self.every_output(*given)
+        return tuple(outputs[name] for name in self.kept)
+
+
+def _examples(needed: Sequence[str], possible: Sequence[str], shapes: Json) -> dict[str, Any]:
+    for name in set(shapes).difference(possible):
+        raise Refusal("unknown-input", f"the model has no input '{name}'", usage=True, near=(name, possible))
+    if missing := [name for name in needed if name not in shapes]:
+        flags = " ".join(f"--input {shlex.quote(name + '=1x3x224x224')}" for name in missing)
+        message = f"the model states no shape for input '{missing[0]}'"
+        raise Refusal("dynamic-shape", message, f"pass {flags} with your own sizes, or set inputs.NAME.shape")
+    noise = torch.Generator().manual_seed(0)
+    return {
+        name: torch.ones(shapes[name], dtype=torch.int64)
+        if name in _TEXT_INPUTS
+        else torch.rand(shapes[name], generator=noise)
+        for name in possible
+        if name in shapes
+    }
+
+
+@contextlib.contextmanager
+def _tried() -> Any:
+    try:
+        with torch.no_grad():
+            yield
+    except (RuntimeError, ValueError, TypeError, AssertionError, IndexError) as error:
+        last = str(error).strip().rpartition("\n")[2][:300]
+        raise Refusal(
+            "no-reference", f"PyTorch cannot run the model: {last}", "check the shapes of its inputs"
+        ) from error
+
+
+def _eager(model: Any, inputs: dict[str, Any], by_name: bool) -> Loaded:
+    flat = _Flat(model.float(), list(inputs) if by_name else ()).eval()
+    with _tried():
+        names = list(flat.every_output(*inputs.values()))
+    # A model with a head also returns what it computed on the way.
+    flat.kept = [name for name in names if "logits" not in names or "hidden_state" not in name]
+    return Loaded(flat, inputs, [f"{name}_out" if name in inputs else name for name in flat.kept])
+
+
+def _exported(path: str) -> Loaded:
+    with open(path, "rb") as file:  # by its path, it would have to end in .pt2
+        program = torch.export.load(file)
+    for node in program.graph.nodes:
+        schema = getattr(node.target, "_schema", None)
+        given = dict(zip((each.name for each in schema.arguments), node.args)) if schema else {}
+        if given.get("training") is True or (given.get("train") is True and given.get("p")):
+            hint = "call model.eval() before torch.export.export"
+            raise Refusal("training-mode", f"the model was exported in training mode, at node '{node.name}'", hint)
+    inputs = dict(zip(program.graph_signature.user_inputs, pytree.tree_leaves(program.example_inputs)))
+    if not all(isinstance(each, torch.Tensor) for each in inputs.values()):
+        raise Refusal("unsupported-structure", "an argument of the model is no tensor", "export it with only tensors")
+    module = program.module()
+    with _tried():
+        outputs = list(_named(module(*program.example_inputs[0], **program.example_inputs[1])))
+    return Loaded(module, inputs, outputs, program)
+
+
+def _script(path: str, shapes: Json) -> Loaded:
+    """Ultralytics stores its metadata in the archive."""
+    files = {"config.txt": b""}
+    module = torch.jit.load(path, map_location="cpu", _extra_files=files).eval().float()
+    facts = json.loads(files["config.txt"] or "{}")
+    arguments = module.forward.schema.arguments[1:]
+    names = ["images"] if "imgsz" in facts else [each.name for each in arguments]
+    stated = {"images": [facts.get("batch", 1), facts.get("channels", 3), *facts["imgsz"]]} if "imgsz" in facts else {}
+    needed = [name for name, each in zip(names, arguments) if not each.has_default_value()]
+    inputs = _examples(needed, names, {**stated, **shapes})
+    with _tried():
+        outputs = list(_named(module(*inputs.values())))
+    outputs = [f"output{index}" for index in range(len(outputs))] if facts else outputs
+    return Loaded(module, inputs, outputs, metadata={key: str(value) for key, value in facts.items()})
+
+
+def _ultralytics(path: str, shapes: Json) -> Loaded:
+    """Its own exporter puts the head into the form that it deploys, and writes beside the weights."""
+    from ultralytics import YOLO
+
+    shape = shapes.get("images")
+    sizes = {"batch": shape[0], "imgsz": shape[2:]} if shape and len(shape) == 4 else {}
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copyfile(path, os.path.join(folder, "model.pt"))
+        return _script(str(YOLO(copy).export(format="torchscript", device="cpu", **sizes)), shapes)
+
+
+def _pickled(path: str, shapes: Json) -> Loaded:
+    try:
+        stored = torch.load(path, map_location="cpu", weights_only=False)
+    except AttributeError as error:
+        hint = "name the Python file that defines it in the recipe's source.modules"
+        raise Refusal("missing-class", f"the model's class is not here: {cause(error)}", hint, usage=True) from error
+    parts = [stored.get(key) for key in ("ema", "model")] if isinstance(stored, Mapping) else [stored]
+    model = next((each for each in parts if isinstance(each, torch.nn.Module)), None)
+    if model is None:
+        hint = (
+            "make the model in Python, load these weights into it, and pass it to edgedeploy.build; or save all of it"
+        )
+        raise Refusal(
+            "weights-only", f"{Path(path).name} is a file of weights without an architecture", hint, usage=True
+        )
+    if type(model).__module__.startswith("ultralytics."):
+        return _ultralytics(path, shapes)
+    plain = [each for each in inspect.signature(model.forward).parameters.values() if each.kind < each.VAR_POSITIONAL]
+    names, needed = [each.name for each in plain], [each.name for each in plain if each.default is each.empty]
+    return _eager(model, _examples(needed or names[:1] or ["x"], names or ["x"], shapes), by_name=bool(names))
+
+
+def _timm(folder: Path, config: Json, source: Json) -> Loaded:
+    import timm
+
+    own = config.get("pretrained_cfg", config)
+    model = timm.create_model(
+        config["architecture"], num_classes=config.get("num_classes"), **config.get("model_args", {})
+    )
+    timm.models.load_checkpoint(model, str(next(folder.glob("*.safetensors"), folder / "pytorch_model.bin")))
+    loaded = _eager(model, _examples(["x"], ["x"], {"x": [1, *own["input_size"]], **source["shapes"]}), by_name=False)
+    if not config.get("label_names") and (subset := timm.data.infer_imagenet_subset(config)):
+        known = timm.data.ImageNetInfo(subset)
+        loaded.metadata["labels"] = "\n".join(map(known.index_to_description, range(known.num_classes())))
+    return loaded
+
+
+def _transformers(folder: Path, config: Json, source: Json) -> Loaded:
+    import transformers
+
+    name, trusted = (config.get("architectures") or ["AutoModel"])[0], source["allow_code"]
+    if not hasattr(transformers, name):
+        name = next((key for key, code in config.get("auto_map", {}).items() if code.endswith(f".{name}")), "")
+        if not name:
+            hint = f"run: {shlex.quote(sys.executable)} -m pip install --upgrade transformers"
+            raise Refusal(
+                "missing-package", "this transformers does not know the model's architecture", hint, missing=True
+            )
+        if not trusted:
+            hint = "if you trust it, pass --set source.allow_code=true"
+            raise Refusal("code-in-model", "the model's class is Python code that comes with it", hint, usage=True)
+    kind: Any = getattr(transformers, name)
+    if not (isinstance(kind, type) and hasattr(kind, "from_pretrained") and "Model" in f"{kind.__mro__}"):
+        raise Refusal("not-a-model", f"its architecture '{name}' is no model", "correct config.json", usage=True)
+    settings = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
+    for key in ("use_cache", "use_pretrained_backbone"):
+        if getattr(settings, key, False):
+            setattr(settings, key, False)
+    options = {
+        "trust_remote_code": trusted,
+        "use_safetensors": None if trusted else True,
+        "attn_implementation": "eager",
+    }
+    model, report = kind.from_pretrained(folder, config=settings, output_loading_info=True, **options)
+    if absent := [key for key in report["missing_keys"] if "num_batches_tracked" not in key]:
+        message = f"its weights lack '{absent[0]}', which {name} would fill with random numbers"
+        raise Refusal("missing-weights", message, "correct `architectures` in config.json", usage=True)
+    main, size, shapes = model.main_input_name, source["size"], dict(source["shapes"])
+    if main == "pixel_values" and size:
+        shapes.setdefault(main, [1, getattr(settings, "num_channels", 3), size[1], size[0]])
+    possible = list(inspect.signature(model.forward).parameters)
+    if main == "input_ids" and main in shapes and "attention_mask" in possible:
+        shapes.setdefault("attention_mask", shapes[main])
+    return _eager(model, _examples([main], possible, shapes), by_name=True)
+
+
+def load(source: Json) -> Loaded:
+    for file in source["modules"]:
+        # A class that a script saved is known as one of __main__.
+        classes = {name: item for name, item in vars(load_module(file)).items() if isinstance(item, type)}
+        vars(sys.modules["__main__"]).update(classes)
+    if source["form"] == "hub":
+        config = json.loads(Path(source["path"], "config.json").read_bytes())
+        return (_timm if "architecture" in config else _transformers)(Path(source["path"]), config, source)
+    if source["form"] == "exported":
+        return _exported(source["path"])
+    return (_script if source["form"] == "script" else _pickled)(source["path"], source["shapes"])

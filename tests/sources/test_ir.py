@@ -1,0 +1,113 @@
+"""IRs that OpenVINO's own tools wrote, against its own runtime."""
+
+import re
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+import yaml
+
+import edgedeploy
+from edgedeploy.graph.runner import Runner
+from edgedeploy.pipeline.recipes import load_recipe
+from edgedeploy.pipeline.runner import run
+from edgedeploy.pipeline.session import Session
+from tests.support.cases import check_cases
+from tests.support.intel import model_optimizer, run_zoo
+from tests.support.ir_zoo import CASES
+from tests.support.models import assert_same, normal
+from tests.support.projects import by_ort, parse
+from tests.support.sources import locate, run_reference
+
+
+@pytest.fixture(scope="module")
+def zoo(tmp_path_factory):
+    return run_zoo("ir", tmp_path_factory.mktemp("ir"))
+
+
+def imported(path, feed):
+    with Session() as session:
+        graph = run(session.plan(load_recipe(path), "myriad"), session, "normalise")["normalise"].graph
+    return Runner(graph)(feed)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_layers_compute_what_openvino_does(zoo, name):
+    feed = {"x": normal(*CASES[name][0], seed=1)}
+    expected = run_reference(locate(zoo / f"{name}.xml"), feed)
+    assert_same(imported(zoo / f"{name}.xml", feed), expected, 1e-4)
+
+
+def test_a_loop_and_a_branch_are_converted(tmp_path):
+    model = parse(
+        """net (float[3, 4] x) => (float[4] last, float[3, 4] each, float[3, 4] chosen)
+            <int64 n = {3}, bool go = {1}, float[4] start = {1, 2, 3, 4}, float zero = {0}> {
+            last, each = Loop<body = b (int64 i, bool c, float[4] s) => (bool d, float[4] t, float[4] u) {
+                d = Identity(c)
+                row = Gather(x, i)
+                t = Mul(s, row)
+                u = Tanh(t)
+            }>(n, go, start)
+            total = ReduceSum<keepdims = 0>(x)
+            positive = Greater(total, zero)
+            chosen = If<then_branch = y () => (float[3, 4] a) { a = Relu(x) },
+                else_branch = z () => (float[3, 4] e) { e = Neg(x) }>(positive)
+        }""",
+        opset=13,
+    )
+    model.ir_version = 7
+    onnx.save(model, tmp_path / "net.onnx")
+    xml = model_optimizer(tmp_path / "net.onnx", tmp_path)
+    for feed in ({"x": normal(3, 4) + shift} for shift in (-1, 1)):
+        assert_same(imported(xml, feed), by_ort(model, feed))
+
+
+@pytest.mark.parametrize("target", ["myriad", "trt"])
+def test_version_10_in_fp16_builds_under_its_layers_names_and_at_another_size(zoo, tmp_path, target):
+    assert re.search(r'<net [^>]*version="10"', (zoo / "old.xml").read_text())
+    build = edgedeploy.build(zoo / "old.bin", target, tmp_path / "out", inputs={"data": (1, 4, 12, 8)})
+    assert [(port.name, port.signature) for port in build.manifest.outputs] == [("features", "float32[1, 3, 6, 8]")]
+    assert (build.manifest.reference, build.manifest.unproven) == ("OpenVINO 2022.1.0", ())
+
+
+@pytest.mark.parametrize("target", ["myriad", "trt", "jetson-nano"])
+def test_caffes_ssd_runs_wholly_on_the_device(tmp_path, target):
+    build = edgedeploy.build(run_zoo("caffe", tmp_path) / "ssd.caffemodel", target, tmp_path / "out")
+    feed, expected = build.sample()
+    assert (build.manifest.host_ops, build.manifest.unproven) == ({}, ())
+    assert (expected["detection_out"][0, 0, :, 2] > 0.5).sum() > 1
+    np.testing.assert_allclose(build.run(feed)["detection_out"], expected["detection_out"], atol=0.01)
+
+
+@pytest.mark.parametrize("target", ["myriad", "trt"])
+def test_the_shared_models_are_right_after_model_optimizer(shared, tmp_path, target):
+    for name in ("ultraface", "yunet", "fastestdet", "yolox_nms"):
+        case = shutil.copytree(shared / "cases/models" / name, tmp_path / name, copy_function=shutil.copyfile)
+        case.chmod(0o755)
+        model_optimizer(case / "model.onnx", case, "--data_type", "FP16" if name != "yolox_nms" else "FP32")
+        (case / "model.onnx").unlink()
+        recipe = yaml.safe_load((case / "recipe.yaml").read_text())
+        (case / "recipe.yaml").write_text(yaml.safe_dump(recipe | {"source": "model.xml"}))
+    assert check_cases(shared, tmp_path, target) == {}
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda xml: xml.with_suffix(".bin").unlink(), "missing-weights.*\n.*as old.bin"),
+        (lambda xml: xml.with_suffix(".bin").write_bytes(b"\0\0"), "old.bin is truncated"),
+        (lambda xml: xml.write_text(xml.read_text()[:900]), "old.xml is truncated"),
+        (lambda xml: xml.write_text(xml.read_text().replace('version="10"', 'version="7"')), "version 7"),
+        (
+            lambda xml: xml.write_text(re.sub('type="Re[Ll][Uu]"', 'type="Odd"', xml.read_text())),
+            r"'features' \(Odd\).*\n.*outputs: \[",
+        ),
+    ],
+)
+def test_an_ir_that_cannot_be_read_says_why(zoo, tmp_path, damage, words):
+    for suffix in (".xml", ".bin"):
+        shutil.copyfile(zoo / f"old{suffix}", tmp_path / f"old{suffix}")
+    damage(tmp_path / "old.xml")
+    with pytest.raises(edgedeploy.EdgeDeployError, match=words):
+        edgedeploy.build(tmp_path / "old.xml", "myriad", tmp_path / "out")
