@@ -1,4 +1,4 @@
-"""Writes the outline of a definition from an op's TensorFlow registration."""
+"""Writes the outline of a definition from an op's TensorFlow registration, or from an ONNX node."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from edgedeploy.sources import converted
+from edgedeploy.sources import converted, onnx_ops
 from edgedeploy.sources.runtimes import ask
 from edgedeploy.support.errors import UsageError
 
@@ -65,18 +65,25 @@ launcher = Launcher(
 '''
 
 
-def scaffold(names: Sequence[str], libraries: Sequence[Path], folder: Path) -> list[Path]:
-    """Writes a file for each op, or with no names for each op of the libraries. It replaces nothing."""
-    if not names and not libraries:
-        raise UsageError("no-op", "no op is named", "run: edgedeploy plugin new MyOp --library my_ops.so")
+def _registered(names: Sequence[str], libraries: Sequence[Path]) -> list[dict[str, Any]]:
+    paths = [library.absolute() for library in libraries]
+    worker = converted.tensorflow(paths, "reading an op's registration")
+    if not (ops := ask(worker, "describe_ops", op_libraries=paths, names=list(names))["ops"]):
+        raise UsageError("unknown-op", f"{libraries[0]} registers no op", "give the library that has REGISTER_OP")
+    return list(ops)
+
+
+def scaffold(names: Sequence[str], libraries: Sequence[Path], folder: Path, model: Path | None = None) -> list[Path]:
+    """Writes a file for each op, or with no names for each op of the libraries or the model. It replaces nothing."""
+    if (not names and not libraries and not model) or (libraries and model):
+        hint = "run: edgedeploy plugin new MyOp --library my_ops.so; or, for an ONNX node, with --model model.onnx"
+        raise UsageError("no-op", "--library and --model are both given" if model else "no op is named", hint)
     for library in libraries:
         if not library.is_file():
             raise UsageError("source-not-found", f"the op library {library} does not exist", "correct --library")
-    paths = [library.absolute() for library in libraries]
-    worker = converted.tensorflow(paths, "reading an op's registration")
-    ops = ask(worker, "describe_ops", op_libraries=paths, names=list(names))["ops"]
-    if not ops:
-        raise UsageError("unknown-op", f"{libraries[0]} registers no op", "give the library that has REGISTER_OP")
+    if model and not model.is_file():
+        raise UsageError("source-not-found", f"the model {model} does not exist", "give --model your ONNX file")
+    ops = onnx_ops.describe_ops(model, names) if model else _registered(names, libraries)
     texts = {folder / f"{_snake(op['name'])}.py": _outline(op) for op in ops}
     for path in texts:
         if path.exists():
@@ -87,6 +94,11 @@ def scaffold(names: Sequence[str], libraries: Sequence[Path], folder: Path) -> l
     return list(texts)
 
 
+def _is_plain(name: str) -> bool:
+    """A model's names become code, so they must be nothing but names."""
+    return bool(re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)) and not keyword.iskeyword(name)
+
+
 def _snake(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W", "_", name).lower()
 
@@ -95,7 +107,9 @@ def _outline(op: Mapping[str, Any]) -> str:
     name = op["name"]
     lists = [port["name"] for port in (*op["inputs"], *op["outputs"]) if port["list"]]
     attributes = {each["name"]: _PYTHON_TYPES.get(each["type"], "") for each in op["attributes"]}
-    odd = [key for key, kind in attributes.items() if not kind or keyword.iskeyword(key)]
+    odd = [key for key, kind in attributes.items() if not kind or not _is_plain(key)]
+    if not _is_plain(name):
+        raise UsageError("unsupported-op", f"{name!r} is not a plain name", "rename the op in the model")
     if lists or odd or not op["outputs"]:
         fault = f"'{lists[0]}' is a list of tensors" if lists else f"its attribute '{odd[0]}'" if odd else "no output"
         hint = "write the definition by hand, with one entry for each tensor and only the attributes that it needs"

@@ -117,9 +117,31 @@ def foreign(tmp_path):
     return project(tmp_path, parse(text, weights={"w": normal(3, 3, 1, 1)}, domains=["my"]))
 
 
+def test_an_onnx_operator_is_outlined_from_its_node(tmp_path):
+    text = "g (float[2, 3] x, int32[2, 3] n) => (float[2, 3] y) { a = Abs(n) y = my.AddSome<gain = 0.5>(x, a) }"
+    recipe = project(tmp_path, parse(text, domains=["my"]))
+    command = re.search("`edgedeploy (.*?)`", hint(recipe))[1].replace("FILE", "model")
+    assert cli(*shlex.split(command)).code == 0
+    outline = (tmp_path / "add_some.py").read_text().replace("# decompose=", "decompose=")
+    assert 'inputs={"x0": "float32", "x1": "int32"}' in outline
+    for body in ("x0", "x0 + gain * x1", "x0 + op.cast(x1, 'float32') * gain"):
+        outline = outline.replace("raise NotImplementedError", f"return {body}", 1)
+    (tmp_path / "add_some.py").write_text(outline)
+    builds(recipe, "--set", "custom_ops=[add_some.py]")
+
+
+def test_a_name_in_a_model_never_becomes_code_of_an_outline(tmp_path):
+    model = parse("g (float[2] x) => (float[2] y) { y = my.Twice<a = 1>(x) }", domains=["my"])
+    model.graph.node[0].attribute[0].name = "a=print(1)"
+    project(tmp_path, model)
+    assert "cannot be outlined" in cli("plugin", "new", "--model", "model.onnx").err
+    assert "did you mean 'Twice'" in cli("plugin", "new", "Twise", "--model", "model.onnx").err
+    assert not list(tmp_path.glob("*.py"))
+
+
 def test_an_onnx_operator_is_defined_by_hand_or_cut_away(tmp_path, foreign):
     given = hint(foreign)
-    assert ("edgedeploy.custom.define" in given, "plugin new" in given) == (True, False)
+    assert "edgedeploy.custom.define" in given
     builds(foreign, "--set", "outputs=" + re.search(r"outputs: (\[.*?\])", given)[1])
     (tmp_path / "twice.py").write_text(DEFINITION.format(body="x * 2"))
     assert "the importer is unchecked" in builds(foreign, "--set", "custom_ops=[twice.py]")

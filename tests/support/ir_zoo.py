@@ -117,7 +117,7 @@ CASES = {
             o.normalize_l2(x, ints(1), 0.5, "max"),
             o.lrn(x, ints(1), 0.3, 0.75, 1.0, 3),
             o.grn(x, 0.2),
-            o.log_softmax(x, 3),
+            o.log_softmax(o.reshape(x, ints(24, 8), False), 1),  # of four axes, OpenVINO 2022.1 gets it wrong
             o.batch_norm_inference(x, weights(4), weights(4), weights(4), weights(4) ** 2, 0.1),
         ],
     ),
@@ -181,16 +181,8 @@ CASES = {
     "strided": (
         PICTURE,
         lambda o, x: [
-            o.strided_slice(
-                x,
-                ints(0, 1, 0, 5),
-                ints(0, 2, 0, 1),
-                ints(1, 1, 1, -2),
-                [1, 0, 0, 0],
-                [1, 0, 0, 0],
-                [0, 0, 1, 0],
-                [0, 1, 0, 0],
-            ),
+            o.strided_slice(x, ints(0, 1, 5), ints(0, 2, 1), ints(1, 1, -2), [1, 0, 0], [1, 0, 0], [], [0, 1, 0]),
+            o.strided_slice(x, ints(0, 0, 1), ints(0, 0, 3), ints(1, 1, 1), [1, 0, 0], [1, 0, 0], [0, 1, 0]),
             o.strided_slice(x, ints(0, 2), ints(0, 0), ints(1, 2), [0, 0], [0, 1], [], [], [1, 0]),
         ],
     ),
@@ -272,11 +264,9 @@ CASES = {
     ),
     "regions": (
         PICTURE,
-        lambda o, x: [
-            o.roi_align(x, np.float32([[1, 2, 9, 7]]), np.int32([0]), 2, 3, 2, 0.5, "avg"),
-            o.roi_pooling(x, np.float32([[0, 1, 2, 9, 7]]), [2, 3], 0.5, "max"),
-        ],
+        lambda o, x: o.roi_align(x, np.float32([[1, 2, 9, 7]]), np.int32([0]), 2, 3, 2, 0.5, "avg"),
     ),
+    "roi_pool": (PICTURE, lambda o, x: o.roi_pooling(x, np.float32([[0, 1, 2, 9, 7]]), [2, 3], 0.5, "max")),
 }
 
 

@@ -39,6 +39,7 @@ from edgedeploy_myriad import local
 from edgedeploy_myriad.blob import restamp
 from edgedeploy_myriad.compiler import recompile
 from edgedeploy_myriad.conversion.flags import Flags, bad_flag
+from edgedeploy_myriad.conversion.onnx_names import as_optimizer_reads
 from edgedeploy_myriad.conversion.ports import Adapter, adapters, by_input, port_named
 
 VERSIONS = ("2021.2", "2021.3", "2021.4", "2022.1")  # whose firmware all runs the one blob format
@@ -90,6 +91,7 @@ def _input_keys(flags: Flags, declared: Mapping[str, Value]) -> tuple[dict[str, 
 def _cut(graph: Graph, names: Sequence[str], shapes: Mapping[str, Sequence[int]]) -> Graph:
     """With these as its first inputs. A node's name stands for its first operand, as it does for Model Optimizer."""
     known = {node.origin: value for node in reversed(graph.nodes) for value in node.inputs[::-1] if value.const is None}
+    known |= {f"{node.origin}:{index}": value for node in graph.nodes for index, value in enumerate(node.outputs)}
     known = {value.name: value for node in graph.nodes for value in node.outputs} | known | dict(graph.inputs)
     chosen = {(own := port_named("--input", name, known)): known[own] for name in names}
     if all(name in graph.inputs for name in chosen):
@@ -128,12 +130,15 @@ def _adapted(graph: Graph, before: Mapping[str, Adapter], after: Mapping[str, Ad
 
 def _build(job: Job, session: Session) -> tuple[Build, dict[str, str]]:
     """Also gives the type that each of the blob's ports is to have."""
-    flags, keys = job.flags, dict[str, Any](outputs=job.flags.outputs or None)
-    plan = session.plan(load_recipe(job.source, sets=keys), _TARGET)
+    flags, source, outputs = job.flags, job.source, job.flags.outputs
+    if session.plan(load_recipe(source), _TARGET).source.kind == "onnx":
+        source, outputs = as_optimizer_reads(source, flags, session.scratch())
+    keys = dict[str, Any](outputs=outputs or None)
+    plan = session.plan(load_recipe(source, sets=keys), _TARGET)
     declared = declared_inputs(*read_skeleton(run(plan, session, "import")["import"].path))
     keys["inputs"], shapes = _input_keys(flags, declared)
     keys["batch"] = flags.batch
-    plan = session.plan(load_recipe(job.source, sets=keys), _TARGET)
+    plan = session.plan(load_recipe(source, sets=keys), _TARGET)
     model = run(plan, session, "normalise")["normalise"]
     graph, is_tensorflow = _cut(model.graph, flags.inputs, shapes), plan.source.kind in ("frozen", "saved_model")
     before, after = adapters(flags, graph.inputs, graph.outputs, to_planar=is_tensorflow and job.version < "2022")
@@ -142,7 +147,6 @@ def _build(job: Job, session: Session) -> tuple[Build, dict[str, str]]:
     images = {name: image for name, each in before.items() if (image := each.as_image(graph.inputs[name]))}
     before = {name: each for name, each in before.items() if name not in images and each.changes(graph.inputs[name])}
     after = {name: each for name, each in after.items() if each.changes(graph.outputs[name])}
-    source = job.source
     if before or after or graph.inputs.keys() != model.graph.inputs.keys():
         _require_faithful_import(plan, session, model)
         source, keys = session.scratch() / f"{plan.name}.onnx", {"inputs": {}}

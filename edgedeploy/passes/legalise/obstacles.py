@@ -39,7 +39,8 @@ def _action(obstacle: Obstacle) -> str:
     name = node.op.rpartition("::")[2]
     cut = cut_hint(list(dict.fromkeys(value.name for value in node.inputs if value.name and value.node)))
     if "::" in node.op and node.custom is None:
-        return f"define {name} with edgedeploy.custom.define, in a file that `custom_ops:` names; or {cut}"
+        command = f"edgedeploy plugin new {shlex.quote(name)} --model FILE.onnx"
+        return f"define {name} with edgedeploy.custom.define, which `{command}` outlines for you; or {cut}"
     if node.custom and not node.custom.decompose:
         return f"give {name} a decomposition into standard operators; this target cannot run it as a plugin"
     if node.custom:

@@ -13,6 +13,7 @@ from edgedeploy.passes.optimise.folding import Fold, Site
 AFFINE = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
 # Folded weights stay where FP16 keeps its precision, with room for a compiler to scale them up.
 SMALLEST, LARGEST = 2.0**-11, 128.0
+MOST_FLUSHED = 2.0**-8  # of the weights' norm: a compiler may turn FP16's subnormal numbers into zeros
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,11 @@ def with_weights(op: Builder, conv: Node, x: Value, weights: Value | Array, bias
         return op.node(conv.op, [x, weights, kept], {**conv.attrs, **attrs})[0]
 
 
+def _flushed_share(weights: Array) -> float:
+    lost = weights[np.abs(weights) < np.finfo("float16").smallest_normal]
+    return float(np.linalg.norm(lost) / (np.linalg.norm(weights) or 1))
+
+
 def _scaled(conv: Node, scale: Array, *, outputs: bool) -> Value | Array | None:
     """The weights with each output, or input, channel scaled. None if FP16 would then hold them worse."""
     weights, groups = conv.inputs[1], conv.attrs["group"]
@@ -89,7 +95,9 @@ def _scaled(conv: Node, scale: Array, *, outputs: bool) -> Value | Array | None:
     on_rows = outputs == (conv.op == "Conv")
     scaled = blocks * scale.astype(FLOAT).reshape((groups, -1, 1, 1) if on_rows else (groups, 1, -1, 1))
     before, after = (max(array.max(), -array.min()) for array in (blocks, scaled))
-    return scaled.reshape(weights.shape) if min(before, SMALLEST) <= after <= max(before, LARGEST) else None
+    in_range = min(before, SMALLEST) <= after <= max(before, LARGEST)
+    is_kept = (share := _flushed_share(scaled)) <= MOST_FLUSHED or share <= _flushed_share(blocks)
+    return scaled.reshape(weights.shape) if in_range and is_kept else None
 
 
 def fold_into_producer(site: Site) -> Value | None:
