@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -230,10 +231,10 @@ def _transformers(folder: Path, config: Json, source: Json) -> Loaded:
 
 
 def load(source: Json) -> Loaded:
+    # A class that a script saved is known as one of __main__. Those of an earlier model must not stand in for it.
+    main = sys.modules["__main__"] = ModuleType("__main__")
     for file in source["modules"]:
-        # A class that a script saved is known as one of __main__.
-        classes = {name: item for name, item in vars(load_module(file)).items() if isinstance(item, type)}
-        vars(sys.modules["__main__"]).update(classes)
+        vars(main).update({name: item for name, item in vars(load_module(file)).items() if isinstance(item, type)})
     if source["form"] == "hub":
         config = json.loads(Path(source["path"], "config.json").read_bytes())
         return (_timm if "architecture" in config else _transformers)(Path(source["path"]), config, source)

@@ -14,19 +14,13 @@ def test_no_trap_gives_a_wrong_build(shared, target):
     assert check_cases(shared, shared / "cases/traps", target) == EVERYWHERE | OFF_THE_DEVICE[target]
 
 
-@pytest.mark.parametrize(
-    ("case", "target"),
-    [
-        ("object_detection_export", "myriad"),
-        ("object_detection_export", "trt"),
-        ("ppocr_crnn", "myriad"),
-        ("torchvision_faster_rcnn", "trt"),
-    ],
-)
-def test_models_that_users_reported(shared, case, target):
-    assert check_cases(shared, shared / "cases/reports", target, "--only", case) == {}
+@pytest.mark.parametrize(("target", "off"), [("myriad", {"torchvision_faster_rcnn": "refused"}), ("trt", {})])
+def test_models_that_users_reported(shared, target, off):
+    assert check_cases(shared, shared / "cases/reports", target) == off
 
 
-def test_a_detector_whose_sure_scores_tie_in_fp16_is_refused(shared, tmp_path):
-    with pytest.raises(edgedeploy.EdgeDeployError, match=r"fp16-drift.*'detections'"):
-        edgedeploy.build(shared / "cases/reports/torchvision_faster_rcnn/recipe.yaml", "myriad", tmp_path)
+def test_a_detector_whose_sure_scores_tie_in_fp16_is_refused_with_a_hint_that_works(shared, tmp_path):
+    recipe = shared / "cases/reports/torchvision_faster_rcnn/recipe.yaml"
+    with pytest.raises(edgedeploy.EdgeDeployError, match=r"fp16-drift.*'detections'.*\n.*raise tolerance:"):
+        edgedeploy.build(recipe, "myriad", tmp_path)
+    assert edgedeploy.build(recipe, "myriad", tmp_path, settings={"tolerance": 0.3}).manifest.tolerance == 0.3

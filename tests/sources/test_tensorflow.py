@@ -129,3 +129,17 @@ def test_a_model_that_writes_files_is_never_run(zoo):
     with pytest.raises(ModelError, match="WriteFile"):
         run_reference(locate(zoo / "refused", signature="writes"), {"x0": np.ones((2, 2), "float32")})
     assert not (zoo / "written").exists()
+
+
+@pytest.mark.parametrize("name", ["own3.keras", "own2.h5"])
+def test_a_layer_of_the_users_own_is_named_in_the_recipe(zoo, tmp_path, name):
+    feeds, expected = sample(zoo / name.partition(".")[0])
+    with pytest.raises(edgedeploy.EdgeDeployError, match=r"Gain.*\n.*source\.modules"):
+        run_imported(locate(zoo / name), feeds, tmp_path)
+    assert_same(run_imported(locate(zoo / name, modules=[zoo / "layers.py"]), feeds, tmp_path), expected)
+
+
+@pytest.mark.parametrize("name", ["prepared3", "prepared2"])
+def test_an_h5_file_may_hold_kerass_own_preprocessing(zoo, tmp_path, name):
+    feeds, expected = sample(zoo / name)
+    assert_same(run_imported(locate(zoo / f"{name}.h5"), feeds, tmp_path), expected)

@@ -93,3 +93,15 @@ def test_unpooling_puts_each_maximum_back(tmp_path):
     largest = X.reshape(1, 2, 2, 3, 2, 3).max(axis=(2, 4)).repeat(2, 1).repeat(2, 2)
     assert_same(run_imported(located, {"t0": X}, tmp_path), {"t3": np.where(largest == X, X, 0)})
     assert_same(run_reference(located, {"t0": X}), {"t3": np.where(largest == X, X, 0)})
+
+
+@pytest.mark.parametrize("target", ["myriad", "trt"])
+def test_a_variable_becomes_an_input_and_an_output_that_start_at_its_value(zoo, tmp_path, target):
+    build = edgedeploy.build(zoo / "streaming.tflite", target, tmp_path)
+    ((name, state),) = build.manifest.state.items()
+    assert (state.output, state.initial, build.manifest.unproven) == (f"{name}_next", [[1, 2, 3]], ())
+    memory, carried = np.float32([[1, 2, 3]]), {}
+    for x in normal(4, 1, 3):
+        memory, outputs = memory * 0.5 + x, build.run({build.manifest.inputs[0].name: x, **carried})
+        carried = {name: outputs[state.output]}
+        np.testing.assert_allclose(outputs["y"], np.tanh(memory), atol=0.005)

@@ -11,6 +11,24 @@ import tensorflow as tf
 
 from tests.support.tensorflow_ops import PORTABLE, TENSORFLOW_ONLY, real
 
+OWN_LAYER = """
+from tensorflow import keras
+
+class Gain(keras.layers.Layer):
+    def __init__(self, factor, **kwargs):
+        super().__init__(**kwargs)
+        self.factor = factor
+
+    def build(self, shape):
+        self.gain = self.add_weight(name="gain", shape=shape[-1:], initializer="random_normal")
+
+    def call(self, x):
+        return x * self.gain * self.factor
+
+    def get_config(self):
+        return {**super().get_config(), "factor": self.factor}
+"""
+
 
 def save_sample(path, inputs, outputs):
     arrays = {f"in:{name}": array for name, array in inputs.items()}
@@ -146,6 +164,38 @@ def save_tensorflow1(folder):
     v1.enable_control_flow_v2()
 
 
+def save_own_layers(folder):
+    import keras
+    import tf_keras
+
+    (folder / "layers.py").write_text(OWN_LAYER)
+    x = real(2, 4, 4, 3) * 50
+    for generation, api, suffix in (("own3", keras, "keras"), ("own2", tf_keras, "h5")):
+        scope = {"keras": api}
+        exec(OWN_LAYER.replace("from tensorflow import keras", ""), scope)
+        given = api.Input((4, 4, 3), name="x")
+        model = api.Model(given, scope["Gain"](factor=3.0, name="y")(given))
+        model.save(folder / f"{generation}.{suffix}")
+        save_sample(folder / generation, {"x": x}, {"y": model(x)})
+    for generation, api in (("prepared3", keras), ("prepared2", tf_keras)):
+        given = api.Input((4, 4, 3), name="x")
+        y = api.applications.mobilenet_v2.preprocess_input(given) + api.applications.resnet50.preprocess_input(given)
+        model = api.Model(given, api.layers.Conv2D(2, 1, name="y")(y))
+        model.save(folder / f"{generation}.h5")
+        save_sample(folder / generation, {"x": x}, {"y": model(x)})
+
+
+def save_streaming(folder):
+    """Its variable starts at 1, 2, 3."""
+    module = tf.Module()
+    module.memory = tf.Variable([[1.0, 2.0, 3.0]], name="memory")
+    step = tf.function(lambda x: {"y": tf.tanh(module.memory.assign(module.memory * 0.5 + x))})
+    signature = step.get_concrete_function(tf.TensorSpec((1, 3)))
+    tf.saved_model.save(module, str(folder / "streaming"), signature)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder / "streaming"))
+    (folder / "streaming.tflite").write_bytes(converter.convert())
+
+
 def save_refused(folder):
     module = tf.Module()
     module.total = tf.Variable(0.0)
@@ -162,5 +212,13 @@ def save_refused(folder):
 if __name__ == "__main__":
     root = Path(sys.argv[1])
     save_functions(root, PORTABLE | TENSORFLOW_ONLY, PORTABLE)
-    for save in (save_keras, save_recurrent, save_quantised, save_refused, save_tensorflow1):
+    for save in (
+        save_keras,
+        save_recurrent,
+        save_own_layers,
+        save_streaming,
+        save_quantised,
+        save_refused,
+        save_tensorflow1,
+    ):
         save(root)

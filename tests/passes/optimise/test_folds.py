@@ -56,6 +56,18 @@ def test_a_scale_that_would_take_the_weights_out_of_fp16_stays(factor):
     assert optimised_ops(lambda op, s: op.Conv(s.f(1, 3, 5, 5), s.w(4, 3, 1, 1)) * factor) == ["Conv", "Mul"]
 
 
+@pytest.mark.parametrize(("size", "ops"), [(0.004, ["Div", "Conv"]), (0.4, ["Conv"])])
+def test_a_scale_stays_where_many_weights_would_become_subnormal(size, ops):
+    """As in a vision transformer's patches: the largest weight stays in range, and half of them would be flushed."""
+
+    def draw(op, s):
+        weights = s.w(8, 3, 14, 14) * np.float32(size)
+        weights[0, 0, 0, 0] = 0.05
+        return op.Conv(s.f(1, 3, 14, 14) / 58.0, weights)
+
+    assert optimised_ops(draw) == ops
+
+
 def test_a_channel_shuffle_goes_through_a_depthwise_convolution_into_the_next():
     def draw(op, s):
         x = op.Conv(shuffle(op, s.f(2, 6, 4, 4), 2), s.w(6, 1, 3, 3), s.w(6), group=6)
