@@ -6,7 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import edgedeploy
+from tests.support.projects import parse, project
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("recipes/*/README.md"))]
@@ -46,3 +50,11 @@ def test_every_link_leads_somewhere(page):
         linked = page.parent / file if file else page
         assert linked.exists(), file
         assert not anchor or anchor in anchors(linked), f"{file}#{anchor}"
+
+
+def test_the_whole_decomposition_on_the_page_of_custom_ops_builds(tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/custom-ops.md").read_text(), re.DOTALL)
+    (tmp_path / "shift.py").write_text(next(block for block in blocks if "def decompose" in block))
+    model = parse("g (float[1, 4, 2, 3] x) => (float[1, 4, 2, 3] y) { y = my.Shift<count = 1>(x) }", domains=["my"])
+    build = edgedeploy.build(project(tmp_path, model, custom_ops=["shift.py"]), "myriad", tmp_path / "out")
+    assert build.run({"x": np.ones((1, 4, 2, 3), "float32")})["y"][0, :2, 0].tolist() == [[0, 1, 1], [1, 1, 1]]

@@ -44,7 +44,7 @@ def unsupported_host() -> MissingError | None:
         "unsupported-host",
         f"the Myriad X compiler needs Linux x86-64 with glibc 2.27 or newer, and this is {host}",
         "build on such a machine (WSL and containers work); or run `edgedeploy serve` on one, and add "
-        "--set targets.myriad.compiler=blobconverter --set targets.myriad.blobconverter_url=http://HOST:8080",
+        "--set targets.myriad.compiler=blobconverter --set targets.myriad.blobconverter_url=http://TOKEN:@HOST:8080",
     )
 
 

@@ -29,7 +29,7 @@ def test_the_ensemble_decodes_each_frame_of_a_batch_as_predict_does(shared, tmp_
 
 def with_a_tail():
     return parse(
-        """net (float[1, 6] x, float[1] gain) => (float[1, n] distinct, float total, float[1, 6] y) {
+        """net (float[1, 3000] x, float[1] gain) => (float[1, n] distinct, float total, float[1, 3000] y) {
             y = Relu(x)
             values = Unique<axis = 1>(y)
             distinct = Mul(values, gain)
@@ -41,7 +41,7 @@ def with_a_tail():
 @pytest.mark.parametrize(
     ("model", "feed", "target", "parts"),
     [
-        (with_a_tail(), {"x": normal(1, 6), "gain": np.float32([2])}, "jetson-orin", ["decode", "ensemble", "tail"]),
+        (with_a_tail(), {"x": normal(1, 3000), "gain": np.float32([2])}, "jetson-orin", ["decode", "ensemble", "tail"]),
         (detector(1), {"x": normal(1, 3, 4, 4)}, "jetson-nano", ["decode", "ensemble"]),
     ],
     ids=["host tail", "padded outputs"],
