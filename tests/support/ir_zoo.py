@@ -262,6 +262,12 @@ CASES = {
             x, o.transpose(x, ints(0, 2, 1)), ints(3), np.float32([0.3]), np.float32([0.1]), np.float32([0])
         ).outputs()[:2],
     ),
+    "short_list": (
+        (1, 12, 4),
+        lambda o, x: o.non_max_suppression(
+            x, o.transpose(x, ints(0, 2, 1)), ints(9), np.float32([0.3]), np.float32([1]), np.float32([0])
+        ).outputs(),
+    ),
     "regions": (
         PICTURE,
         lambda o, x: o.roi_align(x, np.float32([[1, 2, 9, 7]]), np.int32([0]), 2, 3, 2, 0.5, "avg"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,32 +13,65 @@ from edgedeploy_myriad.ir.network import Network, Place
 _NARROW = ("f16", "fp16", "bf16")
 
 
-def _port(parent: ElementTree.Element, side: str, number: str) -> None:
-    ElementTree.SubElement(ElementTree.SubElement(parent, side), "port", id=number, precision="FP32")
+End = tuple[str, str]  # a layer's id, and that of one of its ports
 
 
-def _widen(body: ElementTree.Element) -> None:
+class _Body:
+    """Adds layers to a network, or to the body of a loop or a branch."""
+
+    def __init__(self, element: ElementTree.Element) -> None:
+        self.layers, self.edges = element.findall("layers")[0], element.findall("edges")[0]
+        self._free = itertools.count(1 + max(int(layer.attrib["id"]) for layer in self.layers))
+        self._readers: dict[End, list[ElementTree.Element]] = {}
+        for edge in self.edges:
+            self._readers.setdefault((edge.attrib["from-layer"], edge.attrib["from-port"]), []).append(edge)
+
+    def add(self, kind: str, opset: int, *operands: End, **data: str) -> End:
+        own = str(next(self._free))
+        layer = ElementTree.SubElement(self.layers, "layer", id=own, name=f"added {own}", type=kind)
+        layer.set("version", f"opset{opset}")
+        ElementTree.SubElement(layer, "data", data)
+        inputs = ElementTree.SubElement(layer, "input")
+        for index, (source, port) in enumerate(operands):
+            ElementTree.SubElement(inputs, "port", id=str(index))
+            link = {"from-layer": source, "from-port": port, "to-layer": own, "to-port": str(index)}
+            ElementTree.SubElement(self.edges, "edge", link)
+        if kind != "Result":  # OpenVINO wants a precision, and then works out its own
+            ElementTree.SubElement(
+                ElementTree.SubElement(layer, "output"), "port", id=str(len(operands)), precision="FP32"
+            )
+        return own, str(len(operands))
+
+    def replace(self, old: End, new: End) -> None:
+        """For the layers that were here from the start."""
+        for edge in self._readers.get(old, ()):
+            edge.attrib.update({"from-layer": new[0], "from-port": new[1]})
+
+
+def _outputs(layer: ElementTree.Element) -> list[End]:
+    return [(layer.attrib["id"], port.attrib["id"]) for port in layer.findall("output/port")]
+
+
+def _widen(body: _Body) -> None:
     """Version 10 has FP16 all through. Here, as in version 11, only the weights have it, each behind a Convert."""
-    layers, edges = body.findall("layers")[0], body.findall("edges")[0]
-    free = 1 + max(int(layer.attrib["id"]) for layer in layers)
-    readers: dict[str | None, list[ElementTree.Element]] = {}
-    for edge in edges:
-        readers.setdefault(edge.get("from-layer"), []).append(edge)
-    for layer in list(layers):
+    for layer in list(body.layers):
         for data in layer.findall("data"):
             narrow = [key for key in ("element_type", "destination_type") if data.get(key, "").lower() in _NARROW]
             if layer.get("type") != "Const":
                 data.attrib.update(dict.fromkeys(narrow, "f32"))
             elif narrow:
-                own, free = {"id": str(free), "name": f"widened {free}"}, free + 1
-                convert = ElementTree.SubElement(layers, "layer", own, type="Convert", version="opset1")
-                ElementTree.SubElement(convert, "data", destination_type="f32")
-                _port(convert, "input", "0")
-                _port(convert, "output", "1")
-                for edge in readers.get(layer.get("id"), ()):
-                    edge.attrib.update({"from-layer": own["id"], "from-port": "1"})
-                link = {"from-layer": layer.attrib["id"], "from-port": layer.findall("output/port")[0].attrib["id"]}
-                ElementTree.SubElement(edges, "edge", link | {"to-layer": own["id"], "to-port": "0"})
+                (weights,) = _outputs(layer)
+                body.replace(weights, body.add("Convert", 1, weights, destination_type="f32"))
+
+
+def _trim_suppressions(body: _Body) -> None:
+    """Where the boxes have a fixed shape, the CPU plugin fills NMS's list up with rows of -1, which the IR lacks."""
+    for layer in body.layers.findall("layer[@type='NonMaxSuppression']"):
+        if len(ends := _outputs(layer)) == 3:
+            count = body.add("Convert", 1, ends[2], destination_type="i64")
+            zero, one = body.add("Subtract", 1, count, count, auto_broadcast="numpy"), body.add("ShapeOf", 1, count)
+            for rows in ends[:2]:
+                body.replace(rows, body.add("Slice", 8, rows, zero, count, one))
 
 
 def write_twin(network: Network, wanted: Sequence[Place], fed: Collection[int], path: Path) -> list[int]:
@@ -50,25 +84,20 @@ def write_twin(network: Network, wanted: Sequence[Place], fed: Collection[int], 
             needed.add(number)
             pending += [source for source, _ in network.layers[number].operands.values()]
 
-    def link(place: Place, target: int, port: str) -> None:
-        source = {"from-layer": str(place[0]), "from-port": network.layers[place[0]].outputs[place[1]].attrib["id"]}
-        ElementTree.SubElement(edges, "edge", source | {"to-layer": str(target), "to-port": port})
+    def end_of(place: Place) -> End:
+        return _outputs(network.layers[place[0]].element)[place[1]]
 
     kept = sorted(needed)
     for layer in map(network.layers.__getitem__, kept):
         layers.append(copy.deepcopy(layer.element))
-        for index, place in layer.operands.items():
-            link(place, layer.id, layer.inputs[index].attrib["id"])
-    for number, place in enumerate(wanted, max(network.layers) + 1):
-        _port(
-            ElementTree.SubElement(
-                layers, "layer", id=str(number), name=f"result {number}", type="Result", version="opset1"
-            ),
-            "input",
-            "0",
-        )
-        link(place, number, "0")
-    for body in [each for each in root.iter() if each.find("layers") is not None]:
+        for index, (source, port) in ((index, end_of(place)) for index, place in layer.operands.items()):
+            link = {"from-layer": source, "from-port": port, "to-layer": str(layer.id)}
+            ElementTree.SubElement(edges, "edge", link | {"to-port": layer.inputs[index].attrib["id"]})
+    whole = _Body(root)
+    for place in wanted:
+        whole.add("Result", 1, end_of(place))
+    for body in [_Body(each) for each in root.iter() if each.find("layers") is not None]:
         _widen(body)
+        _trim_suppressions(body)
     ElementTree.ElementTree(root).write(path, "utf-8")
     return [number for number in kept if network.layers[number].kind == "Parameter"]
