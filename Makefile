@@ -22,7 +22,7 @@ demo: setup
 	$(BIN)/edgedeploy compare recipes/denorm/recipe.yaml --html build/denorm/compare.html
 
 test: setup
-	$(BIN)/pytest -n auto --dist loadfile $(PYTEST_FLAGS)
+	$(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
 lint: setup
 	$(BIN)/ruff check .

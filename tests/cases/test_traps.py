@@ -14,9 +14,12 @@ def test_no_trap_gives_a_wrong_build(shared, target):
     assert check_cases(shared, shared / "cases/traps", target) == EVERYWHERE | OFF_THE_DEVICE[target]
 
 
-@pytest.mark.parametrize(("target", "off"), [("myriad", {"torchvision_faster_rcnn": "refused"}), ("trt", {})])
-def test_models_that_users_reported(shared, target, off):
-    assert check_cases(shared, shared / "cases/reports", target) == off
+@pytest.mark.parametrize(("target", "tested_below"), [("myriad", "torchvision_faster_rcnn"), ("trt", None)])
+def test_models_that_users_reported(shared, tmp_path, target, tested_below):
+    for case in (shared / "cases/reports").iterdir():
+        if case.name != tested_below:
+            (tmp_path / case.name).symlink_to(case)
+    assert check_cases(shared, tmp_path, target) == {}
 
 
 def test_a_detector_whose_sure_scores_tie_in_fp16_is_refused_with_a_hint_that_works(shared, tmp_path):

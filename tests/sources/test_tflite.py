@@ -104,4 +104,4 @@ def test_a_variable_becomes_an_input_and_an_output_that_start_at_its_value(zoo, 
     for x in normal(4, 1, 3):
         memory, outputs = memory * 0.5 + x, build.run({build.manifest.inputs[0].name: x, **carried})
         carried = {name: outputs[state.output]}
-        np.testing.assert_allclose(outputs["y"], np.tanh(memory), atol=0.005)
+        np.testing.assert_allclose(outputs[build.manifest.outputs[0].name], np.tanh(memory), atol=0.005)

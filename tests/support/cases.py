@@ -11,6 +11,7 @@ def check_cases(shared, cases, target, *flags):
     done = subprocess.run(command, capture_output=True, text=True)
     print(done.stdout)
     assert done.returncode == 0, done.stdout + done.stderr[-2000:]
+    assert " 0 cases" not in done.stdout
     return {line.split()[1]: line.split()[0] for line in done.stdout.splitlines()[:-1]}
 
 

@@ -60,7 +60,7 @@ def test_the_defaults_are_the_clients_and_a_retrained_model_gets_a_new_blob(tmp_
         (["--input_shape=[1,3,6,4]", "--scale_values=x[255]"], "-iop x:U8,y:FP16", (1, 3, 6, 4)),
         (["--batch=2", "--scale=255"], "-ip U8", (2, 3, 8, 10)),
         (["--output=conv", "--scale=255"], "-ip U8", (1, 3, 8, 10)),
-        (["--input=gate", "--output=gate:0", "--scale=99"], "-ip FP16", (1, 4, 8, 10)),
+        (["--input=gate", "--output=gate", "--use_legacy_frontend", "--scale=99"], "-ip FP16", (1, 4, 8, 10)),
         (["--layout=y(nchw->nhwc)", "--scale=255"], "-ip U8", (1, 3, 8, 10)),
     ],
     ids=lambda value: " ".join(value)[-40:] if isinstance(value, list) else "",
