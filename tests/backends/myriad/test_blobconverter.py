@@ -4,7 +4,6 @@ import hashlib
 import inspect
 import shutil
 import zipfile
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -15,6 +14,7 @@ from edgedeploy_myriad import blobconverter
 from edgedeploy_myriad.blob import read_blob
 from tests.support.conversion import FRAME, TUTORIAL, answer, assert_computes, save_net
 from tests.support.intel import model_optimizer, run_zoo
+from tests.support.models import normal
 from tests.support.sources import locate, run_reference
 
 
@@ -60,7 +60,6 @@ def test_the_defaults_are_the_clients_and_a_retrained_model_gets_a_new_blob(tmp_
         (["--input_shape=[1,3,6,4]", "--scale_values=x[255]"], "-iop x:U8,y:FP16", (1, 3, 6, 4)),
         (["--batch=2", "--scale=255"], "-ip U8", (2, 3, 8, 10)),
         (["--output=conv", "--scale=255"], "-ip U8", (1, 3, 8, 10)),
-        (["--input=gate", "--output=gate", "--use_legacy_frontend", "--scale=99"], "-ip FP16", (1, 4, 8, 10)),
         (["--layout=y(nchw->nhwc)", "--scale=255"], "-ip U8", (1, 3, 8, 10)),
     ],
     ids=lambda value: " ".join(value)[-40:] if isinstance(value, list) else "",
@@ -70,14 +69,20 @@ def test_flags_mean_what_they_meant_to_model_optimizer(tmp_path, flags, types, s
     given = np.random.default_rng(0).integers(0, 256, shape, "uint8")
     xml = model_optimizer(net, tmp_path, *flags, *["--layout=nchw"] * (shape[0] > 1))
     path = blobconverter.from_onnx(net, optimizer_params=flags, compile_params=[types], shaves=6)
-    name = ElementTree.parse(xml).find("layers/layer[@type='Parameter']").get("name")
-    (expected,) = run_reference(locate(xml), {name: given.astype("float32")}).values()
+    (expected,) = run_reference(locate(xml), {"x": given.astype("float32")}).values()
     blob = assert_computes(path, expected, given)
     wanted = next(
         dtype for word, dtype in {"U8": "uint8", "FP16": "float16", "FP32": "float32"}.items() if word in types
     )
     assert (blob.inputs[0].dtype, blob.inputs[0].shape, blob.shaves) == (wanted, shape, 6)
     assert blob.outputs[0].dtype == ("float32" if "-op FP32" in types else "float16")
+
+
+@pytest.mark.parametrize("place", ["gate", "features", "conv:0"])
+def test_the_graph_is_cut_at_a_nodes_input_or_at_a_tensor(net, place):
+    given, flags = normal(1, 4, 8, 10, scale=4), [f"--input={place}", "--output=gate:0", "--scale=2"]
+    path = blobconverter.from_onnx(net, optimizer_params=flags, compile_params=[])
+    assert_computes(path, np.clip(given / 2 * 0.2 + 0.5, 0, 1), given)
 
 
 def test_an_operator_that_the_compiler_lacks_is_repaired_and_the_ir_comes_along(tmp_path):
