@@ -13,6 +13,7 @@ from edgedeploy.graph import schemas, traits
 from edgedeploy.graph.core import FLOAT, Axis, Dim, Dims, Node, TensorType, Value
 from edgedeploy.graph.shape_rules import SHAPE_RULES, Sketch, invalid
 from edgedeploy.graph.sizes import SMALL
+from edgedeploy.support.errors import ModelError, cut_hint
 
 DATA_DEPENDENT = frozenset(
     {
@@ -106,9 +107,13 @@ def _by_running(node: Node, count: int) -> list[Sketch] | None:
 
     arrays = [None if v is None else np.zeros(v.shape, v.dtype) if v.const is None else v.const for v in node.operands]
     try:
-        return [(result.dtype, result.shape) for result in run_node(node, arrays, count)]
+        results = run_node(node, arrays, count)
     except CannotRun:
         return None
+    if not all(isinstance(result, np.ndarray | np.generic) for result in results):
+        hint = cut_hint([value.name for value in node.inputs if value.name])
+        raise ModelError("unsupported-structure", f"{node.label} gives something other than tensors", hint)
+    return [(result.dtype, result.shape) for result in results]
 
 
 def _new_axis(node: Node) -> Axis:

@@ -51,7 +51,7 @@ def _by_source(
     plan: Plan, workspace: Workspace, model: Normalised, feeds: Sequence[Tensors], second_opinion: bool
 ) -> Reference:
     request = import_request(plan.recipe)
-    if plan.source.kind == "onnx" and request.outputs:
+    if plan.source.kind == "onnx":
         request = dataclasses.replace(request, outputs=tuple(model.source_names[name] for name in model.graph.outputs))
     run = partial(sources.reference_outputs, plan.source, request, feeds, second_opinion=second_opinion)
     key = value_hash([plan.key("import"), _digest(feeds), second_opinion])

@@ -48,7 +48,11 @@ def describe_ops(path: Path, names: Sequence[str]) -> list[dict[str, Any]]:
     types = {port.name: port.type.tensor_type.elem_type for port in ports}
     types |= {tensor.name: tensor.data_type for graph in graphs for tensor in graph.initializer}
     nodes = [node for owner in (*graphs, *model.functions) for node in owner.node if node.op_type not in functions]
-    foreign = {node.op_type: node for node in reversed(nodes) if not onnx.defs.has(node.op_type, node.domain)}
+    foreign = {
+        node.op_type: node
+        for node in reversed(nodes)
+        if node.domain not in ("", "ai.onnx") or not onnx.defs.has(node.op_type)
+    }
     for name in names:
         if name not in foreign:
             raise UsageError("unknown-op", f"{path.name} has no custom op '{name}'", did_you_mean(name, list(foreign)))

@@ -147,6 +147,8 @@ def test_an_operator_of_mmlabs_becomes_standard_ones(op):
 
 
 TABLE, LINEAR = normal(5, 3), {"coefficients": normal(6).tolist(), "intercepts": [0.5, -1.0]}
+MACHINE = {"n_supports": 2, "support_vectors": normal(6).tolist(), "coefficients": [1.0, -0.5], "rho": [0.1]}
+MACHINE |= {"kernel_params": [0.3, 0.2, 3.0]}
 CLASSICAL = [
     ("Scaler", [TABLE], {"offset": [1.0, 2.0, 3.0], "scale": [0.5, 2.0, -1.0]}),
     *(("Normalizer", [TABLE], {"norm": norm}) for norm in ("MAX", "L1", "L2")),
@@ -160,6 +162,8 @@ CLASSICAL = [
     ("FeatureVectorizer", [TABLE, TABLE + 1], {"inputdimensions": [3, 3]}),
     ("OneHotEncoder", [np.int64([[3], [9], [4]])], {"cats_int64s": [9, 3, 5]}),
     ("LinearRegressor", [TABLE], LINEAR | {"targets": 2}),
+    ("SVMRegressor", [TABLE], {"coefficients": [1.0, -0.5, 2.0], "rho": [0.1], "kernel_params": [0.0, 0.0, 0.0]}),
+    *(("SVMRegressor", [TABLE], MACHINE | {"kernel_type": kind}) for kind in ("LINEAR", "POLY", "RBF", "SIGMOID")),
     *(
         ("LinearClassifier", [TABLE], LINEAR | {"classlabels_ints": [4, 7], "post_transform": name})
         for name in ("NONE", "SOFTMAX", "LOGISTIC")
@@ -194,6 +198,34 @@ def test_paddles_squeeze_behind_nms_stays_on_the_device(tmp_path, target):
     build = edgedeploy.build(project(tmp_path, model, feeds), target, tmp_path / "out")
     assert build.manifest.host_ops == {}
     assert_same(build.run(feeds), by_ort(model, feeds))
+
+
+@pytest.mark.parametrize("target", ["myriad", "trt"])
+@pytest.mark.parametrize(("offset", "kept"), [(0, [2, 0, 1]), (1, [2, 0])])
+def test_mmcvs_suppression_counts_the_end_pixels_if_it_is_told_to(tmp_path, offset, kept, target):
+    boxes, scores = np.float32([[0, 0, 2, 2], [1, 0, 3, 2], [5, 5, 6, 6]]), np.float32([0.5, -0.25, 0.75])
+    model, feeds = node_model("mmcv::NonMaxSuppression", boxes, scores, iou_threshold=0.4, offset=offset)
+    build = edgedeploy.build(project(tmp_path, model, feeds), target, tmp_path / "out")
+    assert (build.run(feeds)["y0"].tolist(), build.manifest.host_ops) == (kept, {})
+
+
+def test_a_zip_map_gives_way_to_its_table(tmp_path):
+    model = parse(
+        """g (float[5, 3] x) => (seq(map(int64, float)) chances) {
+            table = Softmax(x)
+            chances = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 7, 9]>(table)
+        }""",
+        domains=["ai.onnx.ml"],
+    )
+    build = edgedeploy.build(project(tmp_path, model), "myriad", tmp_path / "out")
+    expected = [list(row.values()) for row in by_ort(model, {"x": TABLE})["chances"]]
+    np.testing.assert_allclose(build.run({"x": TABLE})["table"], expected, atol=0.002)
+    assert any("'chances' is a ZipMap" in note for note in build.manifest.notes)
+
+    model.graph.node.append(helper.make_node("Identity", ["chances"], ["copy"]))
+    model.graph.output[0].name = "copy"
+    with pytest.raises(edgedeploy.EdgeDeployError, match=r"other than tensors\n.*outputs: \[table\]"):
+        edgedeploy.build(project(tmp_path, model), "myriad", tmp_path / "out")
 
 
 def test_a_split_names_the_node_that_forced_it(tmp_path):

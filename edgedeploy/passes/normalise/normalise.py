@@ -60,6 +60,15 @@ def _frozen_value(name: str, declared: Value, value: Any, shape: Sequence[object
         raise UsageError("bad-value", message, "give a number or a list of that type and shape") from None
 
 
+def _without_zip_maps(model: onnx.ModelProto, outputs: Sequence[str], journal: Journal) -> list[str]:
+    """scikit-learn's converter ends in a list of dictionaries, which no device gives."""
+    maps = (node for node in model.graph.node if node.op_type == "ZipMap" and node.input and node.output)
+    tables = {node.output[0]: node.input[0] for node in maps}
+    for name in filter(tables.__contains__, outputs):
+        journal.note(f"output '{name}' is a ZipMap, so the build gives its table '{tables[name]}': a column a class")
+    return [tables.get(name, name) for name in outputs]
+
+
 def _chosen_outputs(model: onnx.ModelProto, wanted: Sequence[str] | None) -> list[str]:
     if wanted is None:
         if not model.graph.output:
@@ -90,7 +99,7 @@ def normalise(
         reason = f"the model states opset {opset}, but {misfit.evidence}"
         journal.rewrites.append(Rewrite("normalise", misfit.node, misfit.op, "read_by_its_form", reason))
 
-    results = list(dict.fromkeys(_chosen_outputs(model, outputs)))
+    results = list(dict.fromkeys(_without_zip_maps(model, _chosen_outputs(model, outputs), journal)))
     declared = declared_inputs(model, weights)
     new = names.renamed([*declared, *results], settings.rename)
     declared = {new[name]: value for name, value in declared.items()}

@@ -101,3 +101,20 @@ def linear_classifier(op: Builder, node: Node) -> Sequence[Value]:
     if not labels or len(labels) != scores.dims[1]:
         raise Decline("its labels are strings, or it has one score for two classes")
     return op.Gather(np.array(labels, INT64), op.ArgMax(scores, axis=1, keepdims=0)), _transformed(op, node, scores)
+
+
+@rule("ai.onnx.ml::SVMRegressor")
+def support_vector_regressor(op: Builder, node: Node) -> Value:
+    """A weighted sum of the kernel between x and each support vector. With none, the weights are a linear model's."""
+    x, kind = _rows(op, node), node.attribute("kernel_type", "LINEAR")
+    if node.attribute("one_class", 0):
+        raise Decline("it gives a sign")
+    if node.attribute("n_supports", 0):
+        vectors = _numbers(node, "support_vectors").reshape(-1, x.dim(1))
+        gain, shift, degree = node.attribute("kernel_params") or (0, 0, 0)
+        if kind == "RBF":
+            x = op.Exp(op.ReduceSumSquare(op.Unsqueeze(x, [1]) - vectors, [2], keepdims=0) * -gain)
+        else:
+            x = x @ vectors.T if kind == "LINEAR" else x @ vectors.T * gain + shift
+            x = op.Tanh(x) if kind == "SIGMOID" else op.Pow(x, np.float32(degree)) if kind == "POLY" else x
+    return _transformed(op, node, x @ _numbers(node, "coefficients")[:, None] + _numbers(node, "rho")[0])

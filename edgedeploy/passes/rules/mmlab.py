@@ -100,6 +100,15 @@ def mm_deformable_attention(op: Builder, node: Node) -> Value:
     return op.move_axis(op.reshape(total, [batch, heads * width, queries]), 1, 2)
 
 
+@rule(*_named("NonMaxSuppression"))
+def mm_suppression(op: Builder, node: Node) -> Value:
+    """The places of the boxes that stay, best first. `offset` is added to each side."""
+    boxes, scores = node.inputs
+    grown = op.Unsqueeze(boxes + np.array([0, 0, 1, 1], FLOAT) * node.attribute("offset", 0), [0])
+    limits = op.Shape(scores), np.array([node.attrs["iou_threshold"]], FLOAT)
+    return op.Gather(op.NonMaxSuppression(grown, op.Unsqueeze(scores, [0, 1]), *limits), 2, axis=1)
+
+
 @rule(*_named("TRTInstanceNormalization", "MMCVInstanceNormalization"))
 def mm_instance_norm(op: Builder, node: Node) -> Value:
     return op.InstanceNormalization(*node.inputs, epsilon=node.attribute("epsilon", 1e-5))
