@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from edgedeploy.cli.common import say
+from edgedeploy.cli.common import Inputs, Sets, say
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.scratch import scratch
 
@@ -17,10 +17,12 @@ def command(
     out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="- prints it.")] = Path("recipe.yaml"),
     signature: Annotated[str | None, typer.Option(metavar="NAME", help="Of a SavedModel or TFLite model.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    inputs: Inputs = None,
+    sets: Sets = None,
 ) -> None:
     """Write a commented recipe from a model's real inputs, with what --auto would assume."""
     from edgedeploy.cli.starter_recipe import open_inputs, starter_recipe
-    from edgedeploy.pipeline.describe import describe_model, recognised_keys
+    from edgedeploy.pipeline.describe import describe_model, recognised_keys, source_of
     from edgedeploy.pipeline.recipes import RECIPE_FILE, SUFFIXES
     from edgedeploy.recipe.schema import Source
 
@@ -32,13 +34,17 @@ def command(
         raise UsageError("bad-flag", f"{out} would not be taken for a recipe", "end its name in .yaml")
     if not printed and not force and os.path.lexists(out):
         raise UsageError("file-exists", f"{out} exists", "pass --force to replace it, or choose another with --out")
-    description, keys = (read(Source(path=model, signature=signature)) for read in (describe_model, recognised_keys))
+    given = source_of(model, sets) if sets else Source(path=model)
+    given = given.model_copy(update={"signature": signature or given.signature})
+    description, keys = (read(given, inputs or ()) for read in (describe_model, recognised_keys))
     source = model
     if "://" not in model and not os.path.isabs(model):
         source = Path(os.path.relpath(os.path.expanduser(model), os.path.realpath(out.parent))).as_posix()
     if not source.isprintable():
         raise UsageError("bad-name", f"a recipe cannot name {source}: it is not UTF-8 text", "rename the file")
-    text = starter_recipe(source, description, signature, keys)
+    text = starter_recipe(
+        source, description, given.model_dump(mode="json", exclude={"path"}, exclude_defaults=True), keys
+    )
     if printed:
         say(text.rstrip())
         return

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from edgedeploy.cli.common import Json, say, say_json, say_table
+from edgedeploy.cli.common import Inputs, Json, Sets, say, say_json, say_table
 
 
 def command(
@@ -15,6 +15,8 @@ def command(
         typer.Argument(metavar="PATH", help="A model, a recipe, a build folder, a blob, a superblob or an NN Archive."),
     ],
     as_json: Json = False,
+    inputs: Inputs = None,
+    sets: Sets = None,
 ) -> None:
     """Show what a model, a blob or a build folder holds."""
     from edgedeploy.runtime.files import describe_file
@@ -23,9 +25,9 @@ def command(
         return _inspect_build(Path(path), as_json)
     facts = describe_file(Path(path)) if Path(path).is_file() else None
     if facts is None:
-        from edgedeploy.pipeline.describe import describe_model
+        from edgedeploy.pipeline.describe import describe_model, source_of
 
-        facts = describe_model(path)
+        facts = describe_model(source_of(path, sets) if sets else path, inputs or ())
     return say_json(facts) if as_json else _say_facts(facts)
 
 

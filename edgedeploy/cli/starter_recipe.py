@@ -18,9 +18,13 @@ precision: fp16        # fp32, fp16 or int8
 """
 
 
-def starter_recipe(source: str, description: Mapping[str, Any], signature: str | None, keys: Mapping[str, Any]) -> str:
-    """`description` is what `describe_model` gives, `keys` what auto assumes, and `source` the path to write."""
-    named = f"{{path: {one_line(source)}, signature: {one_line(signature)}}}" if signature else one_line(source)
+def starter_recipe(
+    source: str, description: Mapping[str, Any], options: Mapping[str, Any], keys: Mapping[str, Any]
+) -> str:
+    """`description` is what `describe_model` gives, `keys` what auto assumes, `source` the path to write, and
+    `options` its other keys.
+    """
+    named = one_line({"path": source, **options} if options else source)
     lines = ["# Build with: edgedeploy build THIS_FILE --target myriad (or trt). Paths are relative to this file."]
     lines += [f"source: {named}"]
     if "task" in keys:

@@ -6,6 +6,7 @@ import contextlib
 import math
 import os
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import onnx
@@ -23,7 +24,7 @@ from edgedeploy.pipeline.recipes import Recipe, load_recipe
 from edgedeploy.pipeline.runner import run
 from edgedeploy.pipeline.session import Session
 from edgedeploy.recipe.schema import Source
-from edgedeploy.support.errors import ModelError
+from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.progress import logger
 
 
@@ -41,16 +42,24 @@ def _port(name: str, value: Value) -> dict[str, Any]:
     return {"name": name, "dtype": value.dtype.name, "shape": shape}
 
 
-def _recipe(source: Source | str | os.PathLike[str], **more: Any) -> Recipe:
+def _recipe(source: Source | str | os.PathLike[str], inputs: Sequence[str], **more: Any) -> Recipe:
+    """`inputs` are --input flags, without which some PyTorch models cannot be read."""
     if not isinstance(source, Source):
-        return load_recipe(os.fspath(source))
-    own = source.model_dump(exclude={"path"}, exclude_defaults=True)
-    return load_recipe(source.path, sets={f"source.{key}": value for key, value in own.items()} | more)
+        return load_recipe(os.fspath(source), inputs=inputs)
+    own = source.model_dump(mode="json", exclude={"path"}, exclude_defaults=True)
+    return load_recipe(source.path, inputs=inputs, sets={f"source.{key}": value for key, value in own.items()} | more)
 
 
-def recognised_keys(source: Source) -> dict[str, Any]:
+def source_of(model: str, sets: Sequence[str]) -> Source:
+    """With the keys that these --set flags give it."""
+    if other := next((text for text in sets if not text.startswith("source.")), None):
+        raise UsageError("bad-flag", f"--set {other} does not say how to read the model", "set only source.KEY here")
+    return load_recipe(model, sets=sets).resolve(registry.backend_names()[0]).settings.source
+
+
+def recognised_keys(source: Source, inputs: Sequence[str] = ()) -> dict[str, Any]:
     """What `auto` assumes for any target. Where it would ask, the keys end there."""
-    recipe = _recipe(source, auto=True)
+    recipe = _recipe(source, inputs, auto=True)
     with Session() as session:
         plan = session.plan_as_written(recipe, registry.backend_names()[0])
         try:
@@ -60,10 +69,10 @@ def recognised_keys(source: Source) -> dict[str, Any]:
             return {}
 
 
-def describe_model(source: Source | str | os.PathLike[str]) -> dict[str, Any]:
+def describe_model(source: Source | str | os.PathLike[str], inputs: Sequence[str] = ()) -> dict[str, Any]:
     """Takes a model or a recipe. An open axis is a string, and the shape of a tensor of unknown rank is None."""
     with Session() as session:
-        plan = session.plan_as_written(_recipe(source), registry.backend_names()[0])
+        plan = session.plan_as_written(_recipe(source, inputs), registry.backend_names()[0])
         found = run(plan, session, "import")["import"]
         model, weights = read_model(found.path)
         outputs = [_output(port) for port in model.graph.output]
@@ -71,11 +80,15 @@ def describe_model(source: Source | str | os.PathLike[str]) -> dict[str, Any]:
             with contextlib.suppress(ModelError):  # a model that cannot be built can still be described
                 traced = load(found.path, load_custom_ops(plan.recipe.settings.custom_ops)).outputs
                 outputs = [_port(name, value) for name, value in traced.items()]
+    asked = plan.recipe.settings.model_dump(mode="json")["inputs"] if inputs else {}
+    shapes = {name: {"shape": each["shape"]} for name, each in asked.items() if each["shape"]}
     stored = {t.name: math.prod(t.dims) for t in model.graph.initializer} | {n: a.size for n, a in weights.items()}
     return {
         "kind": plan.source.kind,
         "opset": model_opset(model),
-        "inputs": [_port(name, value) for name, value in declared_inputs(model, weights).items()],
+        "inputs": [
+            _port(name, value) | shapes.get(name, {}) for name, value in declared_inputs(model, weights).items()
+        ],
         "outputs": outputs,
         "operators": dict(Counter(node.op_type for node in all_nodes(model.graph)).most_common()),
         "weights": sum(stored.values()),

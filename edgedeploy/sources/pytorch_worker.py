@@ -14,6 +14,8 @@ from typing import Any
 __package__ = __name__
 __path__ = [os.path.dirname(__file__)]
 
+import json
+
 from .refusal import Refusal, answers, cause
 
 OPSET = 18
@@ -30,6 +32,15 @@ def _require(*modules: str) -> None:
             "train with, by --set source.python=PATH",
             missing=True,
         )
+
+
+def _libraries(source: dict[str, Any]) -> list[str]:
+    """Those that can be told before the model is loaded, so that one hint names them all."""
+    if source["form"] == "hub":
+        return [
+            "timm" if "architecture" in json.loads(Path(source["path"], "config.json").read_bytes()) else "transformers"
+        ]
+    return ["onnxscript"] * (source["form"] == "exported")
 
 
 def _load(source: dict[str, Any]) -> Any:
@@ -77,7 +88,7 @@ def _export(model: Any, open_axes: dict[str, list[int]], path: str) -> None:
 
 @answers
 def import_model(source: dict[str, Any], outputs: list[str] | None, folder: str) -> dict[str, Any]:
-    _require("torch", "onnx")
+    _require("torch", "onnx", *_libraries(source))
     import onnx
     import torch
 

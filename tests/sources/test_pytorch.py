@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import edgedeploy
+from tests.support.cli import cli
 from tests.support.detectors import expected_of, twin
 from tests.support.models import assert_same
 from tests.support.pytorch import with_pytorch
@@ -55,6 +56,14 @@ def test_what_cannot_be_built_says_why(zoo, tmp_path, name, inputs, words):
         build(zoo / name, "myriad", tmp_path, inputs)
 
 
+def test_init_and_inspect_take_the_flags_that_the_hints_give(zoo, tmp_path):
+    flags = ["--set", "source.allow_code=true", "--set", f"source.python={with_pytorch()}", "--input", "x=1x3x8x8"]
+    assert cli("inspect", zoo / "traced.pt", "--json", *flags).json["inputs"][0]["shape"] == [1, 3, 8, 8]
+    assert cli("init", zoo / "traced.pt", "--out", tmp_path, *flags).code == 0
+    assert edgedeploy.build(tmp_path / "recipe.yaml", "myriad", tmp_path / "out").manifest.unproven == ()
+    assert "only source.KEY" in cli("init", zoo / "traced.pt", "--out", "-", "--set", "shaves=4").err
+
+
 def test_nothing_is_unpickled_without_leave(zoo, tmp_path):
     class Marks:
         def __reduce__(self):
@@ -68,7 +77,9 @@ def test_nothing_is_unpickled_without_leave(zoo, tmp_path):
 
 
 def test_without_pytorch_the_hint_names_both_ways(zoo, tmp_path):
-    with pytest.raises(edgedeploy.EdgeDeployError, match=r"needs torch.*\n.*pip install torch.*source\.python=PATH"):
+    with pytest.raises(
+        edgedeploy.EdgeDeployError, match=r"needs torch.*\n.*pip install torch onnxscript.*source\.python=PATH"
+    ):
         edgedeploy.build(zoo / "exported.pt2", "myriad", tmp_path, settings={"source.allow_code": True})
     assert "torch" not in sys.modules
 

@@ -12,14 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 import yaml
 
 import edgedeploy
+from edgedeploy_myriad.blob import read_blob
 from tests.support.cli import cli
-from tests.support.conversion import TUTORIAL, answer, assert_computes, save_net
-from tests.support.intel import model_optimizer
+from tests.support.conversion import FRAME, TUTORIAL, answer, assert_computes, save_net
+from tests.support.intel import model_optimizer, run_zoo
 from tests.support.processes import descendants, is_running, wait_for
 
 blobconverter, requests = pytest.importorskip("blobconverter"), pytest.importorskip("requests")
@@ -118,6 +120,21 @@ def test_the_real_client_gets_right_blobs(server, net, tmp_path):
     path = blobconverter.from_openvino(str(xml), str(xml.with_suffix(".bin")), url=server.url, download_ir=True)
     with zipfile.ZipFile(path) as archive:
         assert_computes(archive.read("model.blob"), answer(plain, mean=0))
+    server.assert_clean()
+
+
+def test_the_real_client_sends_frozen_graphs_and_caffe_models(server, tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    with tf.Graph().as_default() as graph:
+        tf.nn.relu(tf.compat.v1.placeholder(tf.float32, (1, 8, 10, 3), "x"), name="y")
+    (tmp_path / "frozen.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    frame = FRAME.transpose(0, 2, 3, 1)
+    path = blobconverter.from_tf(str(tmp_path / "frozen.pb"), url=server.url)
+    assert_computes(path, np.maximum((frame - 127.5) / 255, 0), frame)
+
+    files = run_zoo("caffe", tmp_path) / "deploy.prototxt", tmp_path / "ssd.caffemodel"
+    blob = read_blob(Path(blobconverter.from_caffe(*map(str, files), url=server.url)))
+    assert [(port.name, port.shape) for port in blob.outputs] == [("detection_out", (1, 1, 20, 7))]
     server.assert_clean()
 
 
