@@ -63,7 +63,7 @@ def open_inputs(description: Mapping[str, Any], keys: Mapping[str, Any]) -> list
 def _fixed(shape: Sequence[int | str] | None) -> list[int] | None:
     """An open first axis is taken for the batch."""
     sizes = [1 if axis == 0 and isinstance(size, str) else size for axis, size in enumerate(shape or ())]
-    fixed = [size for size in sizes if isinstance(size, int)]
+    fixed = [size for size in sizes if not isinstance(size, str)]  # a range that --input gave counts too
     return fixed if shape is not None and len(fixed) == len(sizes) else None
 
 
@@ -78,11 +78,11 @@ def _input(port: Mapping[str, Any], known: Mapping[str, Any]) -> list[str]:
         example = ", ".join(sizes) or "1, SIZE"
         lines.append(f"    # shape: [{example}]  # required; for TensorRT, a size may be {{min: 1, opt: 8, max: 32}}")
     elif fixed and 0 not in fixed:
-        lines.append(f"    shape: {fixed}")
+        lines.append(f"    shape: {one_line(fixed)}")
     elif not fixed:
         lines.append("    # value: 0  # freezes the input to a constant")
     lines += [f"    {key}: {one_line(value)}" for key, value in known.items() if key != "shape"]
-    if known.keys() <= {"shape"} and shape and len(shape) == 4 and {1, 3} & {shape[1], shape[3]}:
+    if known.keys() <= {"shape"} and shape and len(shape) == 4 and any(size in (1, 3) for size in shape[1::2]):
         color = "rgb" if 3 in (shape[1], shape[3]) else "gray"
         lines.append("    # To take camera frames and image files, say what the model wants: (pixel - mean) / scale.")
         lines.append("    # These numbers only show the form. Take yours from the training code: no check can tell.")
