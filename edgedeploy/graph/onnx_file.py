@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 from edgedeploy.graph.core import Array, Tensors
 from edgedeploy.support import wire
 from edgedeploy.support.errors import UsageError
-from edgedeploy.support.model_files import damaged, external_file, refuse_stand_in
+from edgedeploy.support.model_files import damaged, external_file, refuse_stand_in_file
 
 LARGE = 4096  # bytes
 # The fields whose bytes are the array's own, and the element type for which that holds.
@@ -122,8 +122,7 @@ def _external_span(model: Path, tensor: TensorProto) -> Span | None:
     offset, length = entries.get("offset") or "0", entries.get("length")
     if not offset.isdecimal() or not (length or "0").isdecimal():
         raise _misfit(model, tensor)
-    with file.open("rb") as content:
-        refuse_stand_in(location, content.read(1024))
+    refuse_stand_in_file(location, file)
     return file, int(offset), int(length) if length else None
 
 

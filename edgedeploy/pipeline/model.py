@@ -20,6 +20,7 @@ from edgedeploy.pipeline.values import Model, OnnxSource
 from edgedeploy.recipe.schema import Input, Settings
 from edgedeploy.sources import Located
 from edgedeploy.sources.companions import companion_files
+from edgedeploy.sources.values import TENSORFLOW_KINDS
 from edgedeploy.support.journal import Journal
 from edgedeploy.tasks.recognition.clues import Clues
 from edgedeploy.tasks.recognition.labels import is_label_file
@@ -91,7 +92,7 @@ def clues_of(located: Located, source: OnnxSource, settings: Settings) -> Clues:
         ).graph
 
     return Clues(
-        is_planar=located.kind not in ("saved_model", "keras", "frozen", "tflite"),
+        is_planar=located.kind not in TENSORFLOW_KINDS,
         inputs={new[name]: value for name, value in declared.items() if not names.match(new[name], frozen)},
         outputs={name: new[name] for name in outputs},
         operators={node.op_type for node in model.graph.node},

@@ -35,6 +35,7 @@ from edgedeploy.pipeline.recognised import auto_advice, detections_of_the_whole
 from edgedeploy.pipeline.target import dialect_of
 from edgedeploy.pipeline.values import Artifact, Context, Legal, Model, OnnxSource, Placed, Rounded
 from edgedeploy.recipe.schema import Settings
+from edgedeploy.sources.values import TENSORFLOW_KINDS
 from edgedeploy.support.errors import EdgeDeployError, ModelError
 from edgedeploy.support.journal import Journal, largest_bound
 from edgedeploy.support.progress import progress
@@ -71,9 +72,7 @@ def normalise_model(context: Context, source: OnnxSource) -> Model:
         if error.code == "dynamic-shape" and (advice := auto_advice(plan, source)):
             error.hint = f"{error.hint}; {advice}"
         raise
-    if plan.source.kind in ("saved_model", "frozen", "keras", "tflite") and all(
-        value.const is not None for value in model.graph.outputs.values()
-    ):
+    if plan.source.kind in TENSORFLOW_KINDS and all(value.const is not None for value in model.graph.outputs.values()):
         raise _only_constants(plan.source.path)
     return model
 

@@ -9,7 +9,7 @@ from edgedeploy.sources import formats
 from edgedeploy.sources.companions import CONFIGURATIONS, HUB_WEIGHTS
 from edgedeploy.sources.values import Kind, Located
 from edgedeploy.support.errors import UsageError, did_you_mean
-from edgedeploy.support.model_files import refuse_stand_in
+from edgedeploy.support.model_files import refuse_stand_in_file
 
 if TYPE_CHECKING:
     from edgedeploy.recipe.schema import Source
@@ -84,8 +84,7 @@ def _pair(kind: Kind, path: Path) -> tuple[Path, Path | None]:
         raise UsageError(
             code, f"{path.name} is half of {TITLES[kind]}", f"put the other half beside it, as {other.name}"
         )
-    with other.open("rb") as content:
-        refuse_stand_in(other.name, content.read(1024))
+    refuse_stand_in_file(other.name, other)
     return (other, path) if has_weights else (path, other)
 
 
@@ -131,8 +130,7 @@ def _identify(path: Path, name: str, *, unpacked: bool = False) -> tuple[Kind, P
 
 def _saved_model(folder: Path, name: str) -> tuple[Kind, Path]:
     for file in folder.glob("variables/variables.*"):
-        with file.open("rb") as content:
-            refuse_stand_in(f"{file.name} of {name}", content.read(1024))
+        refuse_stand_in_file(f"{file.name} of {name}", file)
     return "saved_model", folder
 
 
@@ -144,8 +142,7 @@ def _identify_folder(folder: Path, name: str) -> tuple[Kind, Path]:
         return "keras", folder
     if (folder / "config.json").is_file() and any((folder / each).is_file() for each in HUB_WEIGHTS):
         for file in folder.glob("*.safetensors"):
-            with file.open("rb") as content:
-                refuse_stand_in(f"{file.name} of {name}", content.read(1024))
+            refuse_stand_in_file(f"{file.name} of {name}", file)
         return "pytorch", folder
     nested = sorted(folder.glob("*/saved_model.pb"))
     if len(nested) == 1:  # as model zoos and TensorFlow Serving lay them out

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from edgedeploy.recipe.schema import Range, Source
 
 Kind = Literal["onnx", "saved_model", "keras", "frozen", "tflite", "pytorch", "openvino_ir", "caffe"]
+TENSORFLOW_KINDS = ("saved_model", "keras", "frozen", "tflite")
 SIZED_KINDS = ("pytorch", "openvino_ir", "caffe")  # whose import depends on the sizes of the inputs
 
 

@@ -35,6 +35,11 @@ def refuse_stand_in(name: str, start: bytes) -> None:
             raise UsageError(code, f"{name} is {what}", hint)
 
 
+def refuse_stand_in_file(name: str, file: Path) -> None:
+    with file.open("rb") as content:
+        refuse_stand_in(name, content.read(1024))
+
+
 def external_file(model: Path, location: str) -> Path:
     """The file that a model's external data names. It must lie in the model's folder."""
     parts = location.replace("\\", "/").split("/")

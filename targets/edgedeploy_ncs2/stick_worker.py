@@ -7,6 +7,12 @@ from typing import Any, Dict, List
 import numpy as np
 from openvino.runtime import Core
 
+# This file and those beside it form a package of their own in the worker.
+__package__ = __name__
+__path__ = [os.path.dirname(__file__)]
+
+from .app_device import tensor_of
+
 REQUESTS_PER_EXECUTOR = 2  # one travels while the other runs
 WARM_UP = 3
 
@@ -26,20 +32,10 @@ def _load(device: str, model: Json) -> Any:
         return core.import_model(file.read(), device)
 
 
-def _tensor(request: Any, ports: List[Any], name: str) -> Any:
-    """A blob names a port after its tensor, or after the layer that makes it."""
-    for port in ports:
-        node = port.get_node()
-        layers = [node, *(value.get_node() for value in node.input_values())]
-        if len(ports) == 1 or name in port.get_names() or name in (layer.get_friendly_name() for layer in layers):
-            return request.get_tensor(port).data
-    raise RuntimeError(f"OpenVINO finds no port '{name}' in the blob")
-
-
 def _request(network: Any, model: Json, feed: List[str]) -> Any:
     request = network.create_infer_request()
     for port, path in zip(model["inputs"], feed):
-        data = _tensor(request, network.inputs, port["name"])
+        data = tensor_of(request, network.inputs, port["name"])
         data[...] = np.load(path).reshape(data.shape)
     return request
 
@@ -57,7 +53,7 @@ def run(device: str, model: Json, feeds: List[List[str]], folder: str, seconds: 
         _wait(request, seconds)
         results.append([os.path.join(folder, f"out-{sample}-{index}.npy") for index in range(len(model["outputs"]))])
         for port, path in zip(model["outputs"], results[-1]):
-            np.save(path, _tensor(request, network.outputs, port["name"]).reshape(port["shape"]))
+            np.save(path, tensor_of(request, network.outputs, port["name"]).reshape(port["shape"]))
     return results
 
 

@@ -11,14 +11,10 @@ from edgedeploy.support.errors import UsageError, did_you_mean
 
 Numbers = tuple[float, ...]
 TYPES = {"U8": "uint8", "FP16": "float16", "F16": "float16", "FP32": "float32", "F32": "float32", "I32": "int32"}
-_SWITCHES: tuple[str, ...] = (
-    "--reverse_input_channels",
-    "--static_shape",
-    "--compress_to_fp16",
-    "--silent",
-    "--progress",
+_SWITCHES = (
+    "--reverse_input_channels",  # the only one that changes a result
+    *("--static_shape", "--compress_to_fp16", "--silent", "--progress", "--use_legacy_frontend", "--use_new_frontend"),
 )
-_SWITCHES += ("--use_legacy_frontend", "--use_new_frontend")  # of all these, only the first changes a result
 _WITHOUT_EFFECT = ("--model_name", "--output_dir", "--log_level", "--framework")
 _OF_OPTIMIZER = (
     *("--mean_values", "--scale_values", "--scale", "--input", "--input_shape", "--batch", "--output", "--data_type"),

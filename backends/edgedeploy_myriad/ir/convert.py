@@ -40,12 +40,7 @@ class _Converter:
 
     def run(self, network: Network, given: Mapping[int, Value], wanted: Sequence[Place]) -> list[Value]:
         """`given` has a value for each Parameter, by its id."""
-        reads: dict[int, set[int]] = {}
-        pending = [layer for layer, _ in wanted]
-        for number in pending:
-            if number not in reads:
-                reads[number] = {source for source, _ in network.layers[number].operands.values()}
-                pending += reads[number]
+        reads = network.upstream(layer for layer, _ in wanted)
         made: dict[int, Sequence[Value | None]] = {number: [value] for number, value in given.items()}
 
         def value_at(place: Place) -> Value:

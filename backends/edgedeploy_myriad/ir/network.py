@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
@@ -100,6 +100,16 @@ class Network:
 
     def of_kind(self, kind: str) -> Sequence[Layer]:
         return [layer for layer in self.layers.values() if layer.kind == kind]
+
+    def upstream(self, ends: Iterable[int]) -> dict[int, set[int]]:
+        """These layers and all that they depend on, each with the ids of the layers that it reads."""
+        reads: dict[int, set[int]] = {}
+        pending = list(ends)
+        for number in pending:
+            if number not in reads:
+                reads[number] = {source for source, _ in self.layers[number].operands.values()}
+                pending += reads[number]
+        return reads
 
     @property
     def inputs(self) -> dict[str, Layer]:

@@ -78,16 +78,11 @@ def write_twin(network: Network, wanted: Sequence[Place], fed: Collection[int], 
     """Gives the ids of its inputs, in their order. It is of version 11, whose ports OpenVINO leaves as they are."""
     root = ElementTree.Element("net", name="twin", version="11")
     layers, edges = ElementTree.SubElement(root, "layers"), ElementTree.SubElement(root, "edges")
-    needed, pending = set(), [*fed, *(layer for layer, _ in wanted)]
-    for number in pending:
-        if number not in needed:
-            needed.add(number)
-            pending += [source for source, _ in network.layers[number].operands.values()]
 
     def end_of(place: Place) -> End:
         return _outputs(network.layers[place[0]].element)[place[1]]
 
-    kept = sorted(needed)
+    kept = sorted(network.upstream([*fed, *(layer for layer, _ in wanted)]))
     for layer in map(network.layers.__getitem__, kept):
         layers.append(copy.deepcopy(layer.element))
         for index, (source, port) in ((index, end_of(place)) for index, place in layer.operands.items()):
