@@ -21,6 +21,7 @@ NAMES = {
     "edgedeploy.rules": "Builder Decline Node Value",
     "edgedeploy.custom": "define launcher_files load_custom_ops",
     "edgedeploy_oak.client": "results",
+    "edgedeploy_myriad.blobconverter": "from_onnx from_tf from_openvino from_caffe from_config from_zoo set_defaults",
 }
 
 

@@ -197,7 +197,21 @@ def test_it_reads_nothing_that_a_request_names_and_runs_no_code(server, net, tmp
     server.assert_clean()
 
 
-def test_the_token_the_queue_and_the_time_limit(net, tmp_path):
+def save_slow_net(path, length=20_000):
+    """So long that no machine builds it in a second."""
+    nodes = [onnx.helper.make_node("Sin", [f"t{index}"], [f"t{index + 1}"]) for index in range(length)]
+    ports = ([onnx.helper.make_tensor_value_info(f"t{end}", onnx.TensorProto.FLOAT, [1, 8])] for end in (0, length))
+    onnx.save(
+        onnx.helper.make_model_gen_version(
+            onnx.helper.make_graph(nodes, "slow", *ports), opset_imports=[onnx.helper.make_opsetid("", 13)]
+        ),
+        path,
+    )
+    return path
+
+
+def test_the_token_the_queue_and_the_time_limit(tmp_path):
+    net = save_slow_net(tmp_path / "net.onnx")
     with serving(tmp_path, "--token", TOKEN, "--jobs", "1", "--queue", "0", "--timeout", "1") as server:
         assert server.post(b"").status_code == server.post(b"", auth=(TOKEN[::-1], "")).status_code == 401
         with pytest.raises(requests.HTTPError, match="408"):
