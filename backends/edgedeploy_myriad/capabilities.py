@@ -9,7 +9,8 @@ from edgedeploy.graph.core import DType
 from edgedeploy.passes.capabilities import Advice, Capabilities, NmsSupport
 from edgedeploy.support.journal import Journal
 from edgedeploy_myriad.blob import MAX_RANK
-from edgedeploy_myriad.nms_stage import SURVIVORS, spelt_out
+from edgedeploy_myriad.last_spelling import for_compiler
+from edgedeploy_myriad.nms_stage import SURVIVORS
 from edgedeploy_myriad.operators import OPERATORS
 from edgedeploy_myriad.polish import polish
 
@@ -67,7 +68,7 @@ class MyriadCapabilities(Capabilities):
         return INT32 if dtype.kind in "iub" else FLOAT
 
     def for_export(self, graph: Graph) -> Graph:
-        return spelt_out(graph)
+        return for_compiler(graph)
 
     def polish(self, graph: Graph, journal: Journal) -> Graph:
         return polish(graph, journal)

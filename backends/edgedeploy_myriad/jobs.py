@@ -11,7 +11,7 @@ from edgedeploy.graph import Graph, Value
 from edgedeploy.graph.export import export
 from edgedeploy.pipeline.backend import CompileJob
 from edgedeploy_myriad.capabilities import MyriadCapabilities
-from edgedeploy_myriad.nms_stage import spelt_out
+from edgedeploy_myriad.last_spelling import for_compiler
 
 _BLOB_TYPES = {"float32": "float16", "int64": "int32", "bool": "int32"}
 
@@ -27,7 +27,7 @@ def job_for(job: CompileJob, graph: Graph, folder: Path) -> CompileJob:
         by_name = {port.graph_name: port for port in known}
         return [by_name.get(name) or Port(name=name, dtype=v.dtype.name, shape=v.shape) for name, v in values.items()]
 
-    exported = export(spelt_out(graph), job.dialect.opset if job.dialect else MyriadCapabilities.opset)
+    exported = export(for_compiler(graph), job.dialect.opset if job.dialect else MyriadCapabilities.opset)
     folder.mkdir(exist_ok=True)
     exported.save(folder / "model.onnx")
     inputs, outputs = ports(graph.inputs, job.inputs), ports(graph.outputs, job.outputs)

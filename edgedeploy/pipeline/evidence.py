@@ -47,12 +47,12 @@ def examine_lowering(context: Context, model: Model, lowered: Lowered) -> tuple[
     subject, rewrites = _subject(context, model, lowered), context.earlier.rewrites
     if model.unedited:
         subject = _with_the_recipes_nms(subject, model.unedited, context.settings)
-    warn_of_reached_caps(lowered.rewritten.detections, subject.feeds, context.journal)
+    capped = warn_of_reached_caps(lowered.rewritten.detections, subject.feeds, context.journal)
     require_evidence(subject, context.journal)
     outputs = levels.run_lowered(subject, rewrites)
     if context.plan.source.kind == "onnx" and not model.unedited and failures(judge_in_fp32(subject, "", outputs)):
         subject = _with_second_opinion(context, model, subject, outputs)
-    return subject, levels.check_lowered(subject, outputs, rewrites, model.normalised.batch_doubt)
+    return subject, levels.check_lowered(subject, outputs, rewrites, capped or model.normalised.batch_doubt)
 
 
 def _policy(settings: Settings, model: Model, lowered: Lowered, samples: Samples) -> Policy:

@@ -112,21 +112,27 @@ def _report_caps(caps: Sequence[Cap], journal: Journal) -> None:
         )
 
 
-def warn_of_reached_caps(found: Detections, feeds: Sequence[Tensors], journal: Journal) -> None:
-    graph, caps = found.graph, found.caps
+def warn_of_reached_caps(found: Detections, feeds: Sequence[Tensors], journal: Journal) -> ModelError | None:
+    """Also gives the error for the case that the results then differ from the source's."""
+    graph, caps, doubt = found.graph, found.caps, None
     if not caps or not feeds:
-        return
+        return None
     try:
         runner = Runner(Graph(graph.inputs, {f"{index}": cap.reached for index, cap in enumerate(caps)}))
         reached = [runner(feed) for feed in feeds]
     except CannotRun:  # the verification reports that
-        return
+        return None
     for index, cap in enumerate(caps):
         if times := sum(bool(each[f"{index}"].any()) for each in reached):
-            journal.warn(
+            fact = (
                 f"NMS at node '{cap.origin}' reached its cap of {cap.candidates:,} candidates on {times} of "
-                f"{len(feeds)} samples, so it may lose low-scoring detections; {_LIFT_THE_CAP}"
+                f"{len(feeds)} samples"
             )
+            journal.warn(f"{fact}, so it may lose low-scoring detections; {_LIFT_THE_CAP}")
+            doubt = doubt or ModelError(
+                "nms-cap", f"{fact}, and the detections differ from the source's", _LIFT_THE_CAP
+            )
+    return doubt
 
 
 def _report(graph: Graph, result: PaddedGraph, method: Method, capabilities: Capabilities, journal: Journal) -> None:

@@ -1,5 +1,6 @@
 """Faults of the compiler that only its blob shows: each is there, is avoided, and is caught where it is not."""
 
+import numpy as np
 import pytest
 
 from edgedeploy.support.errors import ModelError
@@ -18,7 +19,15 @@ def average(x, op, **attrs):
     return op.AveragePool(x, kernel_shape=[3, 3], count_include_pad=1, **attrs)
 
 
+def flat(op, s):
+    return op.Relu(s.feed(np.zeros((1, 4, 6, 6), "float32")))
+
+
 FAULTS = {
+    "a small epsilon": lambda op, s: op.Reciprocal(op.Sqrt(flat(op, s) + 2.0**-20)),
+    "a small number taken from each channel": lambda op, s: op.Log(
+        op.Abs(flat(op, s) - np.full((4, 1, 1), 2.0**-17, "float32"))
+    ),
     "a ReLU after a transposed convolution": rectified_upsampling,
     "an average padded at the end": lambda op, s: average(s.f(1, 8, 23, 23), op, pads=[0, 0, 1, 1]),
     "a Pad before an average": lambda op, s: average(op.Pad(s.f(1, 8, 23, 23), [0, 0, 0, 0, 0, 0, 1, 1]), op),

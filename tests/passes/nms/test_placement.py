@@ -75,6 +75,20 @@ def test_a_cap_is_always_noted_and_is_a_warning_when_a_sample_reaches_it(thresho
     assert any("reached its cap" in warning for warning in journal.warnings) == warns
 
 
+def test_a_cap_that_loses_detections_of_the_samples_is_named_and_lifting_it_builds(tmp_path):
+    onnx.save(nms_model(1, 1, 100, 20, 0.5, 0.1), tmp_path / "model.onnx")
+    np.savez(tmp_path / "sample.npz", boxes=crowd(0, 1, 100), scores=distinct(0, 1, 1, 100))
+
+    def build(candidates):
+        settings = {"samples": str(tmp_path / "sample.npz"), "nms": {"candidates": candidates}}
+        return edgedeploy.build(tmp_path / "model.onnx", "myriad", tmp_path / "out", settings=settings)
+
+    with pytest.raises(ModelError, match=r"nms-cap.*its cap of 5 candidates") as caught:
+        build(5)
+    assert "raise nms.candidates" in caught.value.hint
+    assert not build(100).manifest.doubts
+
+
 def test_no_cap_is_noted_where_every_candidate_is_considered():
     assert not any("candidates" in note for note in lower(nms_model(1, 1, 100, 20), MYRIAD)[1].notes)
 
