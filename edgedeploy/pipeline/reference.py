@@ -78,7 +78,7 @@ def _digest(feeds: Sequence[Tensors]) -> str:
     for feed in feeds:
         for name, array in feed.items():
             hasher.update(f"{name} {array.dtype} {array.shape}".encode())
-            hasher.update(np.ascontiguousarray(array).data)
+            hasher.update(np.ascontiguousarray(array).view("uint8").data)
     return hasher.hexdigest()
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import shlex
 import sys
@@ -16,9 +15,8 @@ __path__ = [os.path.dirname(__file__)]
 
 import json
 
-from .refusal import Refusal, answers, cause
+from .refusal import Refusal, answers
 
-OPSET = 18
 _loaded: dict[str, Any] = {}
 
 
@@ -62,53 +60,15 @@ def _load(source: dict[str, Any]) -> Any:
     return _loaded[repr(source)]
 
 
-def _export(model: Any, open_axes: dict[str, list[int]], path: str) -> None:
-    """By tracing where that works, since only the other exporter needs a model that torch.export can follow."""
-    import torch
-
-    names: dict[str, Any] = {"input_names": list(model.inputs), "output_names": model.outputs, "opset_version": OPSET}
-    examples, choices = tuple(model.inputs.values()), inspect.signature(torch.onnx.export).parameters
-    axes = {name: {axis: f"{name}_{axis}" for axis in own} for name, own in open_axes.items() if own}
-    if model.program is None:
-        try:
-            tracing = {"dynamo": False} if "dynamo" in choices else {}
-            torch.onnx.export(model.module, examples, path, dynamic_axes=axes, **tracing, **names)
-            return
-        except Exception:
-            if isinstance(model.module, torch.jit.ScriptModule) or "optimize" not in choices:
-                raise
-    _require("onnxscript")
-    program = model.program
-    if program is None:
-        dims = tuple(dict.fromkeys(axes.get(name, ()), torch.export.Dim.AUTO) for name in model.inputs)
-        program = torch.export.export(model.module, examples, dynamic_shapes=(dims,))
-    # Its optimiser would delete the epsilons of normalisations.
-    torch.onnx.export(program, (), path, dynamo=True, optimize=False, verbose=False, **names)
-
-
 @answers
 def import_model(source: dict[str, Any], outputs: list[str] | None, folder: str) -> dict[str, Any]:
     _require("torch", "onnx", *_libraries(source))
-    import onnx
-    import torch
+    from .torch_export import export
 
-    model, path = _load(source), os.path.join(folder, "model.onnx")
+    model = _load(source)
     for name in set(outputs or ()).difference(model.outputs):
         raise Refusal("unknown-output", f"the model has no output '{name}'", usage=True, near=(name, model.outputs))
-    try:
-        with torch.no_grad():
-            _export(model, source["open_axes"], path)
-    except Refusal:
-        raise
-    except Exception as error:
-        hint = "change the model there; or export it to ONNX with settings of your own, and build that file"
-        raise Refusal(
-            "unsupported-op", f"PyTorch cannot export the model: {cause(error.__cause__ or error)}", hint
-        ) from error
-    if model.metadata:
-        proto = onnx.load(path, load_external_data=False)
-        onnx.helper.set_model_props(proto, model.metadata)
-        onnx.save(proto, path)
+    export(model, source["open_axes"], os.path.join(folder, "model.onnx"))
     return {"outputs": model.outputs}
 
 
@@ -120,7 +80,10 @@ def reference(source: dict[str, Any], feeds: list[dict[str, str]], folder: str) 
     import torch
 
     for row, feed in enumerate(feeds):
-        given = [torch.from_numpy(np.load(feed[name])) if name in feed else each for name, each in model.inputs.items()]
+        given = [
+            torch.from_numpy(np.load(feed[name])).to(each.dtype) if name in feed else each
+            for name, each in model.inputs.items()
+        ]
         files.append({name: str(Path(folder, f"result{row}-{index}.npy")) for index, name in enumerate(model.outputs)})
         for path, tensor in zip(files[-1].values(), model.run(given)):
             np.save(path, (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(), allow_pickle=False)

@@ -41,7 +41,8 @@ def saved(feeds: Sequence[Tensors], folder: Path | str) -> list[dict[str, Path]]
     ]
     for paths, feed in zip(files, feeds, strict=True):
         for name, path in paths.items():
-            np.save(path, feed[name], allow_pickle=False)
+            array = feed[name]  # the format has no bfloat16
+            np.save(path, array.astype("float32") if array.dtype.name == "bfloat16" else array, allow_pickle=False)
     return files
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import itertools
 import json
 import os
 import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+import zipfile
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -23,7 +25,9 @@ from .refusal import Refusal, cause
 from .user_modules import load_module
 
 Json = Mapping[str, Any]
-_TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "pixel_mask")  # of integers
+_TEXT_INPUTS = ("input_ids", "decoder_input_ids", "attention_mask", "token_type_ids", "pixel_mask")  # of integers
+_MOST_TRIES = 27  # of types for the inputs: all there are for three of them
+_RUN_ERRORS = (RuntimeError, ValueError, TypeError, AssertionError, IndexError)
 
 
 @dataclass
@@ -36,10 +40,7 @@ class Loaded:
 
     def run(self, given: Sequence[Any]) -> list[Any]:
         with torch.no_grad():
-            if self.program is None:
-                return list(_named(self.module(*given)).values())
-            arguments, keywords = pytree.tree_unflatten(given, self.program.call_spec.in_spec)
-            return list(_named(self.module(*arguments, **keywords)).values())
+            return list(_named(self.module(*given)).values())
 
 
 def _named(result: Any, name: str = "") -> dict[str, Any]:
@@ -75,7 +76,8 @@ def _examples(needed: Sequence[str], possible: Sequence[str], shapes: Json) -> d
     for name in set(shapes).difference(possible):
         raise Refusal("unknown-input", f"the model has no input '{name}'", usage=True, near=(name, possible))
     if missing := [name for name in needed if name not in shapes]:
-        flags = " ".join(f"--input {shlex.quote(name + '=1x3x224x224')}" for name in missing)
+        usual = {name: "1x128" if name in _TEXT_INPUTS[:-1] else "1x3x224x224" for name in missing}
+        flags = " ".join(f"--input {shlex.quote(f'{name}={shape}')}" for name, shape in usual.items())
         message = f"the model states no shape for input '{missing[0]}'"
         raise Refusal("dynamic-shape", message, f"pass {flags} with your own sizes, or set inputs.NAME.shape")
     noise = torch.Generator().manual_seed(0)
@@ -93,23 +95,69 @@ def _tried() -> Any:
     try:
         with torch.no_grad():
             yield
-    except (RuntimeError, ValueError, TypeError, AssertionError, IndexError) as error:
+    except _RUN_ERRORS as error:
         last = str(error).strip().rpartition("\n")[2][:300]
         raise Refusal(
             "no-reference", f"PyTorch cannot run the model: {last}", "check the shapes of its inputs"
         ) from error
 
 
-def _eager(model: Any, inputs: dict[str, Any], by_name: bool) -> Loaded:
-    flat = _Flat(model.float(), list(inputs) if by_name else ()).eval()
+def _in_types_that_run(model: Callable[..., Any], inputs: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """With the result. A shape says nothing of ids and masks, so as few floats as will do are tried as those."""
+    choices = [(each, each.long(), each.bool()) if each.is_floating_point() else (each,) for each in inputs.values()]
+    # The inputs that are not floats tend to come last, where the product varies first.
+    tries = itertools.islice(itertools.product(*choices), 1, _MOST_TRIES)
     with _tried():
-        names = list(flat.every_output(*inputs.values()))
-    # A model with a head also returns what it computed on the way.
-    flat.kept = [name for name in names if "logits" not in names or "hidden_state" not in name]
-    return Loaded(flat, inputs, [f"{name}_out" if name in inputs else name for name in flat.kept])
+        try:
+            return inputs, model(*inputs.values())
+        except _RUN_ERRORS:
+            for given in sorted(tries, key=lambda given: sum(not each.is_floating_point() for each in given)):
+                with contextlib.suppress(*_RUN_ERRORS):
+                    return dict(zip(inputs, given)), model(*given)
+            raise
+
+
+def _apart_from(inputs: Collection[str], outputs: Iterable[str]) -> list[str]:
+    return [f"{name}_out" if name in inputs else name for name in outputs]
+
+
+def _eager(model: Any, inputs: dict[str, Any], by_name: bool, choose: Callable[[Json], list[str]] = list) -> Loaded:
+    flat = _Flat(model.float(), list(inputs) if by_name else ()).eval()
+    inputs, outputs = _in_types_that_run(flat.every_output, inputs)
+    flat.kept = choose(outputs)
+    return Loaded(flat, inputs, _apart_from(inputs, flat.kept))
+
+
+def _predictions(outputs: Json) -> list[str]:
+    """A transformers model with a head also returns what it computed on the way."""
+    return [name for name in outputs if "logits" not in outputs or name == "logits" or name.startswith("pred")]
+
+
+class _FlatProgram(torch.nn.Module):  # type: ignore[misc]
+    """Takes tensors in order, however the program's arguments nest them."""
+
+    def __init__(self, program: Any) -> None:
+        super().__init__()
+        self.model, self.nesting = program.module(), program.call_spec.in_spec
+
+    def train(self, mode: bool = True) -> _FlatProgram:
+        return self  # a program has its mode for good, and refuses to be asked
+
+    def forward(self, *given: Any) -> tuple[Any, ...]:
+        arguments, keywords = pytree.tree_unflatten(given, self.nesting)
+        return tuple(_named(self.model(*arguments, **keywords)).values())
+
+
+def _register_operators(path: str) -> None:
+    """A file names torchvision's NMS and RoiAlign without importing them."""
+    with zipfile.ZipFile(path) as archive:
+        programs = [name for name in archive.namelist() if name.endswith((".py", ".json"))]
+        if any(b"ops.torchvision." in archive.read(name) for name in programs):
+            import torchvision  # noqa: F401
 
 
 def _exported(path: str) -> Loaded:
+    _register_operators(path)
     with open(path, "rb") as file:  # by its path, it would have to end in .pt2
         program = torch.export.load(file)
     for node in program.graph.nodes:
@@ -121,14 +169,24 @@ def _exported(path: str) -> Loaded:
     inputs = dict(zip(program.graph_signature.user_inputs, pytree.tree_leaves(program.example_inputs)))
     if not all(isinstance(each, torch.Tensor) for each in inputs.values()):
         raise Refusal("unsupported-structure", "an argument of the model is no tensor", "export it with only tensors")
-    module = program.module()
+    flat = _FlatProgram(program)
     with _tried():
-        outputs = list(_named(module(*program.example_inputs[0], **program.example_inputs[1])))
-    return Loaded(module, inputs, outputs, program)
+        outputs = list(_named(flat.model(*program.example_inputs[0], **program.example_inputs[1])))
+    return Loaded(flat, inputs, _apart_from(inputs, outputs), program)
+
+
+def _traced_types(path: str, names: Sequence[str]) -> dict[str, Any]:
+    """From PyTorch 2 on, a traced file keeps the type and the shape of each tensor that it was traced with."""
+    with contextlib.suppress(TypeError, RuntimeError):
+        ports = list(torch.jit.load(path, map_location="cpu", _restore_shapes=True).graph.inputs())[1:]
+        types = {name: port.type() for name, port in zip(names, ports)}
+        return {name: each for name, each in types.items() if each.kind() == "TensorType" and each.sizes()}
+    return {}
 
 
 def _script(path: str, shapes: Json) -> Loaded:
     """Ultralytics stores its metadata in the archive."""
+    _register_operators(path)
     files = {"config.txt": b""}
     module = torch.jit.load(path, map_location="cpu", _extra_files=files).eval().float()
     facts = json.loads(files["config.txt"] or "{}")
@@ -136,9 +194,13 @@ def _script(path: str, shapes: Json) -> Loaded:
     names = ["images"] if "imgsz" in facts else [each.name for each in arguments]
     stated = {"images": [facts.get("batch", 1), facts.get("channels", 3), *facts["imgsz"]]} if "imgsz" in facts else {}
     needed = [name for name, each in zip(names, arguments) if not each.has_default_value()]
-    inputs = _examples(needed, names, {**stated, **shapes})
-    with _tried():
-        outputs = list(_named(module(*inputs.values())))
+    traced = {} if facts else _traced_types(path, names)
+    inputs = _examples(needed, names, {name: each.sizes() for name, each in traced.items()} | stated | dict(shapes))
+    for name, each in traced.items():
+        if not each.dtype().is_floating_point:
+            inputs[name] = inputs[name].to(each.dtype())
+    inputs, result = _in_types_that_run(module, inputs)
+    outputs = _apart_from(inputs, _named(result))
     outputs = [f"output{index}" for index in range(len(outputs))] if facts else outputs
     return Loaded(module, inputs, outputs, metadata={key: str(value) for key, value in facts.items()})
 
@@ -227,7 +289,7 @@ def _transformers(folder: Path, config: Json, source: Json) -> Loaded:
     possible = list(inspect.signature(model.forward).parameters)
     if main == "input_ids" and main in shapes and "attention_mask" in possible:
         shapes.setdefault("attention_mask", shapes[main])
-    return _eager(model, _examples([main], possible, shapes), by_name=True)
+    return _eager(model, _examples([main], possible, shapes), by_name=True, choose=_predictions)
 
 
 def load(source: Json) -> Loaded:

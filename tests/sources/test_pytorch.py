@@ -1,5 +1,6 @@
 """PyTorch's models, under a Python of their own. Two are downloaded from Hugging Face."""
 
+import json
 import pickle
 import shutil
 import subprocess
@@ -11,6 +12,8 @@ import numpy as np
 import pytest
 
 import edgedeploy
+from edgedeploy.tasks.recognition import hub
+from edgedeploy.tasks.recognition.clues import Clues
 from tests.support.cli import cli
 from tests.support.detectors import expected_of, twin
 from tests.support.models import assert_same
@@ -35,10 +38,33 @@ def build(source, target, folder, inputs=None, *, trusted=True, **settings):
 @pytest.mark.parametrize("name", ["exported.pt2", "traced.pt", "scripted.torchscript", "pickled.pt"])
 def test_each_form_gives_what_the_module_did(zoo, tmp_path, name, target):
     settings = {"source.modules": [str(ZOO)]} if name == "pickled.pt" else {}
-    built = build(zoo / name, target, tmp_path, None if name.endswith("2") else SHAPE, **settings)
+    built = build(zoo / name, target, tmp_path, None if name.startswith(("exported", "traced")) else SHAPE, **settings)
     expected = dict(np.load(zoo / "sample.npz"))
     assert_same(built.run({"x": expected.pop("x")}), expected, 0.01)
     assert (built.manifest.reference[:12], built.manifest.unproven) == ("PyTorch 2.13", ())
+
+
+@pytest.mark.parametrize(
+    "name", ["encoder.pt", "scripted_lookup.pt", "suppress.pt", "suppress.pt2", "distances.pt2", "bfloat16.pt2"]
+)
+def test_what_one_exporter_alone_would_refuse_or_rename_keeps_its_ports_and_results(zoo, tmp_path, name):
+    feed = dict(np.load(zoo / f"{name}.in.npz"))
+    shapes = {key: array.shape for key, array in feed.items()} if "scripted" in name else None
+    built = build(zoo / name, "myriad", tmp_path, shapes, samples=str(zoo / f"{name}.in.npz"))
+    assert_same(built.run(feed), dict(np.load(zoo / f"{name}.out.npz")), 0.01)
+
+
+def test_auto_prepares_a_picture_as_each_of_transformers_processors_does_or_asks():
+    done = subprocess.run([with_pytorch(), "-I", ZOO.with_name("image_processors.py")], capture_output=True, check=True)
+    answer, asked = json.loads(done.stdout.splitlines()[-1]), []
+    for name, (config, expected) in answer["processors"].items():
+        image = hub.wish(Clues(False, {}, {}, (), {}, {hub.PREPROCESSOR: config.encode()}, None)).image
+        if image is None:
+            asked.append(name)
+            continue
+        colour = np.array(answer["colour"])[:: -1 if image["color"] == "bgr" else 1]
+        assert list((colour - image["mean"]) / image["scale"]) == pytest.approx(expected, abs=0.02), name
+    assert len(answer["processors"]) - len(asked) >= 80
 
 
 @pytest.mark.parametrize(
@@ -47,7 +73,8 @@ def test_each_form_gives_what_the_module_did(zoo, tmp_path, name, target):
         ("training.pt2", None, r"exported in training mode.*\n.*model.eval"),
         ("weights.pth", SHAPE, "weights without an architecture"),
         ("pickled.pt", SHAPE, r"class is not here.*\n.*source.modules"),
-        ("traced.pt", None, r"no shape for input 'x'.*\n.*--input x=1x3x224x224"),
+        ("scripted_branching.pt", SHAPE, "PyTorch cannot export the model"),
+        ("scripted.torchscript", None, r"no shape for input 'x'.*\n.*--input x=1x3x224x224"),
         ("traced.pt", {"x": (1, 5, 8, 8)}, "PyTorch cannot run the model"),
     ],
 )

@@ -15,6 +15,7 @@ from edgedeploy.pipeline.describe import recognised_keys
 from edgedeploy.recipe.schema import Source
 from edgedeploy.sources.tflite.file import schema
 from edgedeploy.support.errors import UsageError
+from edgedeploy.tasks.recognition import hub
 from edgedeploy.tasks.recognition.labels import read_labels
 from tests.support.cli import cli
 from tests.support.models import make_model, normal
@@ -94,6 +95,13 @@ def test_a_size_that_nothing_states_is_asked_for_with_a_flag_that_works(tmp_path
     model = saved(tmp_path, {"y": [[1, 2]]}, size=("h", "w"), preprocessor_config={"do_normalize": False})
     command = ["check", model, "-t", "jetson-orin", "--auto"]
     assert cli(*command, *cli(*command).err.split()[-2:]).code == 0
+
+
+def test_the_preprocessor_of_a_model_for_sound_is_no_obstacle(tmp_path):
+    onnx.save(make_model([helper.make_node("Tanh", ["x"], ["y"])], {"x": normal(1, 400)}, ["y"]), tmp_path / "a.onnx")
+    (tmp_path / "preprocessor_config.json").write_text('{"do_normalize": true, "sampling_rate": 16000}')
+    assert hub.stated_size({hub.PREPROCESSOR: (tmp_path / hub.PREPROCESSOR).read_bytes()}) is None
+    assert cli("check", tmp_path / "a.onnx", "-t", "jetson-orin", "--auto").code == 0
 
 
 def test_a_damaged_configuration_is_named(tmp_path):

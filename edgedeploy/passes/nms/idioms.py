@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from edgedeploy.custom.detection import NMS_OPS
 from edgedeploy.graph import Graph, Node, Value, traits
-from edgedeploy.graph.bounds import EXACT_IN_HALF, bounds
 from edgedeploy.graph.core import with_subgraphs
 
 _ROW_MOVES = traits.RESHAPING | traits.GATHERING | {"Expand", "Slice", "Transpose"}
@@ -22,7 +21,7 @@ class ClassShift:
 
     boxes: Value
     labels: Value
-    classes: int | None
+    integers: Value  # the tensor whose numbers the labels hold
     nodes: tuple[Node, ...]  # those that compute the large numbers
 
 
@@ -95,10 +94,7 @@ def class_shift(node: Node) -> ClassShift | None:
             for dims in (boxes.dims[:-1], labels.dims)
         )
         if rows == own:
-            low, high = bounds(source)
-            return ClassShift(
-                boxes, labels, int(high) + 1 if low >= 0 and high < EXACT_IN_HALF else None, (*nodes, total)
-            )
+            return ClassShift(boxes, labels, source, (*nodes, total))
     return None
 
 

@@ -67,6 +67,10 @@ def _growth(graph: Graph, result: PaddedGraph) -> int:
     return len(result.graph.nodes) - len(graph.nodes)
 
 
+def _left_dynamic(result: PaddedGraph) -> int:
+    return sum(any(map(depends_on_data, node.inputs)) for node in result.graph.nodes)
+
+
 def _stages(result: PaddedGraph, method: Stage) -> int:
     return sum(node.custom is method.stage for node in result.graph.nodes)
 
@@ -223,7 +227,8 @@ def lower_detections(
             partial = method, result
             break
         faults.append(fault)
-        partial = partial or (None if host_serves else (method, result))
+        if not host_serves and (partial is None or _left_dynamic(result) < _left_dynamic(partial[1])):
+            partial = method, result
     if partial:
         method, result = partial
         if nms.mode == "auto" and (growth := _growth(graph, result)) > _MOST_NODES:

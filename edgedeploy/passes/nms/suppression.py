@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgedeploy.graph import FLOAT, INT32, INT64, Node, Value, constant
+from edgedeploy.graph.bounds import EXACT_IN_HALF, bounds
 from edgedeploy.passes.nms.idioms import class_shift
 from edgedeploy.passes.nms.selection import Method, Problem
 from edgedeploy.passes.padding.arrays import beyond, count_true
@@ -44,6 +45,12 @@ class Suppression:
         return self.scores.dim(2), self.limit.high, *limits, self.labels is None, self.classes
 
 
+def _classes(*forms: Value) -> int | None:
+    """The number of labels, by any form of their tensor. In a branch, only the padded one leads to their source."""
+    counts = [int(high) + 1 for low, high in map(bounds, forms) if low >= 0 and high < EXACT_IN_HALF]
+    return min(counts, default=None)
+
+
 def describe(pad: Padding, node: Node, padded: Callable[[Value], Padded], rows_read: int | None) -> Suppression:
     op, scores = pad.op, padded(node.inputs[1])
     shift = class_shift(node)
@@ -74,7 +81,7 @@ def describe(pad: Padding, node: Node, padded: Callable[[Value], Padded], rows_r
         op.reshape(iou.whole, []) if iou else constant(0.0),
         op.reshape(threshold.whole, []) if threshold else None,
         rows(op.cast(padded(shift.labels).value, FLOAT)) if shift else None,
-        shift.classes if shift else None,
+        _classes(shift.integers, padded(shift.integers).value) if shift else None,
     )
 
 

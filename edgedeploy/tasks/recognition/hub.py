@@ -12,7 +12,9 @@ from edgedeploy.tasks.recognition.labels import by_index, labels_for
 from edgedeploy.tasks.tables import FrameSize
 
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
-_UNUSUAL = ("rescale_offset", "include_top")  # steps that a mean and a scale do not describe
+# These processors reorder the channels in their code, and their file does not say so.
+_UNSAID_ORDER = ("Inkling", "PPLCNet", "PPOCR", "UVDoc")
+_NOT_OF_PICTURES = "sampling_rate"
 _LARGEST_CROPPED = 384  # ConvNeXt's preprocessing stretches from this size on
 
 
@@ -22,8 +24,13 @@ def _timm(clues: Clues) -> Keys:
     return found if isinstance(found, dict) and found.keys() >= {"input_size", "mean", "std"} else {}
 
 
+def _processor(clues: Clues) -> Keys:
+    config = clues.json(PREPROCESSOR)
+    return {} if _NOT_OF_PICTURES in config else config
+
+
 def maker(clues: Clues) -> str | None:
-    return "timm" if _timm(clues) else "Hugging Face" if clues.json(PREPROCESSOR) else None
+    return "timm" if _timm(clues) else "Hugging Face" if _processor(clues) else None
 
 
 def _in_pixels(numbers: object, factor: float) -> float | list[float]:
@@ -46,13 +53,20 @@ def _of_timm(config: Keys) -> Wish:
     return Wish(f"from timm's {CONFIG}", image, _size(config["input_size"]))
 
 
-def _of_transformers(clues: Clues, config: Keys) -> Wish:
+def _normalisation(config: Keys) -> Keys:
+    """A file that has `do_rescale` lists each step that is on. Older ones leave out what was the default."""
     factor = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
-    mean, deviation = (
-        (config["image_mean"], config["image_std"]) if config.get("do_normalize", "image_mean" in config) else (0, 1)
-    )
-    image: Keys = {"color": "bgr" if config.get("do_flip_channel_order") else "rgb"}
-    image |= {"mean": _in_pixels(mean, factor), "scale": _in_pixels(deviation, factor)}
+    normalises = config.get("do_normalize", "image_mean" in config and "do_rescale" not in config)
+    mean, deviation = np.array(config["image_mean"] if normalises else 0), config["image_std"] if normalises else 1
+    if config.get("rescale_offset") and config.get("do_rescale", True):
+        mean = mean + 1
+    if config.get("include_top"):  # EfficientNet divides a second time
+        deviation = np.multiply(deviation, config["image_std"])
+    return {"mean": _in_pixels(mean, factor), "scale": _in_pixels(deviation, factor)}
+
+
+def _of_transformers(clues: Clues, config: Keys) -> Wish:
+    image: Keys = {"color": "bgr" if config.get("do_flip_channel_order") else "rgb"} | _normalisation(config)
     size = None if "max_size" in config else _size(config.get("size"))
     if size and config.get("do_center_crop") and (crop := _size(config.get("crop_size"))):
         image, size = image | {"resize": "crop", "crop_share": round(min(min(crop) / min(size), 1), 4)}, crop
@@ -65,11 +79,12 @@ def _of_transformers(clues: Clues, config: Keys) -> Wish:
         if len(value.known_dims or ()) == 3 and not value.is_float
     }
     filled = {name: [size if isinstance(size, int) else None for size in dims] for name, dims in masks.items()}
-    return Wish(f"from {PREPROCESSOR}", None if any(map(config.get, _UNUSUAL)) else image, size, filled=filled)
+    is_known = not str(config.get("image_processor_type")).startswith(_UNSAID_ORDER)
+    return Wish(f"from {PREPROCESSOR}", image if is_known else None, size, filled=filled)
 
 
 def wish(clues: Clues) -> Wish | None:
-    timm, transformers = _timm(clues), clues.json(PREPROCESSOR)
+    timm, transformers = _timm(clues), _processor(clues)
     try:
         return _of_timm(timm) if timm else _of_transformers(clues, transformers) if transformers else None
     except (LookupError, TypeError, ValueError, ArithmeticError) as error:

@@ -89,6 +89,34 @@ def test_a_cap_that_loses_detections_of_the_samples_is_named_and_lifting_it_buil
     assert not build(100).manifest.doubts
 
 
+def batched_nms_in_a_branch(labels):
+    """As torchvision exports it, and then an operator that only the host has for a list of run-time length."""
+    body = f"""{integers(zero=[0], one=[1], two=[2], both=[0, 1], most=[9], none=0, rank=0)}
+        {floats(iou=0.5, threshold=0.2, step=2)}
+        three = Constant <value_ints = {[0, 1, 2] * 10}> ()
+        confident = Greater(scores, threshold) found = NonZero(confident) where = Gather(found, rank)
+        corners = Gather(boxes, where) best = Gather(scores, where) classes = Gather({labels}, where)
+        count = Size(best) empty = Equal(count, none)
+        keep = If(empty) <
+            then_branch = nothing () => (int64[0] no) {{ no = Constant <value = int64[0] {{}}> () }},
+            else_branch = some () => (int64[N] kept) {{
+                label = Cast <to = 1> (classes) shift = Mul(label, step) column = Unsqueeze(shift, one)
+                apart = Add(corners, column) batch = Unsqueeze(apart, zero) ranked = Unsqueeze(best, both)
+                rows = NonMaxSuppression(batch, ranked, most, iou)
+                third = Gather <axis = 1> (rows, two) kept = Squeeze(third, one) }}>
+        chosen = Gather(best, keep) y = Softmax <axis = 0> (chosen)"""
+    return parse("float[30, 4] boxes, float[30] scores, int64[30] given", "y", body)
+
+
+@pytest.mark.parametrize(("labels", "operators"), [("three", ["custom::Survivors"]), ("given", [])])
+def test_nms_in_a_branch_stays_on_the_device_though_a_later_node_cannot(labels, operators):
+    model = batched_nms_in_a_branch(labels)
+    feeds = {"boxes": crowd(0, 30), "scores": distinct(0, 30), "given": np.arange(30) % 4}
+    found, _ = lower(model, MYRIAD, may_split=False)
+    assert [node.op for node in found.graph.nodes if node.custom or node.op == "If"] == operators
+    assert_same(run_trimmed(found.graph, feeds), by_runtime(model, feeds))
+
+
 def test_no_cap_is_noted_where_every_candidate_is_considered():
     assert not any("candidates" in note for note in lower(nms_model(1, 1, 100, 20), MYRIAD)[1].notes)
 
