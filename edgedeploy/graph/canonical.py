@@ -65,6 +65,16 @@ def _spell_window(op: str, x: Value, operands: Operands, attrs: Attrs) -> None:
         attrs["ceil_mode"] = 0
 
 
+def _cut_overhang(x: Value, attrs: Attrs) -> None:
+    """A pool whose window is larger than its input, as EfficientNet writes a global one, reads only what is there."""
+    spatial, kernel = x.rank - 2, list(attrs["kernel_shape"])
+    for axis, (size, stride) in enumerate(zip(x.dims[2:], attrs["strides"], strict=False)):
+        room = size + sum(attrs["pads"][axis::spatial]) if isinstance(size, int) else kernel[axis]
+        if kernel[axis] - stride < room < kernel[axis]:
+            kernel[axis] = room
+    attrs["kernel_shape"] = tuple(kernel)
+
+
 def _spell_slice(x: Value, operands: Operands) -> None:
     operands += [None] * (5 - len(operands))
     first = operands[1]
@@ -131,6 +141,8 @@ def spell(op: str, operands: Operands, attrs: Attrs, count: int) -> None:
     second = operands[1] if len(operands) > 1 else None
     if op in _WINDOWED:
         _spell_window(op, x, operands, attrs)
+        if attrs.get("ceil_mode") and {"kernel_shape", "pads"} <= attrs.keys() and set(attrs["dilations"]) == {1}:
+            _cut_overhang(x, attrs)
     elif op in traits.REDUCTIONS and (second is None or second.const is not None):
         axes = [axis + x.rank if axis < 0 else axis for axis in second.ints()] if second else []
         if not axes and not attrs["noop_with_empty_axes"]:

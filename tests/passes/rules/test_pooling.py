@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgedeploy.graph.load import load
+from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.rules import pooling
-from tests.support.models import Const, normal, single_node
+from tests.support.models import Const, assert_same, normal, single_node
 from tests.support.rules import check_rule
 from tests.support.spatial import by_runtime, check_where_it_applies, check_with_open_batch
 
@@ -127,3 +128,16 @@ def test_max_unpool_puts_each_value_back(shape):
 @pytest.mark.parametrize("rule", [pooling.pool_volume_as_two_pools, pooling.max_pool_axis_by_axis])
 def test_the_batch_may_stay_open(rule):
     check_with_open_batch(rule, "MaxPool", normal(3, 2, 4, 4, 4), kernel_shape=[2, 3, 2], strides=[2, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("op", "extra"), [("MaxPool", {}), *(("AveragePool", {"count_include_pad": n}) for n in (0, 1))]
+)
+@pytest.mark.parametrize("pad", [0, 1])
+def test_a_window_that_is_larger_than_its_input_is_cut_to_it(op, extra, pad):
+    x = normal(1, 2, 3, 5)
+    attrs = {"kernel_shape": [640, 2], "strides": [640, 2], "dilations": [1, 1], "pads": [pad] * 4, "ceil_mode": 1}
+    model, feeds = single_node(op, x, **attrs, **extra)
+    graph = load(model)
+    assert graph.nodes[0].attrs["kernel_shape"] == (3 + 2 * pad, 2)
+    assert_same(Runner(graph)(feeds), {"y0": by_runtime(op, x, **attrs, **extra)[0]})
