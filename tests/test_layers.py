@@ -17,7 +17,7 @@ LAYERS = """
     compare devices runtime
     pipeline
     verify
-    passes.lower passes.precision passes.split passes.cheapest_cut passes.nms passes.handover passes.padding
+    passes.lower passes.precision passes.nms passes.split passes.cheapest_cut passes.handover passes.padding
     passes.optimise passes.legalise passes.images passes.normalise passes.rules passes.capabilities passes
     sources samples tasks.recognition custom tasks
     graph

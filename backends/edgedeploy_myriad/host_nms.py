@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from edgedeploy.passes.cheapest_cut import cost_of, widened
+from edgedeploy.passes.cheapest_cut import bytes_sent, widened
 from edgedeploy.passes.split import may_move, tail_of
 from edgedeploy.pipeline.backend import CompileJob
 from edgedeploy.support.units import shown_size
@@ -28,7 +28,7 @@ def host_advice(job: CompileJob, blob: Blob, owners: Mapping[int, str]) -> list[
         time for index, time in enumerate(times) if (owners[index] in layers if index in owners else index > first)
     )
     left = sum(times) - sum(moved)
-    sent = sum(map(cost_of, {value for node in tail for value in node.inputs if value.node and value.node not in tail}))
+    sent = bytes_sent(graph, tail)
     if max(left, sent / LINK_BYTES_PER_MS) * SPREAD >= sum(times):
         return []
     return [

@@ -28,6 +28,7 @@ class NmsSupport:
     # An NMS that takes the place of tensor operations. It takes boxes [G, K, 4] and scores [G, classes, K], with the
     # attributes limit, iou and threshold, and gives [G, K]: each survivor's position, and otherwise 0.
     stage: CustomOp | None = None
+    slow_link: bool = False  # whether what goes to the host takes time, as over USB or Ethernet
 
 
 @dataclass(frozen=True)

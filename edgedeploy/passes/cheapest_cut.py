@@ -22,6 +22,12 @@ def cost_of(value: Value) -> float:
     return TENSOR_BYTES + size * (2 if value.is_float else 4)
 
 
+def bytes_sent(graph: Graph, tail: Collection[Node]) -> float:
+    """What the device gives for each frame: the tail's operands, and the outputs before it."""
+    wanted = {*(value for node in tail for value in node.inputs), *graph.outputs.values()}
+    return sum(cost_of(value) for value in wanted if value.node and value.node not in tail)
+
+
 def _reaching_the_host(network: Network) -> set[Hashable]:
     """Saturates the network along shortest paths. What can then still reach the host is the least that it must take."""
     while True:

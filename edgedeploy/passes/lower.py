@@ -70,6 +70,7 @@ def rewrite_for(
     may_split: bool,
     reshape: Callable[[Graph], Graph] | None = None,
     keeps_rounding: bool = False,
+    may_shortlist: bool = True,
 ) -> Rewritten:
     capabilities, widening = dialect.capabilities, Journal()
     # Types come first, so that every later pass meets only floats and wide integers.
@@ -82,7 +83,9 @@ def rewrite_for(
     low_ranks = lower_ranks(reshaped, journal)
     with_ids = low_ranks if capabilities.has_fp32 else carry_ids(low_ranks, journal)
     # NMS is found by what exporters write around it, which optimising would change.
-    detections = lower_detections(with_ids, capabilities, dialect.opset, nms, journal, may_split=may_split)
+    detections = lower_detections(
+        with_ids, capabilities, dialect.opset, nms, journal, may_split=may_split, may_shortlist=may_shortlist
+    )
     optimised = optimise(detections.graph, capabilities, journal, dialect.opset)
     # The casts at the ports are nodes like any other, so they come before the rules.
     whole, aliases = distinct_names(adapt_outputs(adapt_inputs(optimised, capabilities), capabilities))

@@ -24,7 +24,7 @@ from edgedeploy.support.errors import EdgeDeployError, ModelError
 from edgedeploy.support.journal import Journal
 from edgedeploy.support.spool import Lazy
 from edgedeploy.verify import levels
-from edgedeploy.verify.blame import REPORT
+from edgedeploy.verify.blame import REPORT, RoundingMatters
 from edgedeploy.verify.fp32 import judge_in_fp32
 from edgedeploy.verify.judge import Judge, describe, failures
 from edgedeploy.verify.parts import find_parts
@@ -52,7 +52,11 @@ def examine_lowering(context: Context, model: Model, lowered: Lowered) -> tuple[
     outputs = levels.run_lowered(subject, rewrites)
     if context.plan.source.kind == "onnx" and not model.unedited and failures(judge_in_fp32(subject, "", outputs)):
         subject = _with_second_opinion(context, model, subject, outputs)
-    return subject, levels.check_lowered(subject, outputs, rewrites, capped or model.normalised.batch_doubt)
+    try:
+        return subject, levels.check_lowered(subject, outputs, rewrites, model.normalised.batch_doubt)
+    except ModelError as error:
+        is_unexplained = error.code == "mismatch" and not isinstance(error, RoundingMatters)
+        raise (capped if capped and is_unexplained else error) from None
 
 
 def _policy(settings: Settings, model: Model, lowered: Lowered, samples: Samples) -> Policy:

@@ -43,6 +43,7 @@ class Plan:
     stand_in: int | None = None  # a size for the axes that the recipe leaves open
     assumed: Assumptions = field(default_factory=Assumptions)  # by auto; its keys are in `recipe` already
     keeps_rounding: bool = False  # of a quantised source, after a first run has shown that it matters
+    may_shortlist: bool = True  # the boxes for NMS on the host, unless a first run has failed with that
 
     @property
     def target(self) -> str:

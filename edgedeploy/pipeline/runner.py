@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from edgedeploy.contracts.folder import BuildFolder
+from edgedeploy.passes.nms import shortlist
 from edgedeploy.pipeline.plan import Plan, Step
 from edgedeploy.pipeline.steps import FUNCTIONS
 from edgedeploy.pipeline.target import target_refusal
@@ -38,13 +39,25 @@ def _execute(step: Step, context: Context, needs: Sequence[Any]) -> tuple[Any, R
     return FUNCTIONS[step.name](context, *needs), context.journal.remarks()
 
 
+def _second_plan(plan: Plan, error: ModelError, journal: Journal) -> Plan | None:
+    """Without a shortcut that the first run took, if that may be why it failed."""
+    if isinstance(error, RoundingMatters) and not plan.keeps_rounding:
+        return replace(plan, keeps_rounding=True)
+    if any(each.rule == shortlist.RULE for each in journal.rewrites):
+        return replace(plan, may_shortlist=False)
+    return None
+
+
 def build(plan: Plan, workspace: Workspace) -> BuildFolder:
     if refusal := target_refusal(plan.recipe):
         raise refusal
+    journal = Journal()
     try:
-        return run(plan, workspace, "verify")["verify"]
-    except RoundingMatters as mismatch:
+        return run(plan, workspace, "verify", journal)["verify"]
+    except ModelError as error:
+        if (second := _second_plan(plan, error, journal)) is None:
+            raise
         try:
-            return run(replace(plan, keeps_rounding=True), workspace, "verify")["verify"]
-        except ModelError:
-            raise mismatch from None
+            return build(second, workspace)
+        except ModelError as later:
+            raise (error if isinstance(error, RoundingMatters) else later) from None

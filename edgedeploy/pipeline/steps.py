@@ -105,6 +105,7 @@ def legalise_model(context: Context, model: Model) -> Legal:
         may_split=settings.split,
         reshape=(lambda graph: form_of(form, graph, model, settings).graph) if form else None,
         keeps_rounding=plan.keeps_rounding,
+        may_shortlist=plan.may_shortlist,
     )
     return Legal(dialect, rewritten)
 

@@ -16,7 +16,7 @@ class Nms(Section):
     mode: Literal["auto", "native", "plugin", "tensor", "host"] = "auto"
     """The target's own operator, a vendor's plugin, fixed-shape tensor operations, or the host's CPU."""
     candidates: int | None = Field(default=None, ge=1, le=MOST_CANDIDATES)
-    """How many of the best-scoring boxes NMS considers on the device. The host considers all."""
+    """How many of the best-scoring boxes NMS considers. `mode: host` considers all, unless this is given."""
     min_score: float | None = None
     """Raises the score threshold of the model's last NMS to this. It changes what the model gives."""
     max_results: int | None = Field(default=None, ge=1)

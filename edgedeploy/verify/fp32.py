@@ -10,9 +10,10 @@ import numpy as np
 from edgedeploy.contracts.manifest import Check
 from edgedeploy.graph.core import Array, Tensors
 from edgedeploy.passes.precision.emulate import jittered
-from edgedeploy.verify.judge import failures
-from edgedeploy.verify.metrics import L2, Rounding
-from edgedeploy.verify.policy import JITTER_MARGIN, REWRITE_TOLERANCE, SMALL_RMS, Level
+from edgedeploy.verify.judge import Judge, failures
+from edgedeploy.verify.matching import has_ties
+from edgedeploy.verify.metrics import L2, SET, Rounding
+from edgedeploy.verify.policy import JITTER_MARGIN, REWRITE_TOLERANCE, SMALL_RMS, UNPROVEN, Level
 from edgedeploy.verify.subject import Subject
 
 
@@ -25,12 +26,22 @@ def judge_in_fp32(subject: Subject, level: str, outputs: Sequence[Tensors], boun
     return judge_exactly(subject, level, subject.reference.outputs, outputs, bound)
 
 
+def _with_ties(judge: Judge, expected: Sequence[Tensors], got: Sequence[Tensors], checks: list[Check]) -> list[Check]:
+    """A flat area gives its anchors one score, and runtimes differ on which wins. Such a list is held to UNPROVEN."""
+    tied = {", ".join(group.outputs) for group in judge.sets if any(has_ties(group, each) for each in expected)}
+    again = judge.outputs(checks[0].level, "emulated", expected, got, UNPROVEN) if tied else checks
+    pairs = zip(checks, again, strict=True)
+    return [other if check.output in tied and other.passed and not check.passed else check for check, other in pairs]
+
+
 def judge_exactly(
     subject: Subject, level: str, expected: Sequence[Tensors], got: Sequence[Tensors], bound: float
 ) -> list[Check]:
-    """With no floor. Where an output is what is left of larger numbers that cancel, FP32's own noise is allowed."""
+    """With no floor, but for FP32's own noise: where larger numbers cancel, and where it decides between tied rows."""
     judge = dataclasses.replace(subject.judge, rounding=Rounding.NOBODYS)
     checks = judge.outputs(level, "emulated", expected, got, bound)
+    if bound < UNPROVEN and any(check.metric == SET for check in failures(checks)):
+        checks = _with_ties(judge, expected, got, checks)
     coarse = dataclasses.replace(judge, rounding=Rounding.THE_SOURCES)
     if not failures(checks) or failures(coarse.outputs(level, "emulated", expected, got, bound)):
         return checks

@@ -284,3 +284,13 @@ def has_rows(group: SetOutputs, outputs: Tensors) -> bool:
         return True
     columns = _Columns(group, tables, tables, outputs)
     return any(len(columns.rows(tables, outputs, index)) for index in range(len(next(iter(tables.values())))))
+
+
+def has_ties(group: SetOutputs, outputs: Tensors) -> bool:
+    """Whether two rows of a list have one score, but for the last bits of FP32."""
+    if (tables := _tables(group, outputs)) is None:
+        return False
+    columns = _Columns(group, tables, tables, outputs)
+    lists = (columns.rows(tables, outputs, index).scores for index in range(len(next(iter(tables.values())))))
+    ordered = (np.sort(scores) for scores in lists if scores is not None)
+    return any((np.diff(scores) <= policy.SCORE_TIE * np.abs(scores[1:])).any() for scores in ordered)

@@ -42,8 +42,9 @@ NOISE_MARGIN = 2  # a graph that amplifies rounding gets this many times the err
 
 # Lists of detections.
 WIDEST_PAIR = 0.1  # rows further apart are different detections, whatever the tolerance
-# The cost of a change that a near tie would explain, but that the outputs cannot prove. FP32's checks allow none.
+# The cost of a change that a near tie would explain, but that the outputs cannot prove. In FP32, a tie must be shown.
 UNPROVEN = 0.01
+SCORE_TIE = 2**-21  # scores that differ by this share are equal to FP32: four of its steps
 ODD_SHARE = 0.2  # of the rows, that may need such an explanation
 FEW_ROWS = 5  # a shorter list is too little evidence that only its end changed
 IOU_NOISE = 0.05  # an overlap this near to the threshold may fall on either side

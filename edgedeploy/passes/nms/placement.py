@@ -14,6 +14,7 @@ from edgedeploy.passes.capabilities import Capabilities
 from edgedeploy.passes.handover import is_handover
 from edgedeploy.passes.legalise.driver import find_obstacle, legalise
 from edgedeploy.passes.legalise.ports import adapt_outputs
+from edgedeploy.passes.nms import shortlist
 from edgedeploy.passes.nms.fused import lower_fused
 from edgedeploy.passes.nms.idioms import class_shift, suppresses
 from edgedeploy.passes.nms.padder import PaddedGraph, pad_graph
@@ -22,6 +23,7 @@ from edgedeploy.passes.padding.padder import depends_on_data
 from edgedeploy.recipe.nms import MOST_CANDIDATES, Nms
 from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.journal import Journal, Rewrite
+from edgedeploy.support.units import shown_size
 
 _STEP = "detection"
 ON_THE_DEVICE = ("nms_native", "nms_plugin", "nms_stage", "nms_tensor")  # the rewrites that put NMS there
@@ -92,15 +94,25 @@ def _fault(graph: Graph, result: PaddedGraph, capabilities: Capabilities, opset:
     return None
 
 
-def _on_host(graph: Graph, reason: str, journal: Journal) -> Detections:
+def _on_host(graph: Graph, reason: str, journal: Journal, candidates: int | None = None) -> Detections:
+    """With `candidates`, the device may send the scores of only that many boxes."""
     for node in with_subgraphs(graph.nodes):
         if node.op in NMS_OPS:
             journal.rewrites.append(Rewrite(_STEP, node.origin, node.op.rpartition("::")[2], "nms_on_host", reason))
-    journal.note(f"NMS runs on the host, on every candidate: {reason}")
-    graph = _standard(graph)
+    graph, first = _standard(graph), []
+    if short := shortlist.shortlisted(graph, candidates) if candidates else None:
+        graph, first = short.graph, [short.restoring]
+        saving = f"the device sends {shown_size(short.bytes_after)} a frame, not {shown_size(short.bytes_before)}"
+        journal.rewrites.append(Rewrite(_STEP, short.restoring.origin, "TopK", shortlist.RULE, saving))
+        journal.note(
+            f"NMS runs on the host: {reason}. It considers the best {candidates:,} of {short.total:,} boxes, so that "
+            f"{saving}. Detections that score below those are lost; `nms: host` alone has no cap"
+        )
+    else:
+        journal.note(f"NMS runs on the host, on every candidate: {reason}")
     nodes = [node for node in graph.nodes if node.op == "NonMaxSuppression"]
     shifts = [each for node in nodes if (shift := class_shift(node)) for each in shift.nodes]
-    return Detections(graph, frozenset([*filter(suppresses, graph.nodes), *shifts]))
+    return Detections(graph, frozenset([*first, *filter(suppresses, graph.nodes), *shifts]))
 
 
 def _standard(graph: Graph) -> Graph:
@@ -193,6 +205,7 @@ def lower_detections(
     journal: Journal,
     *,
     may_split: bool,
+    may_shortlist: bool = True,
 ) -> Detections:
     """Gives the device fixed shapes wherever it can."""
     tail = _tail(graph)
@@ -201,10 +214,11 @@ def lower_detections(
         return _without_nms(graph, capabilities, opset, journal, may_split) if tail else Detections(graph)
     if may_split and any(map(is_handover, ancestors(first.inputs))):
         return _on_host(graph, "the device's own decoder has an NMS of its own", journal)
+    may_shortlist = may_shortlist and capabilities.nms.slow_link
     if nms.mode == "host":
         if not may_split:
             raise UsageError("nms-mode", "nms.mode is host, but the recipe forbids a split", "change one of the two")
-        return _on_host(graph, "the recipe asks for it", journal)
+        return _on_host(graph, "the recipe asks for it", journal, nms.candidates if may_shortlist else None)
     host_serves = nms.mode == "auto" and may_split and not _convolves(tail)
     methods = list(_methods(capabilities, nms, insist=not host_serves))
     if not methods:
@@ -246,5 +260,6 @@ def lower_detections(
         return Detections(result.graph, caps=tuple(method.caps))
     if host_serves:
         other = "; `nms: native` would keep it on the device, with a cap" if capabilities.nms.stage else ""
-        return replace(_on_host(graph, faults[-1] + other, journal), fault=faults[-1])
+        candidates = (nms.candidates or MOST_CANDIDATES) if may_shortlist else None
+        return replace(_on_host(graph, faults[-1] + other, journal, candidates), fault=faults[-1])
     raise ModelError("nms-unsupported", faults[-1], "set nms.mode to auto or host, and allow a split")
