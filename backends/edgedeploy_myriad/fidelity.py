@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,8 +31,10 @@ def _with_fp16_weights(graph: Graph) -> Graph:
 def execute(blob: Blob, graph: Graph, feed: Tensors) -> Executed:
     """Raises UnknownStage. Most blobs are close enough as they are, and the others run again without rounding."""
     try:
-        rounded = Simulator(blob)(feed)
-        if not differing(Runner(graph)(feed), rounded):
+        with ThreadPoolExecutor(1) as beside:
+            expected = beside.submit(Runner(graph), feed)
+            rounded = Simulator(blob)(feed)
+        if not differing(expected.result(), rounded):
             return Executed(rounded, [])
         unrounded = Simulator(blob, unrounded=True)(feed)
     except UnknownStage:

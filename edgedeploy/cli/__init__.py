@@ -80,6 +80,7 @@ def main(argv: Sequence[str] | None = None, interrupted: Callable[[], bool] = bo
             sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal has no letters for
         gc.set_threshold(100_000)  # imports and graphs make many objects, and little garbage
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin against the compiler's
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # or it reads every installed package's metadata
     try:
         _dispatch([argument for argument in arguments if argument != "--verbose"])
     except Exception as raised:

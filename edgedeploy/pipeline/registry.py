@@ -11,10 +11,12 @@ from edgedeploy.pipeline.backend import Backend
 from edgedeploy.recipe.base import Section
 from edgedeploy.support.errors import MissingError, UsageError, did_you_mean
 
+_installed = cache(metadata.entry_points)  # each call reads every package's metadata
+
 
 @cache
 def _entry_points(group: str) -> dict[str, metadata.EntryPoint]:
-    return {entry.name: entry for entry in sorted(metadata.entry_points(group=group), key=lambda entry: entry.name)}
+    return {entry.name: entry for entry in sorted(_installed().select(group=group), key=lambda entry: entry.name)}
 
 
 def backend_names() -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -82,10 +83,9 @@ def _bands(sums: Array) -> Iterator[Array]:
     """Groups the rows of an axis by their size. The group of the largest is left out: the whole speaks for it."""
     sizes = np.sqrt(sums[..., _SQUARES].sum(0))
     order = np.argsort(-sizes, kind="stable")
-    starts = [0]
-    for place in range(1, len(order)):
-        size = sizes[order[place]]
-        if size * policy.SCALE_GAP < sizes[order[place - 1]] or size * policy.SCALE_SPAN < sizes[order[starts[-1]]]:
+    starts, falling = [0], sizes[order].tolist()
+    for place, (before, size) in enumerate(itertools.pairwise(falling), 1):
+        if size * policy.SCALE_GAP < before or size * policy.SCALE_SPAN < falling[starts[-1]]:
             starts.append(place)
     yield from np.split(order, starts[1:])[1:]
 

@@ -7,6 +7,7 @@ noise, that does not average out along the network, and it moves a score across 
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
@@ -27,6 +28,7 @@ _FEEDS = 8
 _CAUTION = 0.001  # how much a weight's own error counts, for inputs unlike the samples
 _POSITIONS = 64  # of a channel in one sample; fewer would only describe that sample
 _THIN = 0.5  # an error_over_tolerance from which unseen inputs are at risk
+_SURE, _UNSURE_ROWS = 0.9, 100  # this many rows of a Softmax below that probability show its error
 _RANKING = frozenset({"NonMaxSuppression", "TopK"})
 
 
@@ -40,9 +42,13 @@ def balanced(weights: Array, patches: Array) -> Array:
     rounded = nearest.astype(FLOAT)
     step = np.where((rounded != weights) & np.isfinite(other), other - rounded, 0)
     energy = np.square(patches).sum(1, keepdims=True)
+    across = patches.swapaxes(1, 2)
+    factors = (
+        [across @ patches] if patches.shape[2] <= patches.shape[1] else [across, patches]
+    )  # whichever is less work
     for _ in range(_FLIPS):
         error = rounded - weights
-        slope = error @ patches.swapaxes(1, 2) @ patches + _CAUTION * energy * error
+        slope = functools.reduce(np.matmul, factors, error) + _CAUTION * energy * error
         cost = step * (2 * slope + (1 + _CAUTION) * energy * step)  # what a flip adds to the squared error
         best = cost.argmin(2)
         group, row = np.nonzero(cost.min(2) < 0)
@@ -94,11 +100,16 @@ def _is_convolution(node: Node) -> bool:
     return "pads" in node.attrs and isinstance(channels, int) and elements(node.inputs[0]) >= _POSITIONS * channels
 
 
-def _hides_its_error(graph: Graph) -> bool:
+def _hides_its_error(trial: Attempt) -> bool:
     """A ranking picks out single scores. A Softmax for each step of a sequence shows no error where it is sure."""
-    sequences = (value for value in graph.outputs.values() if len(value.known_dims or ()) == 3 and value.dims[1] != 1)
-    ends = (before_copying(value) for value in sequences)
-    return any(node.op in _RANKING for node in graph.nodes) or any(end.made_by("Softmax") for end in ends)
+    graph = trial.graph
+    sequences = [
+        name
+        for name, value in graph.outputs.items()
+        if len(value.known_dims or ()) == 3 and value.dims[1] != 1 and before_copying(value).made_by("Softmax")
+    ]
+    unsure = (sum(int((each[name].max(-1) < _SURE).sum()) for each in trial.outputs) for name in sequences)
+    return any(node.op in _RANKING for node in graph.nodes) or any(count < _UNSURE_ROWS for count in unsure)
 
 
 def balanced_operands(graph: Graph, kept: Collection[Node], evidence: Evidence) -> dict[Node, list[Value]]:
@@ -132,7 +143,7 @@ def note_balanced(count: int, journal: Journal) -> None:
 def balance(trial: Attempt, evidence: Evidence, journal: Journal) -> Attempt:
     """It costs two more runs, so it is kept for a margin that is thin, or may be thinner than the samples show."""
     graph = trial.graph
-    is_wanted = evidence.real and (trial.error_over_tolerance > _THIN or _hides_its_error(graph))
+    is_wanted = evidence.real and (trial.error_over_tolerance > _THIN or _hides_its_error(trial))
     if not (chosen := balanced_operands(graph, trial.fp32_nodes, evidence) if is_wanted else {}):
         return trial
     result = attempt_balanced(graph, chosen, trial.fp32_nodes, evidence)

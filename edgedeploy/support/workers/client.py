@@ -191,5 +191,8 @@ def stop_workers() -> None:
     """Ends every worker, busy or idle. Later calls start new ones."""
     with _lock:
         _idle.clear()
-    for process in list(_alive):
+    running = list(_alive)
+    for process in running:  # so that they give their memory back side by side
+        process.popen.kill()
+    for process in running:
         process.stop()
