@@ -28,17 +28,22 @@ def _with_fp16_weights(graph: Graph) -> Graph:
     return rewrite(graph, replace={value: constant(array, value.dtype) for value, array in rounded.items()})
 
 
+def _side_by_side(graph: Graph, simulator: Simulator, feed: Tensors) -> tuple[Tensors, Tensors]:
+    with ThreadPoolExecutor(1) as beside:
+        expected = beside.submit(Runner(graph), feed)
+        got = simulator(feed)
+    return expected.result(), got
+
+
 def execute(blob: Blob, graph: Graph, feed: Tensors) -> Executed:
     """Raises UnknownStage. Most blobs are close enough as they are, and the others run again without rounding."""
     try:
-        with ThreadPoolExecutor(1) as beside:
-            expected = beside.submit(Runner(graph), feed)
-            rounded = Simulator(blob)(feed)
-        if not differing(expected.result(), rounded):
+        expected, rounded = _side_by_side(graph, Simulator(blob), feed)
+        if not differing(expected, rounded):
             return Executed(rounded, [])
-        unrounded = Simulator(blob, unrounded=True)(feed)
+        expected, unrounded = _side_by_side(_with_fp16_weights(graph), Simulator(blob, unrounded=True), feed)
     except UnknownStage:
         raise
     except StageFault as fault:
         return Executed(None, list(graph.outputs), fault)
-    return Executed(rounded, differing(Runner(_with_fp16_weights(graph))(feed), unrounded, rounded))
+    return Executed(rounded, differing(expected, unrounded, rounded))

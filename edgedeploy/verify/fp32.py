@@ -9,7 +9,6 @@ import numpy as np
 
 from edgedeploy.contracts.manifest import Check
 from edgedeploy.graph.core import Array, Tensors
-from edgedeploy.passes.precision.emulate import jittered
 from edgedeploy.verify.judge import Judge, failures
 from edgedeploy.verify.matching import has_ties
 from edgedeploy.verify.metrics import L2, SET, Rounding
@@ -45,9 +44,7 @@ def judge_exactly(
     coarse = dataclasses.replace(judge, rounding=Rounding.THE_SOURCES)
     if not failures(checks) or failures(coarse.outputs(level, "emulated", expected, got, bound)):
         return checks
-    plain, moved = (
-        subject.finish(subject.run_device(form(subject.lowered.device))) for form in (lambda g: g, jittered)
-    )
+    plain, moved = subject.in_fp32, subject.in_jittered_fp32
     # An approximation states its error for results of ordinary size.
     approximated = bound * SMALL_RMS if bound > REWRITE_TOLERANCE or subject.policy.rule_bound else 0
 

@@ -13,6 +13,7 @@ from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph import Graph, Tensors
 from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.lower import Lowered
+from edgedeploy.passes.precision.emulate import jittered
 from edgedeploy.samples.load import Samples
 from edgedeploy.sources import Reference
 from edgedeploy.support.spool import Lazy, spool
@@ -65,6 +66,16 @@ class Subject:
         """The source's outputs for each sample, from a graph that has not been split and has the source's ports."""
         runner, ports = Runner(graph), boundary.read_from(self.source_outputs, graph.lengths, {})
         return spool(boundary.finish(runner(feed), ports) for feed in self.feeds)
+
+    @cached_property
+    def in_fp32(self) -> Sequence[Tensors]:
+        """The source's outputs for each sample, from the lowered graph and its host tail."""
+        return self.finish(self.run_device(self.lowered.device))
+
+    @cached_property
+    def in_jittered_fp32(self) -> Sequence[Tensors]:
+        """The same, with each result moved in its last bits."""
+        return self.finish(self.run_device(jittered(self.lowered.device)))
 
     @cached_property
     def in_float(self) -> Sequence[Tensors]:

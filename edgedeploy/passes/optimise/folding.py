@@ -42,11 +42,12 @@ def apply_folds(graph: Graph, folds: Mapping[str, tuple[Fold, ...]], record: Rec
         old = node.output.node
         assert old is not None
         for before, now in zip(old.inputs, node.inputs, strict=True):
-            count = len(set(graph.uses(before))) + graph.is_output(before) if len(graph.uses(before)) < 3 else 3
+            uses = graph.uses(before)
+            count = len(set(uses)) + graph.is_output(before) if len(uses) < 3 else 3
             readers[now] = max(readers.get(now, 0), count)
-        if any(value.known_dims is None for value in (*node.inputs, *node.outputs)):
+        if node.op not in folds or any(value.known_dims is None for value in (*node.inputs, *node.outputs)):
             return None
-        for fold in folds.get(node.op, ()):
+        for fold in folds[node.op]:
             if (result := fold(Site(op, node, readers))) is not None:
                 record(node, fold.__name__, (fold.__doc__ or "").partition("\n")[0])
                 return result

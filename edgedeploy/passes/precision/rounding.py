@@ -28,7 +28,7 @@ _FEEDS = 8
 _CAUTION = 0.001  # how much a weight's own error counts, for inputs unlike the samples
 _POSITIONS = 64  # of a channel in one sample; fewer would only describe that sample
 _THIN = 0.5  # an error_over_tolerance from which unseen inputs are at risk
-_SURE, _UNSURE_ROWS = 0.9, 100  # this many rows of a Softmax below that probability show its error
+_LONGEST_SEQUENCE = 1000  # more rows are the anchors of a detector, among which enough are unsure
 _RANKING = frozenset({"NonMaxSuppression", "TopK"})
 
 
@@ -100,16 +100,12 @@ def _is_convolution(node: Node) -> bool:
     return "pads" in node.attrs and isinstance(channels, int) and elements(node.inputs[0]) >= _POSITIONS * channels
 
 
-def _hides_its_error(trial: Attempt) -> bool:
+def _hides_its_error(graph: Graph) -> bool:
     """A ranking picks out single scores. A Softmax for each step of a sequence shows no error where it is sure."""
-    graph = trial.graph
-    sequences = [
-        name
-        for name, value in graph.outputs.items()
-        if len(value.known_dims or ()) == 3 and value.dims[1] != 1 and before_copying(value).made_by("Softmax")
-    ]
-    unsure = (sum(int((each[name].max(-1) < _SURE).sum()) for each in trial.outputs) for name in sequences)
-    return any(node.op in _RANKING for node in graph.nodes) or any(count < _UNSURE_ROWS for count in unsure)
+    steps = {value: value.dims[1] for value in graph.outputs.values() if len(value.known_dims or ()) == 3}
+    sequences = (value for value, size in steps.items() if not isinstance(size, int) or 1 < size <= _LONGEST_SEQUENCE)
+    ends = (before_copying(value) for value in sequences)
+    return any(node.op in _RANKING for node in graph.nodes) or any(end.made_by("Softmax") for end in ends)
 
 
 def balanced_operands(graph: Graph, kept: Collection[Node], evidence: Evidence) -> dict[Node, list[Value]]:
@@ -143,7 +139,7 @@ def note_balanced(count: int, journal: Journal) -> None:
 def balance(trial: Attempt, evidence: Evidence, journal: Journal) -> Attempt:
     """It costs two more runs, so it is kept for a margin that is thin, or may be thinner than the samples show."""
     graph = trial.graph
-    is_wanted = evidence.real and (trial.error_over_tolerance > _THIN or _hides_its_error(trial))
+    is_wanted = evidence.real and (trial.error_over_tolerance > _THIN or _hides_its_error(graph))
     if not (chosen := balanced_operands(graph, trial.fp32_nodes, evidence) if is_wanted else {}):
         return trial
     result = attempt_balanced(graph, chosen, trial.fp32_nodes, evidence)
