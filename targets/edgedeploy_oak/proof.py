@@ -38,6 +38,7 @@ _SECONDS = 300
 class Trial:
     outputs: Tensors  # of the simulated blob
     expected: Array | None  # as `as_rows` gives them
+    is_a_list: bool = False  # the model has chosen them itself, and may have had room for only so many
 
     def threshold(self, confidence: float) -> float:
         """On a picture with nothing in it, the best of the weak detections serve as well."""
@@ -59,15 +60,15 @@ def _trials(build: Build) -> Iterator[Trial]:
     for prepared in map(build.prepare, feeds):
         outputs = build.emulator.run(prepared)
         if task and has_task:
-            yield Trial(outputs, as_rows(task, build.finish(outputs, prepared), size or (1, 1)))
+            yield Trial(
+                outputs, as_rows(task, build.finish(outputs, prepared), size or (1, 1)), is_a_list=bool(task.classes)
+            )
         else:
             yield Trial(outputs, np.load(build.folder / DETECTIONS) if DETECTIONS in manifest.files else None)
 
 
-def _refuse(cause: str) -> UsageError:
-    return UsageError(
-        "bad-head", f"depthai's parser would decode this build wrongly: {cause}", f"{USE_AUTO}, and build again"
-    )
+class _WrongHead(Exception):
+    """With the cause."""
 
 
 def _require_probabilities(head: Mapping[str, Any], outputs: Tensors) -> None:
@@ -79,16 +80,19 @@ def _require_probabilities(head: Mapping[str, Any], outputs: Tensors) -> None:
         else:
             scores = array.reshape(-1, BOX_AND_SCORE + metadata["n_classes"], *array.shape[-2:])[:, BOX_AND_SCORE - 1 :]
         if not ((scores >= 0) & (scores <= 1.001)).all():
-            raise _refuse(
+            raise _WrongHead(
                 f"it applies no sigmoid, and the scores in '{name}' range from {scores.min():.3g} to {scores.max():.3g}"
             )
 
 
-def _disagreements(got: Array, expected: Array, least: float, confidence: float, iou: float) -> Iterator[str | None]:
+def _disagreements(got: Array, trial: Trial, least: float, confidence: float, iou: float) -> Iterator[str | None]:
     """For each detection that can be compared: what is wrong with it, if anything."""
+    if (expected := trial.expected) is None:
+        return
     wanted, boxes = expected[:, 2:].clip(0, 1), got[:, 2:].clip(0, 1)
-    # The model may drop weak boxes itself, or have room for only so many.
-    listed = min(expected[:, 1].min(initial=1), confidence) if len(expected) < 1000 else expected[-1, 1]
+    listed = expected[:, 1].min(initial=1)  # below it, the model may have dropped boxes that the parser keeps
+    if len(expected) < 1000 and not (trial.is_a_list and len(expected)):
+        listed = min(listed, confidence)
     for (label, score), box in zip(got[:, :2], boxes, strict=True):
         if score >= max(least, listed) * (1 + SAME_SCORE) and (box[2:] > box[:2]).all():
             same = (expected[:, 0] == label) & (abs(expected[:, 1] - score) <= SAME_SCORE * score)
@@ -114,11 +118,11 @@ def _parsed(archive: Path, head: Mapping[str, Any], trials: list[Trial], thresho
         try:
             found = sdk.parser().call("decode", deadline=_SECONDS, archive=link, frames=frames, confidences=thresholds)
         except WorkerFailure as failure:
-            raise _refuse(f"it fails ({failure})") from None
+            raise _WrongHead(f"it fails ({failure})") from None
     return [np.array(rows).reshape(-1, 6) for rows in found]
 
 
-def prove(build: Build, head: Mapping[str, Any], archive: Path) -> None:
+def _prove(build: Build, head: Mapping[str, Any], archive: Path) -> None:
     progress("Holding depthai's parser against the source's detections")
     trials, metadata = list(_trials(build)), head["metadata"]
     for trial in trials:
@@ -128,12 +132,11 @@ def prove(build: Build, head: Mapping[str, Any], archive: Path) -> None:
     verdicts = [
         verdict
         for trial, got, least in zip(trials, _parsed(archive, head, trials, thresholds), thresholds, strict=True)
-        if trial.expected is not None
-        for verdict in _disagreements(got, trial.expected, least, confidence, metadata.get("iou_threshold", 1))
+        for verdict in _disagreements(got, trial, least, confidence, metadata.get("iou_threshold", 1))
     ]
     faults = list(filter(None, verdicts))
     if len(faults) > (1 - LEAST_SHARE) * len(verdicts):
-        raise _refuse(f"{faults[0]}, and {len(faults)} of {len(verdicts)} detections differ")
+        raise _WrongHead(f"{faults[0]}, and {len(faults)} of {len(verdicts)} detections differ")
     if verdicts:
         count = f"{len(verdicts) - len(faults)} of {len(verdicts)}"
         progress(f"depthai's parser, run on the simulated blob, gives the source's detections: {count}")
@@ -145,3 +148,13 @@ def prove(build: Build, head: Mapping[str, Any], archive: Path) -> None:
         logger.warning(
             "warning: the head is unproven, since the source detects nothing; build with `samples:` that show objects"
         )
+
+
+def prove(build: Build, head: Mapping[str, Any], archive: Path) -> None:
+    try:
+        _prove(build, head, archive)
+    except _WrongHead as cause:
+        hint = f"{USE_AUTO}, and build again"
+        if build.manifest.settings.get("auto"):
+            hint = "remove head from the recipe, if it has one; or use --format app, which decodes on the host"
+        raise UsageError("bad-head", f"depthai's parser would decode this build wrongly: {cause}", hint) from None

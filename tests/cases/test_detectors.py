@@ -124,6 +124,14 @@ def test_a_head_that_the_user_wrote_is_held_against_the_whole_model(shared, tmp_
         package(build, "nn-archive", tmp_path / "net.tar.xz")
 
 
+def test_the_parser_may_keep_boxes_that_the_models_own_list_has_no_room_for(shared, tmp_path):
+    settings = {"auto": True, "nms": {"max_results": 3}}
+    build = edgedeploy.build(
+        shared / "cases/detectors/yolo11_nms/model.onnx", "oak-d", tmp_path / "out", settings=settings
+    )
+    assert proven_head(build, tmp_path)["parser"] == "YOLO"
+
+
 def test_wrong_anchors_in_a_head_are_found_out(shared, tmp_path):
     build = auto_build(shared, "yolov5n", "oak-d", tmp_path)
     head = build.manifest.settings["head"]
