@@ -44,6 +44,29 @@ def test_roi_pooling_is_right_once_it_is_repaired(zoo, tmp_path):
     assert (build.manifest.reference, build.manifest.unproven) == ("OpenVINO 2022.1.0", ())
 
 
+def test_group_normalisation_which_is_newer_than_the_pinned_runtime(tmp_path):
+    x, gain = normal(1, 4, 6), normal(4, seed=1)
+    ports = "<input><port id='0'/><port id='1'/><port id='2'/></input><output><port id='3' names='y'/></output>"
+    links = [(0, 0, 2, 0), (1, 0, 2, 1), (1, 0, 2, 2), (2, 3, 3, 0)]
+    edges = "".join("<edge from-layer='{}' from-port='{}' to-layer='{}' to-port='{}'/>".format(*each) for each in links)
+    (tmp_path / "net.bin").write_bytes(gain.tobytes())
+    (tmp_path / "net.xml").write_text(
+        f"""<?xml version="1.0"?><net name="net" version="11"><layers>
+        <layer id="0" name="x" type="Parameter" version="opset1"><data shape="1,4,6" element_type="f32"/>
+            <output><port id="0" names="x"><dim>1</dim><dim>4</dim><dim>6</dim></port></output></layer>
+        <layer id="1" name="gain" type="Const" version="opset1">
+            <data shape="4" element_type="f32" offset="0" size="16"/>
+            <output><port id="0"><dim>4</dim></port></output></layer>
+        <layer id="2" name="y" type="GroupNormalization" version="opset12"><data num_groups="2" epsilon="0.25"/>
+            {ports}</layer>
+        <layer id="3" name="end" type="Result" version="opset1"><input><port id="0"/></input></layer>
+        </layers><edges>{edges}</edges></net>"""
+    )
+    groups = x.reshape(2, 12)
+    plain = (groups - groups.mean(1, keepdims=True)) / np.sqrt(groups.var(1, keepdims=True) + 0.25)
+    assert_same(imported(tmp_path / "net.xml", {"x": x}), {"y": (plain.reshape(x.shape) + 1) * gain[:, None]})
+
+
 def test_a_loop_and_a_branch_are_converted(tmp_path):
     model = parse(
         """net (float[3, 4] x) => (float[4] last, float[3, 4] each, float[3, 4] chosen)

@@ -228,6 +228,23 @@ def test_a_zip_map_gives_way_to_its_table(tmp_path):
         edgedeploy.build(project(tmp_path, model), "myriad", tmp_path / "out")
 
 
+def test_labels_that_are_text_are_left_out_and_the_scores_stay_on_the_device(tmp_path):
+    model = parse(
+        """g (float[5, 3] x) => (string[5] label, float[5, 2] scores) {
+            label, scores = ai.onnx.ml.LinearClassifier<classlabels_strings = ["cat", "dog"],
+                post_transform = "SOFTMAX", coefficients = [1.0, 0.5, -1.0, 0.0, 0.25, 1.0], intercepts = [0.5, 0.0]>(x)
+        }""",
+        domains=["ai.onnx.ml"],
+    )
+    build = edgedeploy.build(project(tmp_path, model), "myriad", tmp_path / "out")
+    got = build.run({"x": TABLE})
+    assert (list(got), build.manifest.host_ops) == (["scores"], {})
+    np.testing.assert_allclose(got["scores"], by_ort(model, {"x": TABLE})["scores"], atol=0.002)
+    assert "'label' is text" in build.manifest.warnings[0]
+    with pytest.raises(edgedeploy.EdgeDeployError, match=r"'label' is text.*\n.*outputs:"):
+        edgedeploy.build(project(tmp_path, model, outputs=["label"]), "myriad", tmp_path / "out")
+
+
 def test_a_split_names_the_node_that_forced_it(tmp_path):
     model = parse(
         "g (float[4, 4] x) => (float[4, 4] y) { a = Relu(x) [odd] b = com.microsoft.Inverse(a) y = Neg(b) }",

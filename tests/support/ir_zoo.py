@@ -272,6 +272,12 @@ CASES = {
         PICTURE,
         lambda o, x: o.roi_align(x, np.float32([[1, 2, 9, 7]]), np.int32([0]), 2, 3, 2, 0.5, "avg"),
     ),
+    "whole_numbers": (
+        SMALL,
+        lambda o, x: o.gather(
+            x, o.convert(o.floor(o.topk(x, scalar(2), 2, "max", "value").output(1)), np.uint32), scalar(2)
+        ),
+    ),
     "roi_pool": (PICTURE, lambda o, x: o.roi_pooling(x, np.float32([[0, 1, 2, 9, 7]]), [2, 3], 0.5, "max")),
 }
 

@@ -36,6 +36,8 @@ _RENAMED = {
 def as_in_onnx(op: Builder, layer: Layer, *operands: Value) -> Result:
     if layer.text("auto_broadcast", "numpy") == "pdpd":
         raise Decline("it broadcasts in Paddle's way")
+    if layer.kind in ("Ceiling", "Floor") and not operands[0].is_float:
+        return operands[0]
     return op.node(_RENAMED[layer.kind], operands)
 
 
@@ -142,6 +144,11 @@ def mean_and_variance(op: Builder, layer: Layer, x: Value, axes: Value | None = 
         layer.text("eps_mode", "inside_sqrt") == "inside_sqrt",
     )
     return centred / (op.Sqrt(variance + epsilon) if is_inside else op.Sqrt(variance) + epsilon)
+
+
+@formula("GroupNormalization")
+def group_norm(op: Builder, layer: Layer, x: Value, gain: Value, bias: Value) -> Value:
+    return op.GroupNormalization(x, gain, bias, num_groups=layer.whole("num_groups"), epsilon=layer.real("epsilon"))
 
 
 @formula("NormalizeL2")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from edgedeploy.graph import INT64, Builder, Decline, Result, Value
+from edgedeploy.graph import INT32, INT64, Builder, Decline, Result, Value
 from edgedeploy.sources.formulas import BEFORE_START, END
 from edgedeploy_myriad.ir.formulas import FORMULAS, fixed, formula, vector
 from edgedeploy_myriad.ir.network import Layer, working_type
@@ -88,8 +88,10 @@ def strided_slice(op: Builder, layer: Layer, x: Value, begin: Value, end: Value,
 def gather(op: Builder, layer: Layer, x: Value, at: Value, axis: Value) -> Value:
     along, shared = fixed(axis, "axis")[0] % x.rank, layer.whole("batch_dims", 0)
     shared += at.rank * (shared < 0)
+    if at.dtype == "uint32" and (cast := at.made_by("Cast")) and cast.inputs[0].dtype.kind == "i":
+        at = cast.inputs[0]  # OpenVINO's way to say that no index is negative
     if not shared:
-        return op.Gather(x, at, axis=along)
+        return op.Gather(x, at if at.dtype == INT32 else op.cast(at, INT64), axis=along)
     y = op.GatherND(op.move_axis(x, along, shared), op.Unsqueeze(op.cast(at, INT64), [-1]), batch_dims=shared)
     picked, between = range(shared, at.rank), range(at.rank, at.rank + along - shared)
     return op.Transpose(y, perm=[*range(shared), *between, *picked, *range(between.stop, y.rank)])

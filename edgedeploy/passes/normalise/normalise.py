@@ -14,7 +14,7 @@ from edgedeploy.graph.core import Array, DType, show_dims
 from edgedeploy.graph.load import declared_inputs
 from edgedeploy.graph.schemas import numpy_type
 from edgedeploy.graph.trace import Tracer, model_opset, needed_nodes, reads
-from edgedeploy.passes.normalise import names, opsets
+from edgedeploy.passes.normalise import classifiers, names, opsets
 from edgedeploy.passes.normalise.batch import KeepsUnitAxes, batch_axes, check_rows, fix_batch, free_batch, with_batch
 from edgedeploy.passes.normalise.plugins import without_plugins
 from edgedeploy.passes.normalise.shapes import Batch, input_shapes
@@ -60,15 +60,6 @@ def _frozen_value(name: str, declared: Value, value: Any, shape: Sequence[object
         raise UsageError("bad-value", message, "give a number or a list of that type and shape") from None
 
 
-def _without_zip_maps(model: onnx.ModelProto, outputs: Sequence[str], journal: Journal) -> list[str]:
-    """scikit-learn's converter ends in a list of dictionaries, which no device gives."""
-    maps = (node for node in model.graph.node if node.op_type == "ZipMap" and node.input and node.output)
-    tables = {node.output[0]: node.input[0] for node in maps}
-    for name in filter(tables.__contains__, outputs):
-        journal.note(f"output '{name}' is a ZipMap, so the build gives its table '{tables[name]}': a column a class")
-    return [tables.get(name, name) for name in outputs]
-
-
 def _chosen_outputs(model: onnx.ModelProto, wanted: Sequence[str] | None) -> list[str]:
     if wanted is None:
         if not model.graph.output:
@@ -99,7 +90,8 @@ def normalise(
         reason = f"the model states opset {opset}, but {misfit.evidence}"
         journal.rewrites.append(Rewrite("normalise", misfit.node, misfit.op, "read_by_its_form", reason))
 
-    results = list(dict.fromkeys(_without_zip_maps(model, _chosen_outputs(model, outputs), journal)))
+    results = list(dict.fromkeys(classifiers.without_zip_maps(model, _chosen_outputs(model, outputs), journal)))
+    results = results if settings.outputs else classifiers.without_text(model, results, journal)
     declared = declared_inputs(model, weights)
     new = names.renamed([*declared, *results], settings.rename)
     declared = {new[name]: value for name, value in declared.items()}
@@ -124,7 +116,7 @@ def normalise(
             reason = "it is one vendor's operator, and standard ones serve every target"
             translated[node.origin] = Rewrite("normalise", node.origin, node.op, "make_portable", reason)
             return results
-        return unfuse(op, node)
+        return classifiers.with_numbered_labels(op, node) or unfuse(op, node)
 
     def trace(op: Builder, dims: Mapping[str, Any]) -> Graph:
         nonlocal narrow
@@ -139,6 +131,12 @@ def normalise(
             if not isinstance(item, Value):
                 raise ModelError(
                     "unsupported-structure", f"output '{name}' is not a tensor", "choose others with `outputs:`"
+                )
+            if item.dtype.kind == "O":
+                raise ModelError(
+                    "unsupported-structure",
+                    f"output '{name}' is text, which no device gives",
+                    "choose others with `outputs:`",
                 )
             values[new[name]] = item
         narrow = tracer.narrow_floats
