@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from edgedeploy.graph import Builder, Graph, Node, Value, rewrite
+import numpy as np
+
+from edgedeploy.graph import Builder, Graph, Node, Value, constant, rewrite
 from edgedeploy.passes.precision.ranges import HALF_TINY
 from edgedeploy_myriad.nms_stage import spelt_out
 
 _TAKEN_FOR_ZERO = 1e-5  # the compiler deletes the addition of any smaller number
+_ROUNDS_TO_ZERO = HALF_TINY / 2
 
 
 def _tiny_term(node: Node) -> tuple[Value, float] | None:
@@ -17,7 +20,7 @@ def _tiny_term(node: Node) -> tuple[Value, float] | None:
     if term.const is None or x.dims != node.output.dims:
         return None
     number = float(term.const.flat[0])
-    if not HALF_TINY / 2 < abs(number) < _TAKEN_FOR_ZERO or (term.const != number).any():
+    if not _ROUNDS_TO_ZERO < abs(number) < _TAKEN_FOR_ZERO or (term.const != number).any():
         return None
     return x, number if node.op == "Add" else -number
 
@@ -30,6 +33,15 @@ def _keep_tiny_term(op: Builder, node: Node) -> Value | None:
     return x + op.Clip(x, number, number)
 
 
+def _without_misrounded_numbers(graph: Graph) -> Graph:
+    """OpenVINO rounds a number below 2 ** -45 to as much as 1e-4. So what FP16 has no digits for is zero already."""
+    flushed = {}
+    for value in {value for node in graph.nodes for value in node.inputs if value.const is not None and value.is_float}:
+        if (tiny := (np.abs(value.array) <= _ROUNDS_TO_ZERO) & (value.array != 0)).any():
+            flushed[value] = constant(np.where(tiny, 0, value.array), value.dtype)
+    return rewrite(graph, replace=flushed) if flushed else graph
+
+
 def for_compiler(graph: Graph) -> Graph:
-    graph = spelt_out(graph)
+    graph = _without_misrounded_numbers(spelt_out(graph))
     return rewrite(graph, _keep_tiny_term) if any(map(_tiny_term, graph.nodes)) else graph

@@ -98,7 +98,9 @@ def _tried() -> Any:
     except _RUN_ERRORS as error:
         last = str(error).strip().rpartition("\n")[2][:300]
         raise Refusal(
-            "no-reference", f"PyTorch cannot run the model: {last}", "check the shapes of its inputs"
+            "no-reference",
+            f"PyTorch cannot run the model: {last}",
+            "check the shapes of its inputs, and give --input for each that it needs",
         ) from error
 
 
@@ -284,9 +286,9 @@ def _transformers(folder: Path, config: Json, source: Json) -> Loaded:
         message = f"its weights lack '{absent[0]}', which {name} would fill with random numbers"
         raise Refusal("missing-weights", message, "correct `architectures` in config.json", usage=True)
     main, size, shapes = model.main_input_name, source["size"], dict(source["shapes"])
-    if main == "pixel_values" and size:
-        shapes.setdefault(main, [1, getattr(settings, "num_channels", 3), size[1], size[0]])
     possible = list(inspect.signature(model.forward).parameters)
+    if "pixel_values" in possible and size:
+        shapes.setdefault("pixel_values", [1, getattr(settings, "num_channels", 3), size[1], size[0]])
     if main == "input_ids" and main in shapes and "attention_mask" in possible:
         shapes.setdefault("attention_mask", shapes[main])
     return _eager(model, _examples([main], possible, shapes), by_name=True, choose=_predictions)

@@ -24,6 +24,10 @@ def flat(op, s):
 
 
 FAULTS = {
+    "an epsilon far below FP16": lambda op, s: op.Sqrt(flat(op, s) + 2.0**-47) * 64.0,
+    "weights far below FP16": lambda op, s: op.Conv(
+        s.feed(np.full((1, 4, 6, 6), 512, "float32")), np.float32([[2.0**-10] * 4, [2.0**-47] * 4]).reshape(2, 4, 1, 1)
+    ),
     "a small epsilon": lambda op, s: op.Reciprocal(op.Sqrt(flat(op, s) + 2.0**-20)),
     "a small number taken from each channel": lambda op, s: op.Log(
         op.Abs(flat(op, s) - np.full((4, 1, 1), 2.0**-17, "float32"))
@@ -87,3 +91,14 @@ def test_a_fault_that_cannot_be_repaired_is_refused_with_the_stage_and_the_users
     with pytest.raises(ModelError, match=r"in the blob.*at node 'rectifier\S*' \(Relu\).*in stage \d+ \(\w+\)"):
         build_sketch(Sketch(rectified_upsampling), tmp_path)
     assert not (tmp_path / "build").exists()
+
+
+@pytest.mark.parametrize("term", [1e-6, 1e-12])
+@pytest.mark.parametrize("also_plain", [False, True])
+def test_an_output_may_differ_from_another_port_by_only_a_tiny_number(tmp_path, term, also_plain):
+    def draw(op, s):
+        x = op.Tanh(s.f(1, 8)) if also_plain else s.f(1, 8)
+        return [x + term, x] if also_plain else x + term
+
+    sketch = Sketch(draw)
+    assert_same(build_sketch(sketch, tmp_path).run(sketch.feeds), sketch.run(), 1e-3)
