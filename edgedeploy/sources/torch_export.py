@@ -103,6 +103,7 @@ def export(model: Loaded, open_axes: OpenAxes, path: str) -> None:
         message = f"PyTorch cannot export the model: {cause(errors[0].__cause__ or errors[0])}"
         raise Refusal("unsupported-op", message, hint) from errors[0]
     proto = onnx.load(path, load_external_data=False)
-    _restore_inputs(proto.graph, model)
-    onnx.helper.set_model_props(proto, model.metadata)
-    onnx.save(proto, path)
+    if model.metadata or [port.name for port in proto.graph.input] != list(model.inputs):
+        _restore_inputs(proto.graph, model)
+        onnx.helper.set_model_props(proto, model.metadata)
+        onnx.save(proto, path)

@@ -25,7 +25,8 @@ from .refusal import Refusal, cause
 from .user_modules import load_module
 
 Json = Mapping[str, Any]
-_TEXT_INPUTS = ("input_ids", "decoder_input_ids", "attention_mask", "token_type_ids", "pixel_mask")  # of integers
+_TEXT_INPUTS = ("input_ids", "decoder_input_ids", "attention_mask", "token_type_ids")
+_INTEGER_INPUTS = (*_TEXT_INPUTS, "pixel_mask")
 _MOST_TRIES = 27  # of types for the inputs: all there are for three of them
 _RUN_ERRORS = (RuntimeError, ValueError, TypeError, AssertionError, IndexError)
 
@@ -76,14 +77,14 @@ def _examples(needed: Sequence[str], possible: Sequence[str], shapes: Json) -> d
     for name in set(shapes).difference(possible):
         raise Refusal("unknown-input", f"the model has no input '{name}'", usage=True, near=(name, possible))
     if missing := [name for name in needed if name not in shapes]:
-        usual = {name: "1x128" if name in _TEXT_INPUTS[:-1] else "1x3x224x224" for name in missing}
+        usual = {name: "1x128" if name in _TEXT_INPUTS else "1x3x224x224" for name in missing}
         flags = " ".join(f"--input {shlex.quote(f'{name}={shape}')}" for name, shape in usual.items())
         message = f"the model states no shape for input '{missing[0]}'"
         raise Refusal("dynamic-shape", message, f"pass {flags} with your own sizes, or set inputs.NAME.shape")
     noise = torch.Generator().manual_seed(0)
     return {
         name: torch.ones(shapes[name], dtype=torch.int64)
-        if name in _TEXT_INPUTS
+        if name in _INTEGER_INPUTS
         else torch.rand(shapes[name], generator=noise)
         for name in possible
         if name in shapes

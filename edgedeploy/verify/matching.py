@@ -277,20 +277,22 @@ def set_error(
     return max(errors) if group.score else min(max(errors), max(plain.values()))
 
 
-def has_rows(group: SetOutputs, outputs: Tensors) -> bool:
-    """Whether anything was detected. Two empty lists agree, and that shows nothing."""
+def _lists(group: SetOutputs, outputs: Tensors) -> list[_Rows] | None:
+    """Those of one side alone. None if the outputs do not agree on the lists and rows."""
     tables = _tables(group, outputs)
     if tables is None:
-        return True
+        return None
     columns = _Columns(group, tables, tables, outputs)
-    return any(len(columns.rows(tables, outputs, index)) for index in range(len(next(iter(tables.values())))))
+    return [columns.rows(tables, outputs, index) for index in range(len(next(iter(tables.values()))))]
+
+
+def has_rows(group: SetOutputs, outputs: Tensors) -> bool:
+    """Whether anything was detected. Two empty lists agree, and that shows nothing."""
+    lists = _lists(group, outputs)
+    return lists is None or any(map(len, lists))
 
 
 def has_ties(group: SetOutputs, outputs: Tensors) -> bool:
     """Whether two rows of a list have one score, but for the last bits of FP32."""
-    if (tables := _tables(group, outputs)) is None:
-        return False
-    columns = _Columns(group, tables, tables, outputs)
-    lists = (columns.rows(tables, outputs, index).scores for index in range(len(next(iter(tables.values())))))
-    ordered = (np.sort(scores) for scores in lists if scores is not None)
+    ordered = (np.sort(rows.scores) for rows in _lists(group, outputs) or () if rows.scores is not None)
     return any((np.diff(scores) <= policy.SCORE_TIE * np.abs(scores[1:])).any() for scores in ordered)

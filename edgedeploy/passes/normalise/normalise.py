@@ -128,16 +128,9 @@ def normalise(
         given = {declared[name].name: value for name, value in (inputs | fixed).items()}
         values = {}
         for name, item in zip(results, tracer.model(model, given, results, weights), strict=True):
-            if not isinstance(item, Value):
-                raise ModelError(
-                    "unsupported-structure", f"output '{name}' is not a tensor", "choose others with `outputs:`"
-                )
-            if item.dtype.kind == "O":
-                raise ModelError(
-                    "unsupported-structure",
-                    f"output '{name}' is text, which no device gives",
-                    "choose others with `outputs:`",
-                )
+            if not isinstance(item, Value) or item.dtype.kind == "O":
+                what = "text, which no device gives" if isinstance(item, Value) else "not a tensor"
+                raise ModelError("unsupported-structure", f"output '{name}' is {what}", "choose others with `outputs:`")
             values[new[name]] = item
         narrow = tracer.narrow_floats
         return Graph(inputs, values)

@@ -43,9 +43,8 @@ def balanced(weights: Array, patches: Array) -> Array:
     step = np.where((rounded != weights) & np.isfinite(other), other - rounded, 0)
     energy = np.square(patches).sum(1, keepdims=True)
     across = patches.swapaxes(1, 2)
-    factors = (
-        [across @ patches] if patches.shape[2] <= patches.shape[1] else [across, patches]
-    )  # whichever is less work
+    # With fewer inputs than patches, it is less work to multiply these two once than on every flip.
+    factors = [across @ patches] if patches.shape[2] <= patches.shape[1] else [across, patches]
     for _ in range(_FLIPS):
         error = rounded - weights
         slope = functools.reduce(np.matmul, factors, error) + _CAUTION * energy * error

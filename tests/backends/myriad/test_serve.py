@@ -22,6 +22,7 @@ from edgedeploy_myriad.blob import read_blob
 from tests.support.cli import cli
 from tests.support.conversion import FRAME, TUTORIAL, answer, assert_computes, save_net
 from tests.support.intel import model_optimizer, run_zoo
+from tests.support.models import make_model, normal
 from tests.support.processes import descendants, is_running, wait_for
 
 blobconverter, requests = pytest.importorskip("blobconverter"), pytest.importorskip("requests")
@@ -200,13 +201,7 @@ def test_it_reads_nothing_that_a_request_names_and_runs_no_code(server, net, tmp
 def save_slow_net(path, length=20_000):
     """So long that no machine builds it in a second."""
     nodes = [onnx.helper.make_node("Sin", [f"t{index}"], [f"t{index + 1}"]) for index in range(length)]
-    ports = ([onnx.helper.make_tensor_value_info(f"t{end}", onnx.TensorProto.FLOAT, [1, 8])] for end in (0, length))
-    onnx.save(
-        onnx.helper.make_model_gen_version(
-            onnx.helper.make_graph(nodes, "slow", *ports), opset_imports=[onnx.helper.make_opsetid("", 13)]
-        ),
-        path,
-    )
+    onnx.save(make_model(nodes, {"t0": normal(1, 8)}, [f"t{length}"], opset=13), path)
     return path
 
 

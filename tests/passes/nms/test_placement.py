@@ -27,6 +27,7 @@ from tests.support.detection import (
     yolo_model,
 )
 from tests.support.models import assert_same
+from tests.support.projects import project
 
 MYRIAD = MyriadCapabilities()
 
@@ -76,12 +77,11 @@ def test_a_cap_is_always_noted_and_is_a_warning_when_a_sample_reaches_it(thresho
 
 
 def test_a_cap_that_loses_detections_of_the_samples_is_named_and_lifting_it_builds(tmp_path):
-    onnx.save(nms_model(1, 1, 100, 20, 0.5, 0.1), tmp_path / "model.onnx")
-    np.savez(tmp_path / "sample.npz", boxes=crowd(0, 1, 100), scores=distinct(0, 1, 1, 100))
+    sample = {"boxes": crowd(0, 1, 100), "scores": distinct(0, 1, 1, 100)}
+    recipe = project(tmp_path, nms_model(1, 1, 100, 20, 0.5, 0.1), sample)
 
     def build(candidates):
-        settings = {"samples": str(tmp_path / "sample.npz"), "nms": {"candidates": candidates}}
-        return edgedeploy.build(tmp_path / "model.onnx", "myriad", tmp_path / "out", settings=settings)
+        return edgedeploy.build(recipe, "myriad", tmp_path / "out", settings={"nms": {"candidates": candidates}})
 
     with pytest.raises(ModelError, match=r"nms-cap.*its cap of 5 candidates") as caught:
         build(5)

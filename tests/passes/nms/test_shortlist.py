@@ -1,20 +1,20 @@
 """An SSD with many classes, whose NMS goes to the host."""
 
 import numpy as np
-import onnx
 import pytest
 
 import edgedeploy
 from edgedeploy.graph.load import load
 from edgedeploy.passes.nms.shortlist import RULE, shortlisted
 from tests.support.detection import by_runtime, crowd, floats, integers, parse
+from tests.support.projects import project
 
 BOXES, CLASSES = 12_804, 90
 
 
-def ssd(threshold=0.3, outputs="found best"):
+def ssd(outputs="found best"):
     body = f"""{integers(limit=[100], one=[1], two=[2], end=[CLASSES + 1], first=0, column=2)}
-        {floats(iou=0.6, threshold=threshold)}
+        {floats(iou=0.6, threshold=0.3)}
         all = Sigmoid(logits) objects = Slice(all, one, end, two) scores = Transpose <perm = [0, 2, 1]> (objects)
         boxes = Relu(corners) rows = NonMaxSuppression(boxes, scores, limit, iou, threshold)
         index = Gather <axis = 1> (rows, column) image = Gather(boxes, first) found = Gather(image, index)
@@ -34,12 +34,8 @@ def scene(seed, objects):
     return {name: array.astype("float16").astype("float32") for name, array in feed.items()}
 
 
-def build(folder, objects, **settings):
-    onnx.save(ssd(), folder / "ssd.onnx")
-    np.savez(folder / "sample.npz", **scene(0, objects))
-    built = edgedeploy.build(
-        folder / "ssd.onnx", "myriad", folder / "out", settings={"samples": str(folder / "sample.npz"), **settings}
-    )
+def build(folder, **keys):
+    built = edgedeploy.build(project(folder, ssd(), scene(0, 40), **keys), "myriad", folder / "out")
     return built, sum(2 * np.prod(port.shape) for port in built.manifest.device_outputs)
 
 
@@ -50,7 +46,7 @@ def assert_detects_the_same(built, feed):
 
 
 def test_the_device_sends_a_fifth_of_the_bytes_and_says_what_that_can_lose(tmp_path):
-    built, sent = build(tmp_path, 40)
+    built, sent = build(tmp_path)
     assert sent < 500_000
     assert any(f"best 2,000 of {BOXES:,} boxes" in note for note in built.manifest.notes)
     assert built.manifest.doubts == ()
@@ -59,7 +55,7 @@ def test_the_device_sends_a_fifth_of_the_bytes_and_says_what_that_can_lose(tmp_p
 
 @pytest.mark.parametrize("nms", ["host", {"mode": "host", "candidates": 20}])
 def test_all_is_sent_if_the_recipe_asks_for_it_or_the_samples_need_it(tmp_path, nms):
-    built, sent = build(tmp_path, 40, nms=nms)
+    built, sent = build(tmp_path, nms=nms)
     assert (sent > 2_300_000, [each for each in built.manifest.rewrites if each.rule == RULE]) == (True, [])
     assert_detects_the_same(built, scene(0, 40))
 
