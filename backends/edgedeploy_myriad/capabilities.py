@@ -9,6 +9,7 @@ from edgedeploy.graph.core import DType
 from edgedeploy.passes.capabilities import Advice, Capabilities, NmsSupport
 from edgedeploy.support.journal import Journal
 from edgedeploy_myriad.blob import MAX_RANK
+from edgedeploy_myriad.detection_output import DETECTION_OUTPUT
 from edgedeploy_myriad.last_spelling import for_compiler
 from edgedeploy_myriad.nms_stage import SURVIVORS
 from edgedeploy_myriad.operators import OPERATORS
@@ -29,11 +30,11 @@ class MyriadCapabilities(Capabilities):
     has_fp32 = False
     has_int64 = False
     weight_headroom = 512.0
-    nms = NmsSupport(stage=SURVIVORS, slow_link=True)
+    nms = NmsSupport(detection_output=DETECTION_OUTPUT, stage=SURVIVORS, slow_link=True)
     advice = Advice(for_large_nms="; TensorRT from 8.5 has NMS itself", for_fp32="build for TensorRT, which has FP32")
 
     def obstacle(self, node: Node) -> str | None:
-        if node.custom is SURVIVORS:
+        if node.custom in (DETECTION_OUTPUT, SURVIVORS):
             return None
         support = OPERATORS.get(node.op)
         if support is None:

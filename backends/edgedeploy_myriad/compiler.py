@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgedeploy.graph import Graph
-from edgedeploy.graph.load import load
 from edgedeploy.pipeline.backend import Compiled, CompileJob
+from edgedeploy.runtime.emulation import device_graph
 from edgedeploy.support import limits
 from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.workers import WorkerFailure
@@ -136,7 +136,7 @@ def recompile(build: Build, shaves: int, in_fp32: Collection[str] = ()) -> bytes
 
 def _require_the_builds_results(blob: Blob, build: Build) -> None:
     """Other shaves give other tiles, and so other chances to go wrong. The build's stored sample decides."""
-    graph, (inputs, expected) = load(build.folder / "model.onnx", verbatim=True), build.sample()
+    graph, (inputs, expected) = device_graph(build.folder, build.manifest, allow_code=False)[0], build.sample()
     feed = build.prepare(inputs)
     try:
         found = execute(blob, graph, feed)

@@ -10,7 +10,7 @@ from edgedeploy.contracts.finding import Finding
 from edgedeploy.pipeline.backend import Backend, Compiled, CompileJob, Emulator
 
 if TYPE_CHECKING:
-    from edgedeploy.graph import Graph
+    from edgedeploy.graph import CustomOp, Graph
     from edgedeploy.passes.capabilities import Capabilities
     from edgedeploy.recipe.schema import Frame
     from edgedeploy_myriad.options import MyriadOptions
@@ -68,6 +68,11 @@ class MyriadBackend(Backend["MyriadOptions"]):
 
     def has_int64(self, details: Mapping[str, Any]) -> bool:
         return False
+
+    def custom_ops(self) -> Mapping[str, CustomOp]:
+        from edgedeploy_myriad.detection_output import DETECTION_OUTPUT
+
+        return {DETECTION_OUTPUT.name: DETECTION_OUTPUT}
 
     def doctor(self) -> list[Finding]:
         from edgedeploy_myriad.local import diagnose

@@ -10,11 +10,11 @@ from edgedeploy.custom import nms_plugins
 from edgedeploy.graph.builder import Builder
 from edgedeploy.graph.core import CustomOp, Value
 from edgedeploy.passes.capabilities import NmsPlugin, NmsSupport
-from edgedeploy_trt.forms import LARGEST_K
 
 _IDENTITY = {"plugin_version": "1", "plugin_namespace": ""}
 _BATCHED_TOP_K = 4096
-_TABLE_ENTRIES = 1 << 23  # 16 MB in FP16, and room for 300 candidates in each of 90 classes
+_TABLE_ENTRIES = 1 << 23  # 16 MB in FP16
+_ROUNDS = 16  # enough for the 25,200 boxes of a YOLOv5 that keeps 300
 
 
 def _by_batched(op: Builder, boxes: Value, scores: Value, limit: int, iou: float, threshold: float) -> Value:
@@ -57,11 +57,12 @@ NMS_OPS: dict[str, CustomOp] = {each.name: each for each in (_BATCHED, _EFFICIEN
 def nms_support(version: tuple[int, int] | None, sm: int | None) -> NmsSupport:
     """What a TensorRT version offers on a GPU. None is TensorRT-RTX, which has neither native NMS nor plugins."""
     if version is None:
-        return NmsSupport(table_entries=_TABLE_ENTRIES, top_k=LARGEST_K)
+        return NmsSupport(table_entries=_TABLE_ENTRIES)
     considered = 2000 if sm in (53, 62) else nms_plugins.EFFICIENT_CANDIDATES
     plugins = []
     if version >= (8, 2):
         plugins.append(NmsPlugin(_EFFICIENT, considered if version >= (8, 5) else 4096))
     if version < (11, 0):
         plugins.append(NmsPlugin(_BATCHED, _BATCHED_TOP_K))
-    return NmsSupport(considered if version >= (8, 5) else None, tuple(plugins), _TABLE_ENTRIES, LARGEST_K)
+    rounds = _ROUNDS if version >= (8, 2) else 1
+    return NmsSupport(considered if version >= (8, 5) else None, tuple(plugins), _TABLE_ENTRIES, rounds)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -62,6 +62,20 @@ class State(Record):
     initial: Any  # a number that fills it, or nested lists
 
 
+class NmsCap(Record):
+    """An NMS that considers only its best candidates, because the recipe asks for that or for a mode on the device."""
+
+    node: str
+    candidates: int
+    flag: str  # an output of the artifact: not 0 in a run that may have lost detections
+
+    REMEDY: ClassVar[str] = "remove nms.candidates and nms.mode from the recipe, and NMS considers every candidate"
+
+    @property
+    def reached(self) -> str:
+        return f"NMS at node '{self.node}' reached its cap of {self.candidates:,} candidates"
+
+
 class Check(Record):
     """One comparison of one output with the reference, over all samples."""
 
@@ -116,6 +130,7 @@ class Manifest(Record):
     graph_inputs: tuple[Port, ...]  # the user's inputs as model.onnx and host.onnx take them
     frozen: dict[str, Any] = Field(default_factory=dict)  # inputs that became constants
     state: dict[str, State] = Field(default_factory=dict)  # by input
+    nms_caps: tuple[NmsCap, ...] = ()
     typed: bool = False  # the precision is written into model.onnx, and is not left to the compiler
     fp32_nodes: tuple[str, ...] = ()  # nodes of an untyped model.onnx that must stay in FP32
     fp16_beside_int8: bool = False  # otherwise what is not quantised is FP32

@@ -24,9 +24,10 @@ class NmsSupport:
     native_candidates: int | None = None  # what native NonMaxSuppression considers; None if there is none to trust
     plugins: tuple[NmsPlugin, ...] = ()  # the best first
     table_entries: int = 1 << 20  # the largest table of box overlaps that the device computes in good time
-    top_k: int | None = None  # the largest K of a TopK
-    # An NMS that takes the place of tensor operations. It takes boxes [G, K, 4] and scores [G, classes, K], with the
-    # attributes limit, iou and threshold, and gives [G, K]: each survivor's position, and otherwise 0.
+    rounds: int = 1  # how often it may run its own NMS on one list; each further round takes a Scatter
+    detection_output: CustomOp | None = None  # as passes/nms/vendors.py describes it
+    # An NMS of any number of boxes [G, N, 4] and scores [G, classes, N], with the attributes limit, iou and threshold.
+    # It gives [G, N]: 1 for each survivor, and otherwise 0.
     stage: CustomOp | None = None
     slow_link: bool = False  # whether what goes to the host takes time, as over USB or Ethernet
 

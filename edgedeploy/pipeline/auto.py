@@ -166,6 +166,8 @@ def _lowered_form(
     except EdgeDeployError as error:
         raise Decline(error.message) from None
     given = lowered.device.outputs.keys()
+    if form.alone and lowered.rewritten.detections.caps:
+        raise Decline("it takes one output, and the recipe's cap on NMS adds a flag")
     if lowered.obstacles or not given >= {*form.handed} or (form.alone and len(given) > len(form.handed)):
         raise Decline("the device cannot make it")
     return form, lowered.device

@@ -13,7 +13,7 @@ from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.legalise.quantised import dequantise
 from edgedeploy.passes.lower import Lowered
-from edgedeploy.passes.nms.placement import warn_of_reached_caps
+from edgedeploy.passes.nms.caps import warn_of_reached_caps
 from edgedeploy.pipeline import ports
 from edgedeploy.pipeline.reference import reference_for
 from edgedeploy.pipeline.values import Context, Model
@@ -47,7 +47,8 @@ def examine_lowering(context: Context, model: Model, lowered: Lowered) -> tuple[
     subject, rewrites = _subject(context, model, lowered), context.earlier.rewrites
     if model.unedited:
         subject = _with_the_recipes_nms(subject, model.unedited, context.settings)
-    capped = warn_of_reached_caps(lowered.rewritten.detections, subject.feeds, context.journal)
+    detections = lowered.rewritten.detections
+    capped = warn_of_reached_caps(detections.graph, detections.caps, subject.feeds, context.journal)
     require_evidence(subject, context.journal)
     outputs = levels.run_lowered(subject, rewrites)
     if context.plan.source.kind == "onnx" and not model.unedited and failures(judge_in_fp32(subject, "", outputs)):

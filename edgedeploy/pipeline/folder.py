@@ -129,6 +129,7 @@ def _manifest(
         graph_inputs=tuple(subject.graph_inputs),
         frozen={name: array.tolist() for name, array in model.normalised.frozen.items()},
         state=dict(model.state),
+        nms_caps=tuple(subject.lowered.rewritten.detections.caps),
         typed=rounded.dialect.capabilities.typed,
         fp32_nodes=artifact.fp32_nodes,
         host_ops=host_ops(subject.lowered.host),

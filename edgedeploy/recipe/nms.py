@@ -14,9 +14,11 @@ class Nms(Section):
     main_key = "mode"
 
     mode: Literal["auto", "native", "plugin", "tensor", "host"] = "auto"
-    """The target's own operator, a vendor's plugin, fixed-shape tensor operations, or the host's CPU."""
+    """The target's own operator, a vendor's plugin, fixed-shape tensor operations, or the host's CPU.
+
+    `auto` is exact. A mode on the device caps the candidates where it has no exact form."""
     candidates: int | None = Field(default=None, ge=1, le=MOST_CANDIDATES)
-    """How many of the best-scoring boxes NMS considers. `mode: host` considers all, unless this is given."""
+    """How many of the best-scoring boxes NMS considers. Without it, the modes `auto` and `host` consider all."""
     min_score: float | None = None
     """Raises the score threshold of the model's last NMS to this. It changes what the model gives."""
     max_results: int | None = Field(default=None, ge=1)

@@ -139,6 +139,9 @@ class Build:
         tensors = {**prepared, **outputs}
         if host := self._runners.get("host"):
             tensors |= emulation.call(host, tensors)
+        for cap in self.manifest.nms_caps:
+            if tensors[cap.flag].any():
+                logger.warning("warning: %s, so it may have lost detections; %s", cap.reached, cap.REMEDY)
         return boundary.finish(tensors, self.manifest.outputs)
 
     def sample(self) -> tuple[Tensors, Tensors]:

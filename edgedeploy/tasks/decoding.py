@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from edgedeploy.graph.core import Tensors
     from edgedeploy.recipe.task import Task
 
-MOST_CANDIDATES = 3000  # the best boxes of an image that go into NMS
 LARGEST_SHARE = 4  # shares of the picture only stray a little past 1
 
 
@@ -133,7 +132,7 @@ def candidates(task: "Task", outputs: "Tensors", size: Optional[FrameSize]) -> L
 
 
 def suppress(found: Boxes, least: float, iou: float) -> Boxes:
-    order = ranked(found.scores, found.scores >= least)[:MOST_CANDIDATES]
+    order = ranked(found.scores, found.scores >= least)
     if iou < 1:
         boxes = found.corners if found.angles is None else np.hstack([found.corners, found.angles])
         order = order[greedy(boxes[order], len(order), iou, found.classes[order])]

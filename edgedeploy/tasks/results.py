@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 Result = Dict[str, Any]
 MIN_SCORE = 0.25
-MOST_DETECTIONS = 300
 SHOWN_CLASSES = 5
 
 
@@ -44,7 +43,7 @@ def _detected(
         return (np.clip(points, 0, size) if clipped else points).round(2)
 
     entries = []
-    for index in range(min(len(found.scores), MOST_DETECTIONS)):
+    for index in range(len(found.scores)):
         entry, points = (
             _entry(task, found.classes[index], found.scores[index]),
             found.corners[index].reshape(2, 2) * unit,

@@ -14,7 +14,6 @@ from edgedeploy.recipe.task import Task
 from edgedeploy.runtime.build import Build
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import progress
-from edgedeploy.tasks.results import MOST_DETECTIONS
 from edgedeploy_nvidia.board import lowered_again
 from edgedeploy_nvidia.packaging import BUILT_THERE, copy_build, engine_note, plugin_libraries, require_classic
 from edgedeploy_nvidia.parser import LIBRARY, Parser, parser_for
@@ -140,12 +139,7 @@ def config(build: Build, parser: Parser | None) -> str:
         *(f"{key}={value}" for key, value in keys.items()),
     ]
     if manifest.task and keys["network-type"] == DETECTOR:
-        lines += [
-            "",
-            "[class-attrs-all]",
-            f"pre-cluster-threshold={manifest.task.min_score}",
-            f"topk={MOST_DETECTIONS}",
-        ]
+        lines += ["", "[class-attrs-all]", f"pre-cluster-threshold={manifest.task.min_score}"]
     return "\n".join([*lines, ""])
 
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from edgedeploy.graph import FLOAT, Builder, Decline, Graph, Value, rewrite
 from edgedeploy.passes.handover import Form, handed_over
-from edgedeploy.passes.nms.idioms import suppresses
 from edgedeploy.recipe.task import Task
 from edgedeploy.tasks.recognition import yolo_head
 from edgedeploy.tasks.tables import FrameSize, columns_of, names_of, task_outputs
@@ -162,5 +161,5 @@ def ssd_rows(graph: Graph, task: Task, size: FrameSize) -> Form:
             name: op.cast(op.Reshape(restored[name], dims[name]), value.dtype) for name, value in outputs.items()
         }
     name = next(each for each in (ROWS, "ssd_rows") if each not in outputs)
-    keys = {"head": head_keys(task, "ssd", [name])} | ({"nms": "native"} if any(map(suppresses, graph.nodes)) else {})
+    keys = {"head": head_keys(task, "ssd", [name])}
     return Form(Graph(graph.inputs, {name: rows, **outputs}), (name,), keys, "SSD rows", alone=True)

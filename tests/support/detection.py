@@ -5,15 +5,22 @@ import onnx
 import onnxruntime
 
 from edgedeploy.graph.runner import Runner
-from edgedeploy.passes.nms.selection import Native, Plugin, Tensor
+from edgedeploy.passes.nms.selection import Terms
+from edgedeploy.passes.nms.tensor import Tensor
+from edgedeploy.passes.nms.vendors import DetectionOutput, Native, Plugin, Stage
+from edgedeploy_myriad.detection_output import DETECTION_OUTPUT
+from edgedeploy_myriad.nms_stage import SURVIVORS
 from edgedeploy_trt.nms_plugins import nms_support
 
 EFFICIENT, BATCHED = nms_support((8, 2), None).plugins
+EXACT = Terms(insist=True)
 METHODS = {
-    "tensor": lambda: Tensor(None, 1 << 20, insist=True),
-    "native": lambda: Native(None, 5000),
-    "efficient": lambda: Plugin(None, EFFICIENT),
-    "batched": lambda: Plugin(None, BATCHED),
+    "tensor": lambda: Tensor(EXACT, 1, 1 << 20),
+    "native": lambda: Native(EXACT, 16, 5000),
+    "efficient": lambda: Plugin(EXACT, 16, EFFICIENT),
+    "batched": lambda: Plugin(EXACT, 16, BATCHED),
+    "detection_output": lambda: DetectionOutput(EXACT, 1, DETECTION_OUTPUT),
+    "stage": lambda: Stage(EXACT, SURVIVORS),
 }
 
 
@@ -71,9 +78,9 @@ def distinct(seed, *shape):
     return ((np.random.default_rng(seed).permutation(count) + 0.5) / count).astype("float32").reshape(shape)
 
 
-def nms_model(batch, classes, count, limit, iou=0.5, threshold=0.3, centred=0):
-    body = f"""{integers(limit=[limit])} {floats(iou=iou, threshold=threshold)}
-        rows = NonMaxSuppression <center_point_box = {centred}> (boxes, scores, limit, iou, threshold)"""
+def nms_model(batch, classes, count, limit, iou=0.5, threshold=0.3, centred=0, head="Identity"):
+    body = f"""{integers(limit=[limit])} {floats(iou=iou, threshold=threshold)} ranked = {head}(scores)
+        rows = NonMaxSuppression <center_point_box = {centred}> (boxes, ranked, limit, iou, threshold)"""
     return parse(f"float[{batch}, {count}, 4] boxes, float[{batch}, {classes}, {count}] scores", "rows", body)
 
 

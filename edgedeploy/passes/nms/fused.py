@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edgedeploy.custom.detection import COMBINED, box_scales
-from edgedeploy.graph import FLOAT, INT32, Builder, Node, Value, constant
-from edgedeploy.passes.nms.selection import Method, Picks, Problem
-from edgedeploy.passes.padding.arrays import beyond, count_true, counting, take
+from edgedeploy.graph import FLOAT, INT32, Builder, Decline, Node, Value, constant
+from edgedeploy.passes.nms.selection import Method, Picks, Problem, best_of
+from edgedeploy.passes.padding.arrays import count_true, counting, take
+from edgedeploy.recipe.nms import MOST_CANDIDATES
 
 
 @dataclass(frozen=True)
@@ -40,25 +43,33 @@ class _Detector:
         """Without a method, the picks come from ONNX's own operator, with no cap on the candidates."""
         if method is None:
             return self._standard(op)
-        classes = self.scores.dim(2)
-        if self.each < self.total and classes > 1:
+        count, classes = self.scores.dim(1), self.scores.dim(2)
+        if classes == 1:
+            return self._as_one_list(op, method)
+        if self.each < self.total:
             return self._class_by_class(op, method)
-        problem = Problem(
-            self.flat_scores(op),
-            lambda pairs: self.boxes_at(op, pairs),
-            min(self.each, self.total),
-            self.iou,
-            self.threshold,
-            self.inclusive,
-            labels=(lambda pairs: self.labels_at(op, pairs)) if classes > 1 else None,
-            classes=classes,
-        )
+        if count * classes > MOST_CANDIDATES and self.boxes.dim(2) == 1:
+            with contextlib.suppress(Decline):
+                return self._all_classes_at_once(op, method)
+        if count * classes <= MOST_CANDIDATES or method.terms.capped:
+            return self._as_one_list(op, method)
+        return self._class_by_class(op, method)
+
+    def _problem(self, scores: Value, boxes: Callable[[Value], Value]) -> Problem:
+        return Problem(scores, boxes, min(self.each, self.total), self.iou, self.threshold, self.inclusive)
+
+    def _as_one_list(self, op: Builder, method: Method) -> Picks:
+        problem = self._problem(self.flat_scores(op), lambda pairs: self.boxes_at(op, pairs))
+        if (classes := self.scores.dim(2)) > 1:
+            problem = replace(problem, labels=lambda pairs: self.labels_at(op, pairs), classes=classes)
         return method.select(op, problem)
 
+    def _all_classes_at_once(self, op: Builder, method: Method) -> Picks:
+        best, boxes = op.ReduceMax(self.scores, [2], keepdims=0), op.Squeeze(self.boxes, [2])
+        return method.select_in_classes(op, self._problem(best, lambda index: take(op, boxes, index)), self.scores)
+
     def _best(self, op: Builder, scores: Value, valid: Value) -> Picks:
-        keys = beyond(op, scores, valid)
-        index = op.cast(op.node("TopK", [keys, [min(self.total, scores.dim(1))]], {"axis": 1}, 2)[1], INT32)
-        return Picks(index, op.Greater(take(op, op.cast(valid, FLOAT), index), 0.5))
+        return best_of(op, scores, valid, min(self.total, scores.dim(1)))
 
     def _class_by_class(self, op: Builder, method: Method) -> Picks:
         count, classes = self.scores.dim(1), self.scores.dim(2)
@@ -67,13 +78,9 @@ class _Detector:
             pairs = op.Reshape(index, [-1, classes, index.dim(1)]) * classes + op.Unsqueeze(counting(classes), [1])
             return op.Reshape(pairs, [0, classes * index.dim(1)])
 
-        problem = Problem(
+        problem = self._problem(
             op.Reshape(op.Transpose(self.scores, perm=[0, 2, 1]), [-1, count]),
             lambda index: op.Reshape(self.boxes_at(op, as_pairs(index)), [-1, index.dim(1), 4]),
-            self.each,
-            self.iou,
-            self.threshold,
-            self.inclusive,
         )
         found = method.select(op, problem)
         pairs = as_pairs(found.index)

@@ -6,10 +6,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from edgedeploy.custom.detection import FUSED_OPS
-from edgedeploy.graph import INT32, Decline, Graph, Node, Value
+from edgedeploy.graph import Decline, Graph, Node, Value
 from edgedeploy.passes.nms.fused import lower_fused
 from edgedeploy.passes.nms.idioms import rows_read
 from edgedeploy.passes.nms.selection import Method
@@ -22,7 +20,6 @@ from edgedeploy.passes.padding.padder import Padder, Twins, depends_on_data, rec
 class PaddedGraph:
     graph: Graph
     left: Sequence[tuple[Node, str]]  # the nodes, of the graph that was given, where shapes stay dynamic, and why
-    short_sorts: Sequence[tuple[Node, int]]  # TopK nodes that sort only some of these many entries
 
 
 def _by_depth(graph: Graph) -> list[tuple[list[Node], list[Node]]]:
@@ -38,11 +35,9 @@ def _by_depth(graph: Graph) -> list[tuple[list[Node], list[Node]]]:
 
 
 class _NmsPadder(Padder):
-    def __init__(self, method: Method, top_k: int | None) -> None:
+    def __init__(self, method: Method) -> None:
         super().__init__()
         self.method = method
-        self.top_k = top_k
-        self.short_sorts: list[tuple[Node, int]] = []
         self._read_outside: dict[Value, int | None] = {}
 
     def walk(self, graph: Graph, twins: Twins) -> None:
@@ -51,12 +46,12 @@ class _NmsPadder(Padder):
                 for inner, outer in zip(branch.outputs.values(), node.outputs, strict=True):
                     once = list(branch.outputs.values()).count(inner) == 1
                     self._read_outside[inner] = rows_read(graph, outer, self._read_outside) if once else None
-        for depth, (nodes, suppressions) in enumerate(_by_depth(graph)):
+        for nodes, suppressions in _by_depth(graph):
             for node in nodes:
                 if node.op in FUSED_OPS:
                     self._fused(node, twins)
                 else:
-                    self.visit(node, self._sort if depth and node.op == "TopK" else self.plain_or_padded, twins)
+                    self.visit(node, self.plain_or_padded, twins)
             self._suppress_together(graph, suppressions, twins)
 
     def _suppress_together(self, graph: Graph, nodes: Sequence[Node], twins: Twins) -> None:
@@ -89,20 +84,8 @@ class _NmsPadder(Padder):
             return [Padded(value) for value in lower_fused(self.op, results[0].value.node or node, None)]
         return results
 
-    def _sort(self, node: Node, operands: Operands) -> Sequence[Padded]:
-        """A sort of every class's detections, on a device that sorts fewer. The last that it sorts fills the rest."""
-        results = self.padded(node, operands)
-        made = results[0].value.made_by("TopK")
-        if made is None or self.top_k is None or (count := made.inputs[1].ints()[0]) <= self.top_k:
-            return results
-        self.short_sorts.append((node, count))
-        index = np.minimum(np.arange(count, dtype=INT32), self.top_k - 1)
-        short = self.op.copy(made, [made.inputs[0], [self.top_k]])
-        filled = (self.op.Gather(value, index, axis=made.attrs["axis"]) for value in short)
-        return [Padded(value, result.lengths) for value, result in zip(filled, results, strict=True)]
 
-
-def pad_graph(graph: Graph, method: Method, top_k: int | None = None) -> PaddedGraph:
+def pad_graph(graph: Graph, method: Method) -> PaddedGraph:
     """Raises Decline if `method` cannot serve."""
-    padder = _NmsPadder(method, top_k)
-    return PaddedGraph(padder.padded_graph(graph), padder.left, padder.short_sorts)
+    padder = _NmsPadder(method)
+    return PaddedGraph(padder.padded_graph(graph), padder.left)

@@ -1,42 +1,51 @@
-"""Chooses where and how NonMaxSuppression runs, and reports each cap that the choice brings."""
+"""Chooses where and how NonMaxSuppression runs. It is exact, unless the recipe asks for a cap or for a device mode."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from edgedeploy.contracts.manifest import NmsCap
 from edgedeploy.custom.detection import FUSED_OPS, NMS_OPS
-from edgedeploy.graph import Decline, Graph, Node, Tensors, rewrite
+from edgedeploy.graph import Decline, Graph, Node, rewrite
 from edgedeploy.graph.core import ancestors, with_subgraphs
-from edgedeploy.graph.kernels import CannotRun
-from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.capabilities import Capabilities
 from edgedeploy.passes.handover import is_handover
 from edgedeploy.passes.legalise.driver import find_obstacle, legalise
 from edgedeploy.passes.legalise.ports import adapt_outputs
 from edgedeploy.passes.nms import shortlist
+from edgedeploy.passes.nms.caps import caps_of_native_nodes, with_flags
 from edgedeploy.passes.nms.fused import lower_fused
 from edgedeploy.passes.nms.idioms import class_shift, suppresses
 from edgedeploy.passes.nms.padder import PaddedGraph, pad_graph
-from edgedeploy.passes.nms.selection import Cap, Method, Native, Plugin, Stage, Tensor
+from edgedeploy.passes.nms.selection import Method, Terms
+from edgedeploy.passes.nms.tensor import Tensor
+from edgedeploy.passes.nms.vendors import DetectionOutput, Native, Plugin, Stage
 from edgedeploy.passes.padding.padder import depends_on_data
-from edgedeploy.recipe.nms import MOST_CANDIDATES, Nms
+from edgedeploy.recipe.nms import Nms
 from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.journal import Journal, Rewrite
 from edgedeploy.support.units import shown_size
 
 _STEP = "detection"
-ON_THE_DEVICE = ("nms_native", "nms_plugin", "nms_stage", "nms_tensor")  # the rewrites that put NMS there
-_LIFT_THE_CAP = f"raise nms.candidates (at most {MOST_CANDIDATES}), or set nms.mode to host, which has no cap"
+_RULES = {
+    DetectionOutput: "nms_detection_output",
+    Native: "nms_native",
+    Plugin: "nms_plugin",
+    Stage: "nms_stage",
+    Tensor: "nms_tensor",
+}
+ON_THE_DEVICE = tuple(_RULES.values())  # the rewrites that put NMS there
 _MOST_NODES = 5000  # in a padded tail; compilers slow down past that, and the host is quicker anyway
-_MOST_STAGES = 8  # of a device's own NMS. A cascade with 4 compiles in seconds, and one with 12 not in five minutes
+_MOST_STAGES = 8  # of a device's NMS stage. A cascade with 4 compiles in seconds, and one with 12 not in five minutes
 
 
 @dataclass(frozen=True)
 class Detections:
     graph: Graph
     host: frozenset[Node] = frozenset()  # these go to the host even if they are legal, with all that follows them
-    caps: Sequence[Cap] = ()  # their `reached` are computed from the inputs of `graph`
+    caps: Sequence[NmsCap] = ()  # their flags are outputs of `graph`
     fault: str | None = None  # what keeps a tail of run-time shapes off the device
 
 
@@ -53,16 +62,31 @@ def _convolves(nodes: Sequence[Node]) -> bool:
     return any("Conv" in node.op for node in with_subgraphs(nodes))
 
 
-def _methods(capabilities: Capabilities, nms: Nms, insist: bool) -> Iterator[Method]:
+def _suits_the_host(graph: Graph, tail: Sequence[Node]) -> bool:
+    """The device must keep some work, with every convolution and what its own decoder reads."""
+    return len(tail) < len(graph.nodes) and not _convolves(tail) and not any(map(is_handover, tail))
+
+
+def _methods(capabilities: Capabilities, mode: str, terms: Terms) -> Iterator[Method]:
+    """The best first."""
     support = capabilities.nms
-    if nms.mode in ("auto", "native") and support.native_candidates:
-        yield Native(nms.candidates, support.native_candidates)
-    if nms.mode in ("auto", "native") and support.stage:
-        yield Stage(nms.candidates, support.table_entries, insist, support.stage, asked_for=nms.mode == "native")
-    if nms.mode in ("auto", "plugin"):
-        yield from (Plugin(nms.candidates, plugin) for plugin in support.plugins)
-    if nms.mode in ("auto", "tensor"):
-        yield Tensor(nms.candidates, support.table_entries, insist)
+    methods = [
+        support.native_candidates and Native(terms, support.rounds, support.native_candidates),
+        support.detection_output and DetectionOutput(terms, 1, support.detection_output),
+        support.stage and Stage(terms, support.stage),
+        *(Plugin(terms, support.rounds, plugin) for plugin in support.plugins),
+        Tensor(terms, 1, support.table_entries),
+    ]
+    return (method for method in methods if method and mode in ("auto", method.mode))
+
+
+def _terms(nms: Nms, host_serves: bool) -> list[Terms]:
+    """What is tried, in this order."""
+    if nms.candidates:
+        return [Terms(capped=True, candidates=nms.candidates, insist=not host_serves)]
+    if host_serves:
+        return [Terms()]
+    return [Terms(), Terms(capped=nms.mode != "auto", insist=True)]
 
 
 def _growth(graph: Graph, result: PaddedGraph) -> int:
@@ -99,56 +123,21 @@ def _on_host(graph: Graph, reason: str, journal: Journal, candidates: int | None
     for node in with_subgraphs(graph.nodes):
         if node.op in NMS_OPS:
             journal.rewrites.append(Rewrite(_STEP, node.origin, node.op.rpartition("::")[2], "nms_on_host", reason))
-    graph, first = _standard(graph), []
-    if short := shortlist.shortlisted(graph, candidates) if candidates else None:
-        graph, first = short.graph, [short.restoring]
-        saving = f"the device sends {shown_size(short.bytes_after)} a frame, not {shown_size(short.bytes_before)}"
-        journal.rewrites.append(Rewrite(_STEP, short.restoring.origin, "TopK", shortlist.RULE, saving))
-        journal.note(
-            f"NMS runs on the host: {reason}. It considers the best {candidates:,} of {short.total:,} boxes, so that "
-            f"{saving}. Detections that score below those are lost; `nms: host` alone has no cap"
-        )
-    else:
-        journal.note(f"NMS runs on the host, on every candidate: {reason}")
+    graph = _standard(graph)
     nodes = [node for node in graph.nodes if node.op == "NonMaxSuppression"]
-    shifts = [each for node in nodes if (shift := class_shift(node)) for each in shift.nodes]
-    return Detections(graph, frozenset([*first, *filter(suppresses, graph.nodes), *shifts]))
+    host = [*filter(suppresses, graph.nodes), *(each for n in nodes if (s := class_shift(n)) for each in s.nodes)]
+    if (short := shortlist.shortlisted(graph, candidates) if candidates else None) is None:
+        journal.note(f"NMS runs on the host, on every candidate: {reason}")
+        return Detections(graph, frozenset(host))
+    saving = f"the device sends {shown_size(short.bytes_after)} a frame, not {shown_size(short.bytes_before)}"
+    journal.rewrites.append(Rewrite(_STEP, short.restoring.origin, "TopK", shortlist.RULE, saving))
+    journal.note(f"NMS runs on the host: {reason}. With nms.candidates, {saving}")
+    graph, caps = with_flags(short.graph, [short.cap], journal)
+    return Detections(graph, frozenset([short.restoring, *host]), caps)
 
 
 def _standard(graph: Graph) -> Graph:
     return rewrite(graph, lambda op, node: lower_fused(op, node, None) if node.op in FUSED_OPS else None)
-
-
-def _report_caps(caps: Sequence[Cap], journal: Journal) -> None:
-    # An unrolled loop has several caps for one of the user's nodes, and the largest list speaks for them.
-    for cap in {cap.origin: cap for cap in sorted(caps, key=lambda cap: cap.total)}.values():
-        journal.note(
-            f"NMS at node '{cap.origin}' considers the best {cap.candidates:,} of {cap.total:,} candidates. "
-            f"Where more pass the score threshold, detections that score below those are lost; {_LIFT_THE_CAP}"
-        )
-
-
-def warn_of_reached_caps(found: Detections, feeds: Sequence[Tensors], journal: Journal) -> ModelError | None:
-    """Also gives the error for the case that the results then differ from the source's."""
-    graph, caps, doubt = found.graph, found.caps, None
-    if not caps or not feeds:
-        return None
-    try:
-        runner = Runner(Graph(graph.inputs, {f"{index}": cap.reached for index, cap in enumerate(caps)}))
-        reached = [runner(feed) for feed in feeds]
-    except CannotRun:  # the verification reports that
-        return None
-    for index, cap in enumerate(caps):
-        if times := sum(bool(each[f"{index}"].any()) for each in reached):
-            fact = (
-                f"NMS at node '{cap.origin}' reached its cap of {cap.candidates:,} candidates on {times} of "
-                f"{len(feeds)} samples"
-            )
-            journal.warn(f"{fact}, so it may lose low-scoring detections; {_LIFT_THE_CAP}")
-            doubt = doubt or ModelError(
-                "nms-cap", f"{fact}, and the detections differ from the source's", _LIFT_THE_CAP
-            )
-    return doubt
 
 
 def _report(graph: Graph, result: PaddedGraph, method: Method, capabilities: Capabilities, journal: Journal) -> None:
@@ -157,7 +146,7 @@ def _report(graph: Graph, result: PaddedGraph, method: Method, capabilities: Cap
     for node in with_subgraphs([node for node in _tail(graph) if node not in left]):
         if node.op in NMS_OPS:
             op = node.op.rpartition("::")[2]
-            journal.rewrites.append(Rewrite(_STEP, node.origin, op, f"nms_{type(method).__name__.lower()}", reason))
+            journal.rewrites.append(Rewrite(_STEP, node.origin, op, _RULES[type(method)], reason))
             journal.note(f"NMS runs on the device, as {method.name}")
             if node.op == "NonMaxSuppression" and class_shift(node):
                 journal.note(
@@ -166,35 +155,71 @@ def _report(graph: Graph, result: PaddedGraph, method: Method, capabilities: Cap
                 )
         elif not any(map(depends_on_data, node.inputs)) and any(map(depends_on_data, node.outputs)):
             journal.rewrites.append(Rewrite(_STEP, node.origin, node.op, "pad_to_fixed_shape", reason))
-    for node, count in result.short_sorts:
-        journal.note(
-            f"{node.label} sorts only the best {capabilities.nms.top_k:,} of {count:,} detections, the most that "
-            f"{capabilities.name} can; set nms.mode to host if later ones matter"
-        )
     lengths = result.graph.lengths
     for true in dict.fromkeys(name for axes in lengths.values() for name in axes.values()):
         names = ", ".join(f"'{name}'" for name, axes in lengths.items() if true in axes.values())
         journal.note(f"the device pads {names} to a fixed shape; '{true}' holds the true length, to which `run` trims")
 
 
-def _report_native(graph: Graph, capabilities: Capabilities, journal: Journal) -> None:
-    """For an NMS that stays as the model has it."""
-    most = capabilities.nms.native_candidates
-    for node in ancestors(graph.outputs.values()) if most else ():
-        if node.op == "NonMaxSuppression":
-            journal.note(f"if {node.label} runs on the device, it considers the best {most:,} candidates of an image")
-
-
 def _without_nms(graph: Graph, capabilities: Capabilities, opset: int, journal: Journal, may_split: bool) -> Detections:
     tail = _tail(graph)
     if capabilities.data_dependent_shapes and not any(find_obstacle(node, capabilities, opset) for node in tail):
         return Detections(graph)
-    method = Tensor(None, capabilities.nms.table_entries, insist=True)
+    method = Tensor(Terms(insist=True), 1, capabilities.nms.table_entries)
     result = pad_graph(graph, method)
     if (fault := _fault(graph, result, capabilities, opset)) and may_split and not _convolves(tail):
         return Detections(graph, fault=fault)
     _report(graph, result, method, capabilities, journal)
     return Detections(result.graph)
+
+
+@dataclass(frozen=True)
+class _Form:
+    method: Method
+    result: PaddedGraph
+    fault: str | None  # why some of it cannot run on the device
+
+
+def _forms(
+    graph: Graph, capabilities: Capabilities, opset: int, mode: str, terms: Terms, reasons: list[str]
+) -> Iterator[_Form]:
+    """`reasons` gets the cause for each method that fails."""
+    first = next(node for node in with_subgraphs(graph.nodes) if node.op in NMS_OPS)
+    for method in _methods(capabilities, mode, terms):
+        try:
+            result = pad_graph(graph, method)
+            if isinstance(method, Stage) and mode == "auto" and _stages(result, method) > _MOST_STAGES:
+                raise Decline(f"the compiler takes many minutes for more than {_MOST_STAGES} of them")
+        except Decline as reason:
+            reasons.append(f"{method.name} cannot serve {first.label}, as {reason}")
+            continue
+        fault = _fault(graph, result, capabilities, opset)
+        reasons += [fault] if fault else []
+        yield _Form(method, result, fault)
+
+
+def _mode_with_a_cap(graph: Graph, capabilities: Capabilities) -> str | None:
+    """The `nms.mode` that keeps NMS on the device, where `auto` cannot."""
+    for method in _methods(capabilities, "auto", Terms(capped=True, insist=True)):
+        with contextlib.suppress(Decline):
+            left = [node for node, _ in pad_graph(graph, method).left]
+            if isinstance(method, Native) or not any(map(suppresses, left)):
+                return method.mode
+    return None
+
+
+def _on_device(graph: Graph, form: _Form, capabilities: Capabilities, nms: Nms, journal: Journal) -> Detections:
+    """Raises Decline."""
+    method, result = form.method, form.result
+    if nms.mode == "auto" and (growth := _growth(graph, result)) > _MOST_NODES:
+        raise Decline(f"{method.name} would take {growth:,} more nodes, and the compiler many minutes")
+    passed_on = [node.origin for node, _ in result.left if node.op in NMS_OPS]
+    native = caps_of_native_nodes(result.graph, passed_on, capabilities.nms.native_candidates)
+    if native and nms.mode == "auto" and not nms.candidates:
+        raise Decline(f"{form.fault}, and the native operator considers only {native[0].candidates:,} candidates")
+    _report(graph, result, method, capabilities, journal)
+    flagged, caps = with_flags(result.graph, [*method.caps, *native], journal)
+    return Detections(flagged, caps=caps)
 
 
 def lower_detections(
@@ -219,47 +244,36 @@ def lower_detections(
         if not may_split:
             raise UsageError("nms-mode", "nms.mode is host, but the recipe forbids a split", "change one of the two")
         return _on_host(graph, "the recipe asks for it", journal, nms.candidates if may_shortlist else None)
-    host_serves = nms.mode == "auto" and may_split and not _convolves(tail)
-    methods = list(_methods(capabilities, nms, insist=not host_serves))
-    if not methods:
+    if not any(_methods(capabilities, nms.mode, Terms())):
         raise UsageError(
             "nms-mode",
             f"nms.mode is {nms.mode}, but {capabilities.name} has no {nms.mode} NMS that can be used",
             "set nms.mode to auto, tensor or host",
         )
-    faults, partial = [], None
-    for method in methods:
+    host_serves = nms.mode == "auto" and may_split and _suits_the_host(graph, tail)
+    reasons: list[str] = []
+    forms: list[_Form] = []
+    for terms in _terms(nms, host_serves):
+        for form in _forms(graph, capabilities, opset, nms.mode, terms, reasons):
+            if form.fault is None:
+                return _on_device(graph, form, capabilities, nms, journal)
+            forms.append(form)
+    if forms and not host_serves:  # the split decides what becomes of the nodes that are left
+        best = min(forms, key=lambda form: (_left_dynamic(form.result), _growth(graph, form.result) > _MOST_NODES))
         try:
-            result = pad_graph(graph, method, capabilities.nms.top_k)
+            return _on_device(graph, best, capabilities, nms, journal)
         except Decline as reason:
-            faults.append(f"{method.name} cannot serve {first.label}, as {reason}")
-            continue
-        if isinstance(method, Stage) and not method.asked_for and _stages(result, method) > _MOST_STAGES:
-            continue
-        fault = _fault(graph, result, capabilities, opset)
-        if fault is None:
-            partial = method, result
-            break
-        faults.append(fault)
-        if not host_serves and (partial is None or _left_dynamic(result) < _left_dynamic(partial[1])):
-            partial = method, result
-    if partial:
-        method, result = partial
-        if nms.mode == "auto" and (growth := _growth(graph, result)) > _MOST_NODES:
-            raise ModelError(
-                "nms-too-large",
-                f"{first.label} cannot move to the host, and {capabilities.name} would need {growth:,} more nodes to "
-                f"run NMS as {method.name}, which may take its compiler many minutes",
-                "lower nms.candidates, or set nms.mode to tensor to build it anyway"
-                + capabilities.advice.for_large_nms,
-            )
-        _report(graph, result, method, capabilities, journal)
-        _report_caps(method.caps, journal)
-        if any(node.op in NMS_OPS for node, _ in result.left):
-            _report_native(graph, capabilities, journal)
-        return Detections(result.graph, caps=tuple(method.caps))
+            reasons.append(str(reason))
+    if nms.mode != "auto":
+        raise ModelError("nms-unsupported", reasons[0], "set nms.mode to auto or host, and allow a split")
+    mode = _mode_with_a_cap(graph, capabilities)
     if host_serves:
-        other = "; `nms: native` would keep it on the device, with a cap" if capabilities.nms.stage else ""
-        candidates = (nms.candidates or MOST_CANDIDATES) if may_shortlist else None
-        return replace(_on_host(graph, faults[-1] + other, journal, candidates), fault=faults[-1])
-    raise ModelError("nms-unsupported", faults[-1], "set nms.mode to auto or host, and allow a split")
+        cause = reasons[0] + (f"; `nms: {mode}` keeps it on the device, and may cap its candidates" if mode else "")
+        return replace(_on_host(graph, cause, journal, nms.candidates if may_shortlist else None), fault=cause)
+    lower = "lower nms.candidates" if nms.candidates else "set nms.candidates to cap the boxes that it considers"
+    raise ModelError(
+        "nms-too-large",
+        f"{first.label} cannot move to the host, and {capabilities.name} has no practical form for all of its "
+        f"candidates: {reasons[-1]}",
+        f"{lower}, or set nms.mode to {mode or 'tensor'} to build it anyway" + capabilities.advice.for_large_nms,
+    )

@@ -1,4 +1,4 @@
-"""For NMS on the host: the device sends the scores of its best boxes only, where those of all are many bytes.
+"""For NMS on the host with `nms.candidates`: the device sends the scores of that many boxes only.
 
 The host puts them back among zeros, so the rest of the graph stays as it is. Each detection that scores above the last
 box of the shortlist is exact.
@@ -15,6 +15,7 @@ from edgedeploy.graph.bounds import bounds
 from edgedeploy.graph.core import ancestors
 from edgedeploy.passes.cheapest_cut import bytes_sent, widened
 from edgedeploy.passes.nms.idioms import suppresses
+from edgedeploy.passes.nms.selection import Cap
 from edgedeploy.passes.split import may_move, tail_of
 
 RULE = "nms_shortlist"
@@ -25,7 +26,7 @@ _LEAST_SAVING = 250_000  # bytes; Gigabit Ethernet carries fewer in about the ti
 class Shortlist:
     graph: Graph
     restoring: Node  # the first node on the host
-    total: int  # boxes
+    cap: Cap
     bytes_before: int
     bytes_after: int
 
@@ -83,4 +84,15 @@ def shortlisted(graph: Graph, count: int) -> Shortlist | None:
     shorter = rewrite(graph, visit)
     restoring = next(node for node in shorter.nodes if (node.origin, node.op) == (origin, "ScatterElements"))
     before, after = _bytes(graph), _bytes(shorter, restoring)
-    return Shortlist(shorter, restoring, total, before, after) if before - after >= _LEAST_SAVING else None
+    if before - after < _LEAST_SAVING:
+        return None
+    best = next(node for node in shorter.nodes if (node.origin, node.op) == (origin, "TopK")).outputs[0]
+    suppressions, op = [node for node in graph.nodes if node.op == "NonMaxSuppression"], Builder()
+    with op.at(origin):
+        reached = op.Greater(op.slice(best, 0, count - 1), min(map(_threshold, suppressions)))
+    return Shortlist(shorter, restoring, Cap(suppressions[0].origin, count, total, reached), before, after)
+
+
+def _threshold(node: Node) -> float:
+    threshold = node.optional(4)
+    return max(threshold.array.item(), 0.0) if threshold and threshold.const is not None else 0.0

@@ -10,6 +10,7 @@ from edgedeploy.passes.rules._formulas import afford, length, mirrored, position
 from edgedeploy.passes.rules.registry import rule
 
 _MOST_ROUNDS = 64
+_PIECE = 3840  # the largest K of TensorRT's TopK
 
 
 @rule("ArgMax", "ArgMin")
@@ -59,6 +60,21 @@ def top_k_on_last_axis(op: Builder, node: Node) -> Sequence[Value]:
     if axis == x.rank - 1:
         raise Decline("its axis is the last already")
     return [op.move_axis(result, -1, axis) for result in _top(op, node, op.move_axis(x, axis, -1), axis=-1)]
+
+
+@rule("TopK", cost=5)
+def top_k_in_pieces(op: Builder, node: Node) -> Sequence[Value]:
+    """Takes the best few, puts them below all the others, and takes the next."""
+    x, (k,), axis = node.inputs[0], node.inputs[1].ints(), node.attrs["axis"]
+    if k <= _PIECE or not x.is_float:
+        raise Decline(f"it takes no more than {_PIECE:,} floats")
+    left, found = x if node.attrs["largest"] else -x, []
+    taken = op.Min(op.ReduceMin(left), 0.0) * 1.125 - 1.0
+    for start in range(0, k, _PIECE):
+        best, indices = op.node("TopK", [left, [min(_PIECE, k - start)]], {"axis": axis}, 2)
+        left = op.ScatterElements(left, indices, op.Expand(taken, op.Shape(best)), axis=axis)
+        found.append((best if node.attrs["largest"] else -best, indices))
+    return [op.Concat(*pieces, axis=axis) for pieces in zip(*found, strict=True)]
 
 
 @rule("TopK", cost=6)

@@ -20,7 +20,7 @@ from edgedeploy.recipe.task import Columns, Grid, Task
 from edgedeploy.tasks import decoding, tables
 from edgedeploy.tasks.finishing import finish
 from edgedeploy.tasks.fitting import frame_size
-from edgedeploy.tasks.results import MOST_DETECTIONS, label_of
+from edgedeploy.tasks.results import label_of
 from edgedeploy_nvidia.packaging import quoted
 
 HERE = Path(__file__).parent
@@ -149,7 +149,6 @@ def parser_for(manifest: Manifest) -> Parser:
         task=task,
         grid=task.grid or Grid(),
         decoding=decoding,
-        most_detections=MOST_DETECTIONS,
         labels=list(map(quoted, labels)) if task.kind == "classification" else [],
     )
     return Parser(

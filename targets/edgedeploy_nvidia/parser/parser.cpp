@@ -147,7 +147,6 @@ std::vector<Box> candidates(const Buffers& buffers, const NvDsInferParseDetectio
         if (std::isfinite(side(box, 0) + side(box, 1))) boxes.push_back(box);
     }
     std::stable_sort(boxes.begin(), boxes.end(), [](const Box& a, const Box& b) { return a.score > b.score; });
-    boxes.resize(std::min(boxes.size(), MOST_CANDIDATES));
     return boxes;
 }
 
@@ -157,9 +156,7 @@ std::vector<Box> suppress(const std::vector<Box>& boxes) {
     std::vector<Box> kept;
     for (const Box& box : boxes) {
         auto hides = [&](const Box& better) { return better.label == box.label && overlap(better, box) > NMS_IOU; };
-        if (kept.size() < MOST_DETECTIONS && (NMS_IOU >= 1 || std::none_of(kept.begin(), kept.end(), hides))) {
-            kept.push_back(box);
-        }
+        if (NMS_IOU >= 1 || std::none_of(kept.begin(), kept.end(), hides)) kept.push_back(box);
     }
     return kept;
 }

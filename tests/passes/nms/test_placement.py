@@ -1,3 +1,4 @@
+import re
 import runpy
 from pathlib import Path
 
@@ -7,7 +8,9 @@ import pytest
 
 import edgedeploy
 from edgedeploy.graph.load import load
-from edgedeploy.passes.nms.placement import lower_detections, warn_of_reached_caps
+from edgedeploy.passes.legalise.driver import legalise
+from edgedeploy.passes.nms.caps import warn_of_reached_caps
+from edgedeploy.passes.nms.placement import lower_detections
 from edgedeploy.recipe.nms import Nms
 from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.journal import Journal
@@ -40,14 +43,14 @@ def lower(model, capabilities, feeds=(), may_split=True, **nms):
     journal = Journal()
     graph = load(model)
     found = lower_detections(graph, capabilities, capabilities.opset, Nms(**nms), journal, may_split=may_split)
-    warn_of_reached_caps(found, feeds, journal)
+    warn_of_reached_caps(found.graph, found.caps, feeds, journal)
     return found, journal
 
 
 @pytest.mark.parametrize(
     ("capabilities", "operators"),
     [
-        (MYRIAD, ["custom::Survivors"]),
+        (MYRIAD, ["custom::DetectionOutput"] * 2),
         (tensorrt(None), []),
         (tensorrt((7, 1)), ["custom::BatchedNMS_TRT"]),
         (tensorrt((8, 2)), ["custom::EfficientNMS_TRT"]),
@@ -62,7 +65,7 @@ def test_auto_takes_the_best_that_a_target_has(capabilities, operators):
 
 
 def test_a_plugin_is_given_no_more_candidates_than_it_takes():
-    found, journal = lower(nms_model(1, 1, 120_000, 100), tensorrt((7, 1)))
+    found, journal = lower(nms_model(1, 1, 120_000, 100), tensorrt((7, 1)), mode="plugin")
     (plugin,) = (node for node in found.graph.nodes if node.custom)
     assert plugin.attrs["keepTopK"] <= plugin.attrs["topK"] <= 4096
     assert any("2,000 of 120,000 candidates" in note for note in journal.notes)
@@ -108,7 +111,7 @@ def batched_nms_in_a_branch(labels):
     return parse("float[30, 4] boxes, float[30] scores, int64[30] given", "y", body)
 
 
-@pytest.mark.parametrize(("labels", "operators"), [("three", ["custom::Survivors"]), ("given", [])])
+@pytest.mark.parametrize(("labels", "operators"), [("three", ["custom::DetectionOutput"]), ("given", [])])
 def test_nms_in_a_branch_stays_on_the_device_though_a_later_node_cannot(labels, operators):
     model = batched_nms_in_a_branch(labels)
     feeds = {"boxes": crowd(0, 30), "scores": distinct(0, 30), "given": np.arange(30) % 4}
@@ -117,27 +120,28 @@ def test_nms_in_a_branch_stays_on_the_device_though_a_later_node_cannot(labels, 
     assert_same(run_trimmed(found.graph, feeds), by_runtime(model, feeds))
 
 
-def test_no_cap_is_noted_where_every_candidate_is_considered():
-    assert not any("candidates" in note for note in lower(nms_model(1, 1, 100, 20), MYRIAD)[1].notes)
+def test_there_is_no_cap_where_every_candidate_is_considered():
+    found, journal = lower(nms_model(1, 1, 100, 20), MYRIAD, candidates=100)
+    assert (list(found.caps), [note for note in journal.notes if "candidates" in note]) == ([], [])
 
 
-@pytest.mark.parametrize("model", [nms_model(1, 90, 1917, 100), nms_model(1, 1, 5000, 2**62)])
-def test_an_nms_too_large_for_the_device_goes_to_the_host_unless_a_split_is_forbidden(model):
+TOO_LARGE = [nms_model(1, 90, 12_804, 100, head="Relu"), nms_model(1, 1, 300_000, 2**62, head="Relu")]
+
+
+@pytest.mark.parametrize("model", TOO_LARGE)
+def test_the_host_takes_an_nms_with_no_exact_form_and_the_key_that_is_named_keeps_it_on_the_device(model):
     found, journal = lower(model, MYRIAD)
-    assert [node.op for node in found.host] == ["NonMaxSuppression"]
-    assert "on the host" in journal.notes[0]
-    found, journal = lower(model, MYRIAD, may_split=False)
-    assert not found.host
-    assert any("considers the best" in note for note in journal.notes)
+    assert ([node.op for node in found.host], list(found.caps)) == (["NonMaxSuppression"], [])
+    (mode,) = re.findall(r"`nms: (\w+)` keeps it on the device", journal.notes[0])
+    assert not lower(model, MYRIAD, mode=mode)[0].host
 
 
-def test_a_huge_tail_that_must_stay_on_the_device_is_built_only_on_request(monkeypatch):
-    monkeypatch.setattr("edgedeploy.passes.nms.placement._MOST_NODES", 50)
-    assert not lower(nms_model(1, 1, 100, 20), MYRIAD, may_split=False)[0].host
-    monkeypatch.setattr("edgedeploy.passes.nms.placement._MOST_STAGES", 0)
-    with pytest.raises(ModelError, match=r"more nodes.*\n.*lower nms.candidates"):
-        lower(nms_model(1, 1, 100, 20), MYRIAD, may_split=False)
-    assert not lower(nms_model(1, 1, 100, 20), MYRIAD, may_split=False, mode="tensor")[0].host
+def test_a_forbidden_split_brings_no_cap_and_the_hint_builds():
+    model = nms_model(1, 1, 50_000, 2**62)
+    with pytest.raises(ModelError, match=r"nms-too-large.*\n.*set nms.candidates"):
+        lower(model, tensorrt(None), may_split=False)
+    found, _ = lower(model, tensorrt(None), may_split=False, candidates=50)
+    assert (list(found.host), [cap.candidates for cap in found.caps]) == ([], [50])
 
 
 def test_the_shift_between_classes_goes_to_the_host_with_its_nms():
@@ -145,19 +149,20 @@ def test_the_shift_between_classes_goes_to_the_host_with_its_nms():
     assert sorted(node.op for node in found.host) == ["Add", "Mul", "NonMaxSuppression"]
 
 
-def test_a_sort_longer_than_the_device_allows_is_capped_and_noted():
-    body = f"""{integers(limit=[60], everything=[4000], few=[10], zero=[0])} {floats(iou=0.9)}
+def test_a_sort_longer_than_the_device_allows_is_whole():
+    body = f"""{integers(limit=[60], everything=[4000], few=[3990], zero=[0])} {floats(iou=0.9)}
         rows = NonMaxSuppression(boxes, scores, limit, iou)
         kept = GatherND(scores, rows)
         joined = Concat <axis = 0> (kept, more)
         ordered, order = TopK(joined, everything)
         best = Slice(ordered, zero, few)"""
     model = parse("float[1, 60, 4] boxes, float[1, 1, 60] scores, float[4000] more", "best", body)
-    found, journal = lower(model, tensorrt(None))
-    assert max(node.output.shape[-1] for node in found.graph.nodes if node.op == "TopK") == 3840
-    assert any("best 3,840 of 4,000" in note for note in journal.notes)
+    capabilities = tensorrt(None)
+    legal = legalise(lower(model, capabilities)[0].graph, capabilities, capabilities.opset)
+    assert not legal.obstacles
+    assert max(node.output.shape[-1] for node in legal.graph.nodes if node.op == "TopK") == 3840
     feeds = {"boxes": crowd(0, 1, 60), "scores": distinct(0, 1, 1, 60), "more": distinct(1, 4000) * 0.9}
-    assert_same(run_trimmed(found.graph, feeds), by_runtime(model, feeds))
+    assert_same(run_trimmed(legal.graph, feeds), by_runtime(model, feeds))
 
 
 @pytest.mark.parametrize(("mode", "may_split"), [("plugin", True), ("host", False)])

@@ -42,7 +42,7 @@ def in_half(graph, feeds):
     shape=st.tuples(st.integers(1, 2), st.integers(1, 3), st.integers(1, 40)),
     limit=st.sampled_from([0, 1, 4, 12, 2**62]),
     iou=st.sampled_from([0.0, 0.3, 0.6, 1.0]),
-    threshold=st.sampled_from([-1.0, 0.4, 2.0]),
+    threshold=st.sampled_from([-1e9, -1.0, 0.4, 2.0]),
     centred=st.integers(0, 1),
 )
 def test_every_method_selects_what_onnx_runtime_does(method, seed, shape, limit, iou, threshold, centred):

@@ -45,16 +45,18 @@ def assert_detects_the_same(built, feed):
     np.testing.assert_allclose(np.sort(got["found"], 0), np.sort(expected["found"], 0), atol=1e-3)
 
 
-def test_the_device_sends_a_fifth_of_the_bytes_and_says_what_that_can_lose(tmp_path):
-    built, sent = build(tmp_path)
+def test_with_a_cap_the_device_sends_a_fifth_of_the_bytes_and_a_run_says_when_it_is_reached(tmp_path, caplog):
+    built, sent = build(tmp_path, nms={"mode": "host", "candidates": 2000})
     assert sent < 500_000
-    assert any(f"best 2,000 of {BOXES:,} boxes" in note for note in built.manifest.notes)
     assert built.manifest.doubts == ()
     assert_detects_the_same(built, scene(1, 150))
+    assert "reached its cap" not in caplog.text
+    built.run(scene(2, 2500))
+    assert "reached its cap of 2,000 candidates" in caplog.text
 
 
-@pytest.mark.parametrize("nms", ["host", {"mode": "host", "candidates": 20}])
-def test_all_is_sent_if_the_recipe_asks_for_it_or_the_samples_need_it(tmp_path, nms):
+@pytest.mark.parametrize("nms", ["auto", "host", {"mode": "host", "candidates": 20}])
+def test_all_is_sent_if_the_recipe_asks_for_no_cap_or_the_samples_need_it(tmp_path, nms):
     built, sent = build(tmp_path, nms=nms)
     assert (sent > 2_300_000, [each for each in built.manifest.rewrites if each.rule == RULE]) == (True, [])
     assert_detects_the_same(built, scene(0, 40))

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 from edgedeploy.graph.load import load
 from edgedeploy.passes.nms.padder import pad_graph
-from edgedeploy.passes.nms.selection import Tensor
-from tests.support.detection import by_runtime, integers, parse, run_trimmed
+from tests.support.detection import METHODS, by_runtime, integers, parse, run_trimmed
 from tests.support.models import assert_same, normal
 
 INPUTS = "float[7, 4] x, bool[7] keep, bool[7] other"
@@ -83,7 +82,7 @@ TAILS = {
 
 
 def padded(model):
-    result = pad_graph(load(model), Tensor(None, 1 << 20, insist=True))
+    result = pad_graph(load(model), METHODS["tensor"]())
     assert not result.left
     assert all(value.is_static for node in result.graph.nodes for value in node.outputs)
     return result.graph
@@ -119,7 +118,7 @@ def test_a_run_time_length_of_one_broadcasts():
 
 def test_an_operator_with_no_padded_form_gets_the_true_shape():
     model = parse(INPUTS, "y", START + "y = Softmax <axis = 0> (a)")
-    result = pad_graph(load(model), Tensor(None, 1 << 20, insist=True))
+    result = pad_graph(load(model), METHODS["tensor"]())
     assert [node.op for node, _ in result.left] == ["Softmax"]
     feeds = masks()[3]
     assert_same(run_trimmed(result.graph, feeds), by_runtime(model, feeds))
@@ -127,7 +126,7 @@ def test_an_operator_with_no_padded_form_gets_the_true_shape():
 
 def test_a_size_that_nothing_bounds_is_left_dynamic():
     model = parse("int64[1] n", "y", "y = ConstantOfShape(n)")
-    ((_, reason),) = pad_graph(load(model), Tensor(None, 1 << 20, insist=True)).left
+    ((_, reason),) = pad_graph(load(model), METHODS["tensor"]()).left
     assert "bounds" in reason
 
 

@@ -47,6 +47,12 @@ def test_top_k_in_other_spellings(where, k):
     check(rules.top_k_in_order, "TopK", x, Const([k]), sorted=0, expected=in_order, **attrs)
 
 
+@pytest.mark.parametrize("largest", [0, 1])
+def test_a_long_top_k_is_taken_in_pieces(largest):
+    x, k = normal(2, 8000), Const([7800])
+    check(rules.top_k_in_pieces, "TopK", x, k, axis=1, largest=largest, outputs=2, targets=["rtx"])
+
+
 @pytest.mark.parametrize("rule", [rules.top_k_by_counting, rules.top_k_one_by_one])
 @few
 @given(where=shape_and_axis(), seed=seeds, largest=flags, integer=flags)
