@@ -14,7 +14,6 @@ from edgedeploy.runtime.emulation import device_graph
 from edgedeploy.support import limits
 from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.workers import WorkerFailure
-from edgedeploy.verify.excuses import unexcused
 from edgedeploy.verify.fidelity import behind_decisions
 from edgedeploy.verify.levels import LevelRun
 from edgedeploy_myriad import failures, local
@@ -145,7 +144,7 @@ def _require_the_builds_results(blob: Blob, build: Build) -> None:
     wrong = [name for name in found.wrong if name not in behind_decisions(graph)]
     if found.outputs:
         checks = build.judge(expected, build.finish(found.outputs, feed))
-        wrong += [str(check.output) for check in unexcused(checks, build.manifest)]
+        wrong += [str(check.output) for check in checks if check.passed is False]
     if found.fault or wrong:
         symptom = found.fault or f"output '{wrong[0]}' is wrong"
         hint = f"build the recipe with shaves: {blob.shaves}, which looks for a form that compiles right"

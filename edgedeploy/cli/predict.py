@@ -22,14 +22,13 @@ def command(
     from edgedeploy.cli.report import how_it_ran, say_doubts
     from edgedeploy.runtime.build import Build
     from edgedeploy.runtime.predict import predict
-    from edgedeploy.runtime.stored import check_stored_artifact, refusal_of
+    from edgedeploy.runtime.stored import require_sound_artifact
     from edgedeploy.tasks.results import without_masks
 
     build = Build.open(folder)
     say_doubts(build.manifest)
+    require_sound_artifact(build)
     entries = map(without_masks, predict(build, paths, out, min_score, device, allow_code))
-    if refusal := refusal_of(build, check_stored_artifact(build)):
-        say(f"warning: {refusal.message}; {refusal.hint}", file=sys.stderr)
     if as_json:
         say_json(list(entries))
     else:

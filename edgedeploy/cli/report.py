@@ -53,7 +53,7 @@ def check_rows(checks: Sequence[Check], every: bool) -> list[list[str]]:
 
 def say_doubts(manifest: Manifest) -> None:
     """For each command that uses a build. They go to stderr, since some commands print JSON."""
-    for reason in manifest.unproven:
+    for reason in manifest.doubts:
         say(f"warning: this build is unproven: {reason}", file=sys.stderr)
 
 
@@ -103,7 +103,7 @@ def say_build(build: Build, *, full: bool = False) -> None:
         say(f"  host.onnx then gives {', '.join(port.name for port in manifest.outputs)}")
     if manifest.rewrites and not full:
         say(f"  rewrites: {rewrite_summary(manifest.rewrites)}")
-    verdict = "Unproven; see the warnings. Checked" if manifest.unproven else "Verified"
+    verdict = "Unproven; see the warnings. Checked" if manifest.doubts else "Verified"
     say(f"{verdict} against {manifest.reference}, on {manifest.samples}:")
     say_table(check_rows(manifest.checks, full), 2)
     if artifact and not any(check.label == "device" for check in manifest.checks):
@@ -112,5 +112,5 @@ def say_build(build: Build, *, full: bool = False) -> None:
         say_estimate(build.estimate, full=full)
     if len(manifest.arithmetic) > 1:
         say(f"Arithmetic: {shown_shares(manifest.arithmetic)}")
-    others = [text for text in manifest.warnings if text not in manifest.unproven]
-    say_remarks(manifest.notes, [*others, *(f"unproven: {reason}" for reason in manifest.unproven)])
+    others = [text for text in manifest.warnings if text not in manifest.doubts]
+    say_remarks(manifest.notes, [*others, *(f"unproven: {reason}" for reason in manifest.doubts)])

@@ -37,7 +37,7 @@ def command(
     from edgedeploy.cli.report import how_it_ran, say_doubts
     from edgedeploy.runtime.build import Build
     from edgedeploy.runtime.sample_files import as_inputs, run_in_batches
-    from edgedeploy.runtime.stored import check_stored_artifact, refusal_of
+    from edgedeploy.runtime.stored import require_sound_artifact
 
     if path.is_file():
         if device or camera:
@@ -46,6 +46,7 @@ def command(
     build = Build.open(path)
     manifest = build.manifest
     say_doubts(manifest)
+    require_sound_artifact(build)
     if camera:
         if inputs or out:
             raise UsageError("bad-usage", "--camera takes no --inputs or --out", "redirect its JSON lines to a file")
@@ -63,10 +64,13 @@ def command(
     _require_place(out, path, inputs or [], manifest.inputs)
     example = build.folder / "samples" / "0.npz"
     given = _read_inputs(manifest.inputs, inputs or [], example, lambda arrays: as_inputs(arrays, manifest))
-    outputs = run_in_batches(lambda feed: build.run(feed, device, allow_code=allow_code), given, manifest)
+
+    def run(feed: Tensors) -> Tensors:
+        build.reset()  # the rows of a batch are streams of their own
+        return build.run(feed, device, allow_code=allow_code)
+
+    outputs = run_in_batches(run, given, manifest)
     say(how_it_ran(build, device))
-    if refusal := refusal_of(build, check_stored_artifact(build)):
-        say(f"warning: {refusal.message}; {refusal.hint}")
     _report(outputs, out)
     if manifest.task and not out and any(port.image for port in manifest.inputs):
         say("`edgedeploy predict` decodes these, and draws them.")

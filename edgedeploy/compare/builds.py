@@ -103,8 +103,7 @@ def _from_manifest(entry: Entry, build: Build) -> Entry:
 
 def _on_device(done: Finished, build: Build, address: str, runs: int) -> None:
     from edgedeploy.devices import api
-    from edgedeploy.verify.excuses import unexcused
-    from edgedeploy.verify.judge import Judge, describe
+    from edgedeploy.verify.judge import describe, failures
 
     progress(f"running {done.entry.name} on {address}")
     cases = done.cases
@@ -113,11 +112,11 @@ def _on_device(done: Finished, build: Build, address: str, runs: int) -> None:
     got = [
         build.finish(*pair) for pair in zip(on_device.run_on_device(build, address, prepared), prepared, strict=True)
     ]
-    checks = Judge.of(build.manifest).at_precision("the artifact", "device", [case.expected for case in cases], got)
+    checks = done.judge(given).at_precision("the artifact", "device", [case.expected for case in cases], got)
     timing = api.bench(given, address, runs)
     how = f"{len(timing.latencies_ms)} runs on {timing.device}: {timing.method}"
     error = None
-    if failed := unexcused(checks, build.manifest):
+    if failed := failures(checks):
         message = f"on {timing.device}, {describe(failed[0])}"
         error = ModelError("device-mismatch", message, "the emulation passed, so please report this with the build")
     done.address, done.device_outputs = address, got

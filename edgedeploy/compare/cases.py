@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from edgedeploy.graph import Graph, Tensors
     from edgedeploy.pipeline.plan import Plan
     from edgedeploy.pipeline.workspace import Workspace
+    from edgedeploy.runtime.build import Build
+    from edgedeploy.verify.judge import Judge
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Case:
     name: str
     feed: Tensors
     expected: Tensors  # from the source
+    trial: str = ""
 
 
 @dataclass
@@ -46,7 +49,20 @@ class Finished:
         samples = samples_for(self.plan.recipe.settings, model, Journal())
         reference = reference_for(self.plan, self.workspace, model.normalised, samples)
         pairs = zip(samples.items, reference.outputs, strict=True)
-        return spool(Case(sample.name, sample.feed, expected) for sample, expected in pairs)
+        return spool(Case(sample.name, sample.feed, expected, sample.trial) for sample, expected in pairs)
+
+    def judge(self, build: Build) -> Judge:
+        """The build's own, for the cases."""
+        from edgedeploy.pipeline.runner import run
+        from edgedeploy.verify.ranking import ranks_of
+        from edgedeploy.verify.stored_judge import load_judge
+
+        judge = load_judge(build.folder, build.manifest)
+        if self.plan is None:
+            return judge
+        graph = run(self.plan, self.workspace, "normalise")["normalise"].graph
+        ranks = ranks_of(graph, judge.sets, [case.feed for case in self.cases])
+        return replace(judge, ranks=ranks, in_float=(), trials=[case.trial for case in self.cases])
 
     def unrounded_graph(self) -> Graph | None:
         from edgedeploy.pipeline.runner import run

@@ -77,7 +77,7 @@ class Entry:
     def status(self) -> str:
         if self.build is None or self.error:
             return "failed"
-        if self.build.manifest.unproven or any(f.passed is False for f in (*self.errors.values(), self.agreement)):
+        if self.build.manifest.doubts or any(f.passed is False for f in (*self.errors.values(), self.agreement)):
             return "unproven"
         return "split" if self.build.manifest.host_ops else "ok"
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from edgedeploy.contracts.manifest import FORMAT_VERSION, Manifest
+from edgedeploy.contracts.migration import migrated
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.hashing import file_hash
 
@@ -47,7 +48,7 @@ def _read_manifest(root: Path) -> Manifest:
                 f"{root} has format {data['format_version']}, and this edgedeploy reads up to {FORMAT_VERSION}",
                 "upgrade edgedeploy, or build again with this version",
             )
-        return Manifest.model_validate(data)
+        return Manifest.model_validate(migrated(data))
     except (ValueError, KeyError, TypeError) as error:
         cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
         raise UsageError("damaged-build", f"{path} is not a valid manifest ({cause})", "build again") from None

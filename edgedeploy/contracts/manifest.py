@@ -1,4 +1,4 @@
-"""manifest.json. Released formats must keep opening: add fields with defaults, or bump the version and migrate."""
+"""manifest.json. Released formats must keep opening: migration.py brings them to this one."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from edgedeploy.recipe.schema import Color, Layout, Precision, Range
 from edgedeploy.recipe.task import Task
 from edgedeploy.support.journal import Rewrite
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 DISAGREEMENT = "1 - "  # how the metric of a task's check starts
 Label = Literal["device", "emulated", "estimated", "not run"]
@@ -87,7 +87,6 @@ class Check(Record):
     tolerance: float | None = None
     passed: bool | None = None
     detail: str = ""
-    faint: bool = False  # the samples leave the output near zero, and so is its error
 
 
 class LayerTime(Record):
@@ -146,7 +145,7 @@ class Manifest(Record):
     samples: str  # what they were
     real_samples: bool = True
     covered: dict[str, tuple[float, float]] = Field(default_factory=dict)  # input -> the values that it held in them
-    source_rounds: bool = False  # the reference has rounding errors of its own
+    policy: dict[str, Any]  # the facts that decided the bounds, as verify/policy.py names them
     tolerance: float
     sets: tuple[SetOutputs, ...] = ()  # outputs that are compared as sets
     tools: dict[str, str]
@@ -169,9 +168,3 @@ class Manifest(Record):
     def float_precision(self) -> Precision:
         """Of the nodes that are neither quantised nor listed in `fp32_nodes`."""
         return "fp16" if self.precision == "fp16" or self.fp16_beside_int8 else "fp32"
-
-    @property
-    def unproven(self) -> tuple[str, ...]:
-        """Why the build is not verified, if it is not. A manifest with no list of doubts may still hold a miss."""
-        missed = dict.fromkeys(check.output for check in self.checks if check.passed is False)
-        return self.doubts or tuple(f"output '{name}' misses its tolerance on {self.samples}" for name in missed)

@@ -67,6 +67,17 @@ def _field(number: int, length: int) -> bytes:
     return bytes([*header, length])
 
 
+def _plain(name: str) -> str:
+    """Inner names are plain ASCII, since vendors' parsers and logs give meaning to much else."""
+    return re.sub(r"[^\w/.-]", "_", name, flags=re.ASCII)[-96:]
+
+
+def is_named_after(name: str, origin: str) -> bool:
+    """Whether `export` gives this name to a node of that origin."""
+    op = name.rpartition("/")[2].partition("_")[0]
+    return name.removeprefix(_plain(f"{origin}/{op}")).strip("_0123456789") == ""
+
+
 class _Writer:
     def __init__(self, opset: int, reserved: set[str]) -> None:
         self.opset = opset
@@ -81,8 +92,7 @@ class _Writer:
         self.domains: set[str] = set()
 
     def fresh(self, hint: str) -> str:
-        """Inner names are plain ASCII, since vendors' parsers and logs give meaning to much else."""
-        name = stem = re.sub(r"[^\w/.-]", "_", hint, flags=re.ASCII)[-96:]
+        name = stem = _plain(hint)
         while name in self.taken:
             self.counts[stem] = self.counts.get(stem, 0) + 1
             name = f"{stem}_{self.counts[stem]}"

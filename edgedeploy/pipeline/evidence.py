@@ -20,6 +20,7 @@ from edgedeploy.pipeline.values import Context, Model
 from edgedeploy.recipe.schema import Settings
 from edgedeploy.samples.load import Samples, load_samples
 from edgedeploy.samples.state import with_state
+from edgedeploy.samples.trials import with_trials
 from edgedeploy.support.errors import EdgeDeployError, ModelError
 from edgedeploy.support.journal import Journal
 from edgedeploy.support.spool import Lazy
@@ -39,7 +40,8 @@ def samples_for(settings: Settings, model: Model, journal: Journal) -> Samples:
     graph = model.normalised.graph
     inputs = {name: value for name, value in graph.inputs.items() if name not in model.state}
     samples = load_samples(settings, inputs, model.normalised.ranges, model.images, journal, graph)
-    return with_state(samples, model.state, model.graph) if model.state else samples
+    samples = with_state(samples, model.state, model.graph) if model.state else samples
+    return samples if samples.real else with_trials(samples, model.graph, journal)
 
 
 def examine_lowering(context: Context, model: Model, lowered: Lowered) -> tuple[Subject, list[Check]]:
@@ -54,19 +56,21 @@ def examine_lowering(context: Context, model: Model, lowered: Lowered) -> tuple[
     if context.plan.source.kind == "onnx" and not model.unedited and failures(judge_in_fp32(subject, "", outputs)):
         subject = _with_second_opinion(context, model, subject, outputs)
     try:
-        return subject, levels.check_lowered(subject, outputs, rewrites, model.normalised.batch_doubt)
+        checks = levels.check_lowered(subject, outputs, rewrites, model.normalised.batch_doubt)
     except ModelError as error:
         is_unexplained = error.code == "mismatch" and not isinstance(error, RoundingMatters)
         raise (capped if capped and is_unexplained else error) from None
+    if subject.policy.source_rounds:
+        subject = dataclasses.replace(subject, judge=dataclasses.replace(subject.judge, in_float=subject.in_float))
+    return subject, checks
 
 
-def _policy(settings: Settings, model: Model, lowered: Lowered, samples: Samples) -> Policy:
+def _policy(settings: Settings, model: Model, lowered: Lowered) -> Policy:
     has_quantised_nodes = any("Quantize" in node.op or "QLinear" in node.op for node in model.graph.nodes)
     return Policy(
         settings.precision,
         settings.tolerance,
         has_task=settings.task is not None,
-        real_samples=samples.real,
         quantised_source=model.quantised,
         source_rounds=model.quantised or has_quantised_nodes or model.normalised.narrow_floats,
         integers_round=lowered.rewritten.integers_round,
@@ -90,9 +94,10 @@ def _subject(context: Context, model: Model, lowered: Lowered) -> Subject:
     feeds = Lazy(lambda sample: sample.feed, samples.items)
     _require_loops_to_end(model.graph, feeds)
     reference = reference_for(plan, context.workspace, model.normalised, samples)
-    policy, sets = _policy(settings, model, lowered, samples), find_sets(model.graph)
+    policy, sets = _policy(settings, model, lowered), find_sets(model.graph)
     judge = Judge.under(policy, sets, settings.task, ports.source_inputs(model))
-    judge = dataclasses.replace(judge, parts=find_parts(lowered.rewritten.in_float))
+    trials = [] if samples.real else [sample.trial for sample in samples.items]
+    judge = dataclasses.replace(judge, parts=find_parts(lowered.rewritten.in_float), trials=trials)
     with contextlib.suppress(CannotRun):  # the verification reports that
         judge = dataclasses.replace(judge, ranks=ranks_of(model.graph, sets, feeds))
     return Subject(

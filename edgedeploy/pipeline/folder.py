@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import shutil
 import time
@@ -21,6 +22,7 @@ from edgedeploy.pipeline.values import Artifact, Context, Model, Rounded
 from edgedeploy.samples.npz import write_npz
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.hashing import tree_hashes
+from edgedeploy.verify.stored_judge import save_judge
 from edgedeploy.verify.subject import Subject
 
 HOST_OPSETS = (17, 21, ort.OPSET, schemas.NEWEST)  # the oldest that can hold the graph, so that old runtimes load it
@@ -34,11 +36,11 @@ def write_folder(
     if subject.lowered.host:
         save_plain(subject.lowered.host, folder / "host.onnx")
     update: dict[str, Any] = {}
-    if portable := plan.recipe.backend.lowers_again:
+    if plan.recipe.backend.lowers_again:
         save_plain(model.graph, folder / "portable.onnx")
         update["custom_ops"] = _store_code(context.settings.custom_ops, folder, "ops")
         update["rules"] = _store_code(context.settings.rules, folder, "rules")
-    _store_samples(subject, folder, STORED_SAMPLES if portable else 1)
+    _store_samples(subject, rounded.stored, folder)
     if plan.like:
         update |= {
             "name": plan.like.name,
@@ -62,12 +64,13 @@ def save_plain(graph: Graph, path: Path, opsets: Sequence[int] = HOST_OPSETS) ->
     raise ModelError("unsupported-operator", f"{path.name} cannot be written: {cause}", "export the model again")
 
 
-def _store_samples(subject: Subject, folder: Path, most: int) -> None:
+def _store_samples(subject: Subject, chosen: Sequence[int], folder: Path) -> None:
     """The first, with its expected outputs, is the smoke test. The others serve when portable.onnx is built again."""
     (folder / "samples").mkdir()
-    write_npz(folder / "expected.npz", subject.reference.outputs[0])
+    write_npz(folder / "expected.npz", subject.reference.outputs[chosen[0]])
+    save_judge(subject.judge.for_samples(chosen[:1]), folder)
     size = 0
-    for index, feed in enumerate(subject.feeds[:most]):
+    for index, feed in enumerate(subject.feeds[each] for each in chosen):
         size += sum(array.nbytes for array in feed.values())
         if index == 0 or size <= STORED_BYTES:
             write_npz(folder / "samples" / f"{index}.npz", feed)
@@ -141,8 +144,8 @@ def _manifest(
         reference=subject.reference.runtime,
         samples=subject.samples.description,
         real_samples=subject.samples.real,
-        covered=dict(rounded.covered),
-        source_rounds=subject.policy.source_rounds,
+        covered=subject.covered,
+        policy=dataclasses.asdict(subject.policy),
         tolerance=subject.policy.tolerance,
         sets=tuple(subject.judge.sets),
         tools=plan.tools,

@@ -34,6 +34,8 @@ def _outputs(source: OnnxSource, settings: Settings) -> Sequence[str] | None:
     wanted = [names.source_name(name, settings.rename) for name in settings.outputs]
     if source.imported.model is None:
         return wanted
+    carried = [each["output"] for each in source.imported.state.values() if each["output"] in source.imported.outputs]
+    wanted += [name for name in carried if name not in wanted]
     has_more = len(source.imported.outputs) > len(wanted)  # auto chooses among them after the import
     return wanted if has_more else source.imported.outputs
 
@@ -57,8 +59,8 @@ def model_of(source: OnnxSource, recipe: Resolved, journal: Journal, stand_in: i
     }
     if state:
         journal.note(
-            f"the model keeps state, so {len(state)} of its inputs take what the run before gave; manifest.json pairs "
-            "them with their outputs under `state`, with the values to start from"
+            f"the model keeps state in {len(state)} of its inputs, as LiteRT would: a `Build` carries it from run to "
+            "run until `reset()`, and manifest.json pairs each with its output under `state`"
         )
     model = Model(baked, images, normalised, custom_ops, source.imported.quantised, state=state)
     if settings.nms.edits:

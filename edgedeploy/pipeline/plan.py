@@ -44,6 +44,7 @@ class Plan:
     assumed: Assumptions = field(default_factory=Assumptions)  # by auto; its keys are in `recipe` already
     keeps_rounding: bool = False  # of a quantised source, after a first run has shown that it matters
     may_shortlist: bool = True  # the boxes for NMS on the host, unless a first run has failed with that
+    all_in_fp32: bool = False  # after a first run in which the vendor's own rounding has missed the tolerance
 
     @property
     def target(self) -> str:
@@ -156,7 +157,7 @@ def make_plan(
         "precision",
         f"make the graph hold in {settings.precision} on the samples",
         keys("precision samples tolerance task"),
-        hidden=settings.auto,
+        hidden=like and like.key,
         needs="normalise split",
     )
     add(
@@ -171,7 +172,7 @@ def make_plan(
         "compare what it made with the source's own runtime",
         of_families,
         needs="import normalise precision compile",
-        hidden=[name, recipe.profile.name, like and like.key, assumed.notes, assumed.warnings],
+        hidden=[name, recipe.profile.name, assumed.notes, assumed.warnings],
     )
     return Plan(name, recipe, source, tuple(steps), like, stand_in, assumed)
 

@@ -12,12 +12,16 @@ from edgedeploy.contracts.folder import BuildFolder
 from edgedeploy.passes.nms import shortlist
 from edgedeploy.pipeline.plan import Plan, Step
 from edgedeploy.pipeline.steps import FUNCTIONS
-from edgedeploy.pipeline.target import target_refusal
+from edgedeploy.pipeline.target import dialect_of, target_refusal
 from edgedeploy.pipeline.values import Context
 from edgedeploy.pipeline.workspace import Workspace
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Journal, Remarks
 from edgedeploy.verify.blame import RoundingMatters
+from edgedeploy.verify.levels import PrecisionLoss
+
+# Refusals that other inputs may not meet.
+_OF_THE_DATA = ("precision-loss", "fp16-drift", "fp16-overflow", "fp16-underflow", "integer-overflow")
 
 
 def run(plan: Plan, workspace: Workspace, until: str, journal: Journal | None = None) -> dict[str, Any]:
@@ -45,6 +49,8 @@ def _second_plan(plan: Plan, error: ModelError, journal: Journal) -> Plan | None
         return replace(plan, keeps_rounding=True)
     if any(each.rule == shortlist.RULE for each in journal.rewrites):
         return replace(plan, may_shortlist=False)
+    if isinstance(error, PrecisionLoss) and not plan.all_in_fp32 and dialect_of(plan.recipe).capabilities.has_fp32:
+        return replace(plan, all_in_fp32=True)
     return None
 
 
@@ -56,6 +62,9 @@ def build(plan: Plan, workspace: Workspace) -> BuildFolder:
         return run(plan, workspace, "verify", journal)["verify"]
     except ModelError as error:
         if (second := _second_plan(plan, error, journal)) is None:
+            if error.code in _OF_THE_DATA and not plan.recipe.settings.samples:
+                error.message = f"on generated data, {error.message}"
+                error.hint = f"set `samples:` to real inputs, on which it may hold; otherwise {error.hint}"
             raise
         try:
             return build(second, workspace)

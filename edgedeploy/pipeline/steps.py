@@ -14,7 +14,6 @@ import numpy as np
 
 from edgedeploy import sources
 from edgedeploy.contracts.folder import DETECTIONS, BuildFolder
-from edgedeploy.contracts.manifest import Check
 from edgedeploy.graph import Graph
 from edgedeploy.graph.export import export
 from edgedeploy.graph.kernels import CannotRun
@@ -22,27 +21,25 @@ from edgedeploy.passes.handover import Form
 from edgedeploy.passes.legalise.obstacles import blockers, refusal
 from edgedeploy.passes.lower import place, rewrite_for
 from edgedeploy.passes.nms.placement import ON_THE_DEVICE
-from edgedeploy.passes.precision import Evidence, PrecisionResult, apply_precision
+from edgedeploy.passes.precision import Evidence, apply_precision
 from edgedeploy.passes.precision.emulate import emulate
-from edgedeploy.passes.precision.narrow_integers import with_wrapping
 from edgedeploy.pipeline.backend import CompileJob
 from edgedeploy.pipeline.evidence import examine_lowering
-from edgedeploy.pipeline.folder import write_folder
+from edgedeploy.pipeline.folder import STORED_SAMPLES, write_folder
 from edgedeploy.pipeline.model import model_of
 from edgedeploy.pipeline.plan import import_request
 from edgedeploy.pipeline.ports import ports_of
 from edgedeploy.pipeline.recognised import auto_advice, detections_of_the_whole
+from edgedeploy.pipeline.relowering import verified_choices
 from edgedeploy.pipeline.target import dialect_of
 from edgedeploy.pipeline.values import Artifact, Context, Legal, Model, OnnxSource, Placed, Rounded
 from edgedeploy.recipe.schema import Settings
 from edgedeploy.sources.values import TENSORFLOW_KINDS
 from edgedeploy.support.errors import EdgeDeployError, ModelError
-from edgedeploy.support.journal import Journal, largest_bound
+from edgedeploy.support.journal import largest_bound
 from edgedeploy.support.progress import progress
 from edgedeploy.support.spool import Lazy
 from edgedeploy.verify import levels
-from edgedeploy.verify.coverage import covered_ranges
-from edgedeploy.verify.subject import Subject
 
 
 def import_source(context: Context) -> OnnxSource:
@@ -129,8 +126,9 @@ def choose_precision(context: Context, model: Model, placed: Placed) -> Rounded:
     subject, checks = examine_lowering(context, model, lowered)
     if not dialect.capabilities.has_int64:
         levels.require_32_bits_to_do(subject, dialect.capabilities.name)
-    distance, miss = partial(levels.distance_from_source, subject), partial(levels.refusable_miss, subject)
-    evidence = Evidence(subject.prepared, subject.samples.real, distance, miss)
+    distance, miss = partial(levels.distance_from_source, subject), partial(levels.first_miss, subject)
+    verified = verified_choices(context.plan, model)
+    evidence = Evidence(subject.prepared, subject.samples.real, distance, miss, verified, context.plan.all_in_fp32)
     try:
         result = apply_precision(
             lowered.device, dialect.capabilities, dialect.opset, precision, evidence, context.journal, dialect.rules
@@ -139,19 +137,18 @@ def choose_precision(context: Context, model: Model, placed: Placed) -> Rounded:
         emulation = emulate(
             result.graph, "fp16" if result.fp16_beside_int8 else precision, typed=typed, fp32_nodes=result.fp32_nodes
         )
-        checks += _check_rounding(subject, result, emulation, context.journal)
+        repaired = result.before_rounding or result.graph
+        if repaired is not lowered.device and precision == "fp16":
+            checks += levels.check_repairs(subject, repaired, largest_bound(context.journal.rewrites))
+        outputs = result.outputs or subject.run_device(emulation)
+        checks += levels.check_precision(subject, emulation, outputs)
     except CannotRun as error:
         message = f"verification failed: in {precision.upper()}, {error}; the step 'precision' introduced it"
-        raise ModelError("precision-loss", message, "cut the graph before that node with `outputs:`") from None
-    on_device = emulation if dialect.capabilities.has_int64 else with_wrapping(emulation)
-    return Rounded(dialect, result, subject, tuple(checks), covered_ranges(subject, on_device, context.journal))
-
-
-def _check_rounding(subject: Subject, result: PrecisionResult, emulation: Graph, journal: Journal) -> list[Check]:
-    checks, repaired = [], result.before_rounding or result.graph
-    if repaired is not subject.lowered.device and subject.policy.precision == "fp16":
-        checks += levels.check_repairs(subject, repaired, largest_bound(journal.rewrites))
-    return checks + levels.check_precision(subject, emulation, result.outputs or subject.run_device(emulation), journal)
+        raise levels.PrecisionLoss(
+            "precision-loss", message, "cut the graph before that node with `outputs:`"
+        ) from None
+    most = STORED_SAMPLES if context.plan.recipe.backend.lowers_again else 1
+    return Rounded(dialect, result, subject, tuple(checks), levels.representative_samples(subject, outputs, most))
 
 
 def compile_model(context: Context, model: Model, rounded: Rounded) -> Artifact:
@@ -187,10 +184,10 @@ def verify_artifact(
 ) -> BuildFolder:
     checks = list(rounded.checks)
     for run in artifact.compiled.runs:
-        checks += levels.check_artifact(rounded.subject, run, checks, context.earlier.rewrites, context.journal)
+        checks += levels.check_artifact(rounded.subject, run, context.earlier.rewrites)
     if advice := auto_advice(context.plan, source):
         context.journal.note(advice)
-    if (rows := detections_of_the_whole(context.plan, source, rounded.subject.feeds[0])) is not None:
+    if (rows := detections_of_the_whole(context.plan, source, rounded.subject.feeds[rounded.stored[0]])) is not None:
         np.save(artifact.folder / DETECTIONS, rows)
     return write_folder(context, model, rounded, artifact, checks)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -80,7 +80,7 @@ class Rounded:
     result: PrecisionResult
     subject: Subject
     checks: tuple[Check, ...]
-    covered: Mapping[str, tuple[float, float]]  # the values of each input that the checks cover
+    stored: Sequence[int]  # the samples that the folder keeps; the first is the smoke test
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class Build:
         self.manifest = manifest
         self._runners: dict[str, Runner] = {}
         self._has_run = False
+        self._state: Tensors = {}
 
     def __repr__(self) -> str:
         return f"<Build {self.manifest.name} for {self.manifest.target} in {self.folder}>"
@@ -64,31 +65,39 @@ class Build:
 
         The CPU executes the artifact itself where its backend can, and otherwise model.onnx at the build's precision.
 
-        Inputs unlike the evidence, overflows and wrapped integers are warnings on the `edgedeploy` logger.
+        A streaming model's state is carried from call to call, unless `inputs` gives it. A run that is shown to be
+        wrong by an overflow is refused, and inputs unlike the evidence are a warning on the `edgedeploy` logger.
 
         An image input takes a frame or the path of an image file. `allow_code` lets the emulation load the
         custom operators' Python files that are stored in the folder.
         """
-        if device is not None:
-            from edgedeploy.runtime.on_device import for_device, run_on_device
+        from edgedeploy.runtime import cautions, on_device
 
-            build = for_device(self, device, allow_code=allow_code)  # a board may need the graph lowered again
-            prepared = build.prepare(inputs)
-            outputs = run_on_device(build, device, [prepared])[0]
-            build._caution(prepared, outputs, allow_code, thorough=False)
-            return build.finish(outputs, prepared)
+        # A board may need the graph lowered again.
+        build = self if device is None else on_device.for_device(self, device, allow_code=allow_code)
+        prepared = build.prepare({**self._state, **inputs})
+        if device is None:
+            outputs = self._emulate(prepared, allow_code)
+        else:
+            (outputs,) = on_device.run_on_device(build, device, [prepared])
+        cautions.check_run(build, prepared, outputs, allow_code, thorough=device is None and not self._has_run)
+        results = build.finish(outputs, prepared)
+        self._has_run = True
+        self._state = {name: results[each.output].copy() for name, each in self.manifest.state.items() if each.output}
+        return results
+
+    def reset(self) -> None:
+        """Starts a new stream: the next run has the model's initial state."""
+        self._state = {}
+
+    def _emulate(self, prepared: Tensors, allow_code: bool) -> Tensors:
         from edgedeploy.runtime import emulation
 
-        prepared = self.prepare(inputs)
         if self.emulator:
-            outputs = self.emulator.run(prepared)
-        else:
-            if "model" not in self._runners:
-                self._runners["model"] = emulation.device_runner(self.folder, self.manifest, allow_code)
-            outputs = emulation.call(self._runners["model"], prepared)
-        self._caution(prepared, outputs, allow_code, thorough=not self._has_run)
-        self._has_run = True
-        return self.finish(outputs, prepared)
+            return self.emulator.run(prepared)
+        if "model" not in self._runners:
+            self._runners["model"] = emulation.device_runner(self.folder, self.manifest, allow_code)
+        return emulation.call(self._runners["model"], prepared)
 
     def predict(
         self,
@@ -107,18 +116,6 @@ class Build:
 
         given = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
         return list(predict(self, given, None if out is None else Path(out), min_score, device, allow_code))
-
-    def _caution(self, prepared: Tensors, outputs: Tensors, allow_code: bool, *, thorough: bool) -> None:
-        """Looking inside costs another run, so unless `thorough` it waits for a sign of trouble."""
-        import numpy as np
-
-        from edgedeploy.runtime import cautions
-
-        found = list(cautions.unlike_the_evidence(self.manifest, prepared))
-        if thorough or found or not all(np.isfinite(array).all() for array in outputs.values()):
-            found += cautions.out_of_range(self.folder, self.manifest, prepared, outputs, allow_code)
-        for text in found:
-            logger.warning("warning: %s", text)
 
     def prepare(self, inputs: Mapping[str, Any]) -> Tensors:
         """Checks the inputs, and gives them the names and types that model.onnx has."""
@@ -152,6 +149,13 @@ class Build:
 
     def judge(self, expected: Tensors, got: Tensors, label: Label = "device") -> list[Check]:
         """Compares outputs as the build did."""
-        from edgedeploy.verify.judge import Judge
+        import numpy as np
 
-        return Judge.of(self.manifest).at_precision("the artifact", label, [expected], [got])
+        from edgedeploy.verify.stored_judge import load_judge
+
+        judge, (_, stored) = load_judge(self.folder, self.manifest), self.sample()
+        is_stored = all(
+            np.array_equal(array, expected.get(name, ()), equal_nan=array.dtype.kind == "f")
+            for name, array in stored.items()
+        )
+        return judge.for_samples([0] * is_stored).at_precision("the artifact", label, [expected], [got])

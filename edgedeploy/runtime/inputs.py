@@ -23,7 +23,7 @@ def checked_inputs(
     frozen: Mapping[str, Any],
     state: Mapping[str, State],
 ) -> Tensors:
-    """Of the ports that are `taken`, only those named among the `needed` must be given. State starts afresh."""
+    """Of the ports that are `taken`, only those named among the `needed` must be given. Absent state is initial."""
     ports = {port.name: port for port in taken}
     known = [*ports, *frozen]
     inputs = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -26,13 +27,16 @@ AT_ONCE = 32  # pictures for each visit to a device, which takes seconds to open
 Tag = TypeVar("Tag")
 
 
-def reading_of(manifest: Manifest, purpose: str) -> tuple[Port, ImageContract, Task]:
+def reading_of(manifest: Manifest, purpose: str, *, carries_state: bool = False) -> tuple[Port, ImageContract, Task]:
     """The input that takes the picture, and what the outputs mean."""
+    if manifest.state and not carries_state:
+        message = f"{purpose} cannot carry the state of a streaming model from frame to frame"
+        raise UsageError("keeps-state", message, "use `predict` or `Build.run`, which do")
     ports, task = [port for port in manifest.inputs if port.image], manifest.task
     if not ports or not ports[0].image:
         message = f"{purpose} needs to know how the model wants a picture, and this build takes tensors"
         raise UsageError("not-an-image-input", message, "build with --auto, or set inputs.NAME.image in the recipe")
-    if others := [port.name for port in manifest.inputs if port is not ports[0]]:
+    if others := [port.name for port in manifest.inputs if port is not ports[0] and port.name not in manifest.state]:
         message = f"{purpose} has only a picture to give, and this build also takes '{others[0]}'"
         raise UsageError("other-inputs", message, f"freeze it with inputs.{others[0]}.value, and build again")
     if task is None:
@@ -41,29 +45,30 @@ def reading_of(manifest: Manifest, purpose: str) -> tuple[Port, ImageContract, T
     return ports[0], ports[0].image, task
 
 
-def _outputs(build: Build, frames: Sequence[Tensors], device: str | None, allow_code: bool) -> list[Tensors]:
-    if device is None:
-        return [build.run(feed, allow_code=allow_code) for feed in frames]
-    prepared = list(map(build.prepare, frames))
-    return list(map(build.finish, on_device.run_on_device(build, device, prepared), prepared))
-
-
 def outputs_for(
     build: Build, pictures: Iterable[tuple[Tag, Picture]], device: str | None, allow_code: bool
 ) -> Iterator[tuple[Tag, Picture, Tensors]]:
-    (port,) = build.manifest.inputs
-    build, rest = on_device.for_device(build, device, allow_code=allow_code) if device else build, iter(pictures)
-    while group := list(itertools.islice(rest, AT_ONCE if device else 1)):
-        frames = [{port.name: frames_for(picture, port)} for _, picture in group]
-        for (tag, picture), outputs in zip(group, _outputs(build, frames, device, allow_code), strict=True):
-            yield tag, picture, outputs
+    """Neighbours with one tag are a stream, along which a model's state is carried."""
+    (port,) = (port for port in build.manifest.inputs if port.image)
+    if device is None or build.manifest.state:
+        build = copy.copy(build)  # the caller's own stream goes on untouched
+        for _, stream in itertools.groupby(pictures, lambda each: each[0]):
+            build.reset()
+            for tag, picture in stream:
+                yield tag, picture, build.run({port.name: frames_for(picture, port)}, device, allow_code=allow_code)
+        return
+    build, rest = on_device.for_device(build, device, allow_code=allow_code), iter(pictures)
+    while group := list(itertools.islice(rest, AT_ONCE)):
+        prepared = [build.prepare({port.name: frames_for(picture, port)}) for _, picture in group]
+        outputs = map(build.finish, on_device.run_on_device(build, device, prepared), prepared)
+        yield from ((*each, tensors) for each, tensors in zip(group, outputs, strict=True))
 
 
 def predict(
     build: Build, paths: Sequence[Path], out: Path | None, min_score: float, device: str | None, allow_code: bool
 ) -> Iterator[Result]:
     """Refuses what it can before the first picture is read."""
-    _, contract, task = reading_of(build.manifest, "predict")
+    _, contract, task = reading_of(build.manifest, "predict", carries_state=True)
     if not 0 <= min_score <= 1:
         raise UsageError("bad-flag", f"the least score is {min_score:g}", "give --min-score a number from 0 to 1")
     found = media.find_media(paths, out)

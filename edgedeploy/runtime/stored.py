@@ -18,12 +18,15 @@ def check_stored_artifact(build: Build) -> list[Check]:
 
 
 def refusal_of(build: Build, checks: Sequence[Check]) -> ModelError | None:
-    """For `checks` that fail in a way that the build itself did not."""
-    from edgedeploy.verify.excuses import unexcused
-    from edgedeploy.verify.judge import describe
+    from edgedeploy.verify.judge import describe, failures
 
-    if not (failed := unexcused(checks, build.manifest)):
+    if not (failed := failures(checks)):
         return None
 
     message = f"the {build.manifest.artifact} in {build.folder} is wrong: on its stored sample, {describe(failed[0])}"
     return ModelError("mismatch", message, "build it again, which executes it and repairs what it can")
+
+
+def require_sound_artifact(build: Build) -> None:
+    if refusal := refusal_of(build, check_stored_artifact(build)):
+        raise refusal

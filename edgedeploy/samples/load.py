@@ -18,7 +18,7 @@ from edgedeploy.samples.files import list_files
 from edgedeploy.samples.matching import Matcher, Slot, spellings
 from edgedeploy.samples.npz import TENSOR_SUFFIXES, read_npz
 from edgedeploy.samples.sizes import Draft, Sizes, describe, regroup, shape_at, trial_sizes
-from edgedeploy.samples.synthetic import domain_of, draw, scene
+from edgedeploy.samples.synthetic import SCENES, domain_of, draw
 from edgedeploy.samples.wanted import wanted_by
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.journal import Journal
@@ -27,7 +27,6 @@ from edgedeploy.tasks.framing import arrange, fitted
 
 MAX_FILES = 100  # each is run on the CPU at every level of verification
 RANDOM_SAMPLES = 2
-SCENES = 3
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,7 @@ class Sample:
     source: Tensors  # what the model takes before an image's preprocessing is baked in
     feed: Tensors  # what `run` takes
     pictures: dict[str, Array]  # RGB U8 HWC: the first row of each image input
+    trial: str = ""  # for a sample of a larger scale than the others, what it holds
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,8 @@ def load_samples(
     counts = {"tensor file": len(drafts), "image": len(photos)}
     description = " and ".join(f"{count} {what}{'s' * (count > 1)}" for what, count in counts.items() if count)
     real = bool(settings.samples)
-    if not real and settings.auto and _image_slots(slots):  # in noise a detector finds nothing
-        scenes = (Draft(f"scene {index + 1}", _scenes(slots, index)) for index in range(SCENES))
-        drafts = spool(_fill(regroup(spool(scenes), _image_slots(slots), trials), slots, trials, graph))
-        description = "seeded pictures of shapes"
-    elif not real:
-        drafts, description = _random(slots, trials, graph), "seeded random data"
+    if not real:
+        drafts, description = _generated(slots, trials, graph)
     else:
         others = [slot for slot in slots if not slot.image]
         if photos and others:
@@ -179,19 +175,15 @@ def _photos(
             yield Draft(path.name, tensors)
 
 
-def _scenes(slots: Sequence[Slot], index: int) -> Tensors:
-    wanted = {slot.name: slot.image for slot in slots if slot.image}
-    return {name: image.pixels(scene((image.width, image.height), index)[None]) for name, image in wanted.items()}
-
-
-def _random(slots: Sequence[Slot], trials: Sequence[Sizes], graph: Graph | None) -> list[Draft]:
+def _generated(slots: Sequence[Slot], trials: Sequence[Sizes], graph: Graph | None) -> tuple[list[Draft], str]:
     domains = {slot.name: domain_of(graph, slot.name) for slot in slots}
+    has_pictures = any(slot.image or domains[slot.name].picture_axes for slot in slots)
     drafts = []
-    for index in range(max(len(trials), RANDOM_SAMPLES)):
+    for index in range(max(len(trials), SCENES if has_pictures else RANDOM_SAMPLES)):
         sizes = trials[index % len(trials)]
         tensors = {slot.name: draw(slot, shape_at(slot, sizes), domains[slot.name], index) for slot in slots}
         drafts.append(Draft(f"random {index + 1}" + (f" at {describe(sizes)}" if sizes else ""), tensors))
-    return drafts
+    return drafts, "generated pictures" if has_pictures else "seeded random data"
 
 
 def _fill(

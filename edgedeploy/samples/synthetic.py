@@ -1,7 +1,8 @@
-"""Seeded random data that a model can take: indices stay in range, and roots and divisors stay positive."""
+"""Seeded data that a model can take. Pictures resemble photos, indices stay in range, and divisors stay positive."""
 
 from __future__ import annotations
 
+import math
 import zlib
 from dataclasses import dataclass
 
@@ -14,12 +15,41 @@ from edgedeploy.samples.matching import Slot
 _KEEP_ELEMENTS = traits.COPYING | {"Cast", "Pad"}
 _KEEP_SIGN = {"Add", "Mul", "Div", "Concat", "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "AveragePool"}
 _NEED_POSITIVE = {"Sqrt", "Log", "Reciprocal", "Pow", "ReduceLogSum"}
+SCENES = 3  # kinds of picture, from bare to crowded
+_SMALLEST_SIDE = 8  # a shorter axis lists fields, such as the coordinates of a point
 
 
 @dataclass(frozen=True)
 class Domain:
     count: int | None = None  # it indexes an axis of this size
     positive: bool = False
+    picture_axes: tuple[int, int] | None = None  # its height and width, if it may be a picture
+    position: int = 0  # among the inputs, so that each gets other pictures
+
+
+def first_layers(graph: Graph, value: Value) -> list[Node]:
+    """The layers that read a tensor with no other layer between."""
+    reached, found = {value}, []
+    for node in graph.nodes:
+        if node.op != "Shape" and not reached.isdisjoint(node.inputs):
+            if node.op in traits.HEAVY:
+                found.append(node)
+            else:
+                reached.update(node.outputs)
+    return found
+
+
+def _picture_axes(graph: Graph, value: Value) -> tuple[int, int] | None:
+    dims = value.known_dims or ()
+    if len(dims) not in (3, 4) or not (value.is_float or value.dtype.itemsize == 1) or value.dtype.kind == "b":
+        return None
+    for channels, axes in ((dims[-3], (-2, -1)), (dims[-1], (-3, -2))):
+        if channels in (1, 3) and all(not isinstance(size := dims[i], int) or size >= _SMALLEST_SIDE for i in axes):
+            # With three axes, a grey picture has the shape of a sequence of features.
+            is_sequence = len(dims) == 3 and channels == 1
+            if not is_sequence or all(node.output.rank == 4 for node in first_layers(graph, value)):
+                return axes
+    return None
 
 
 def domain_of(graph: Graph | None, name: str) -> Domain:
@@ -42,7 +72,8 @@ def domain_of(graph: Graph | None, name: str) -> Domain:
                 reached = {(output, unchanged and moved) for output in node.outputs} - seen
                 seen |= reached
                 pending += reached
-    return Domain(min(counts, default=None), positive)
+    axes = None if counts else _picture_axes(graph, graph.inputs[name])
+    return Domain(min(counts, default=None), positive, axes, list(graph.inputs).index(name))
 
 
 def _indexed_size(node: Node, value: Value) -> int | None:
@@ -63,16 +94,21 @@ def _indexed_size(node: Node, value: Value) -> int | None:
 
 def draw(slot: Slot, shape: tuple[int, ...], domain: Domain, index: int) -> Array:
     """Sample number `index` of this input. Floats take turns at 0 to 1 and at -1 to 1."""
-    rng = np.random.default_rng([zlib.crc32(slot.name.encode(errors="replace")), index])
-    dtype = slot.value.dtype
-    if slot.image:
-        return rng.integers(0, 256, shape, np.uint8)
+    rng, dtype = np.random.default_rng([zlib.crc32(slot.name.encode(errors="replace")), index]), slot.value.dtype
+    if image := slot.image:
+        rows = 1 if 0 in image.missing else shape[0]
+        return image.pixels(_scenes((image.width, image.height), rows, domain, index))
+    pixels = pictures(shape, domain, index) if domain.picture_axes else None
+    if pixels is not None and dtype.kind in "iu" and not domain.positive:
+        return (pixels.astype(int) + np.iinfo(dtype).min).astype(dtype)
     if domain.count is not None:
         highest = min(domain.count, np.iinfo(dtype).max + 1) if dtype.kind in "iu" else domain.count
         return np.asarray(rng.integers(0, max(highest, 1), shape)).astype(dtype)
     if dtype.kind == "f":
         low = 0.1 if domain.positive else -(index % 2)
-        return np.asarray(low + (1 - low) * rng.random(shape, np.float32)).astype(dtype)
+        return np.asarray(low + (1 - low) * (rng.random(shape, np.float32) if pixels is None else pixels / 255)).astype(
+            dtype
+        )
     if dtype.kind in "iu" and (dtype.itemsize == 1 or domain.positive):
         low, high = (1, 8) if domain.positive else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         return np.asarray(rng.integers(low, high + 1, shape)).astype(dtype)
@@ -82,16 +118,40 @@ def draw(slot: Slot, shape: tuple[int, ...], domain: Domain, index: int) -> Arra
     return bits.astype(str if dtype.kind in "OUS" else dtype)
 
 
-def scene(size: tuple[int, int], index: int) -> Array:
-    """A picture of "dead leaves": shapes of all sizes that hide one another, which gives a photo's statistics."""
+def _scenes(size: tuple[int, int], rows: int, domain: Domain, index: int) -> Array:
+    return np.stack([scene(size, index + SCENES * row, domain.position) for row in range(rows)])
+
+
+def pictures(shape: tuple[int, ...], domain: Domain, index: int) -> Array:
+    """U8 pixels of this shape, for an input that may be a picture."""
+    assert domain.picture_axes
+    (height, width), channels = (shape[axis] for axis in domain.picture_axes), -3 if -1 in domain.picture_axes else -1
+    rgb = _scenes((width, height), math.prod(shape[:-3]), domain, index)
+    return np.moveaxis(rgb[..., : shape[channels]], -1, channels).reshape(shape)
+
+
+def scene(size: tuple[int, int], index: int, seed: int = 0) -> Array:
+    """A picture of "dead leaves": shapes of all sizes that hide one another, which gives a photo's edges.
+
+    Shading at every scale gives it a photo's 1/f spectrum too, so that no area is flat and ties all its scores.
+    """
     from PIL import Image, ImageDraw, ImageFilter
 
-    rng = np.random.default_rng(index)
-    picture = Image.new("RGB", size, tuple(rng.integers(0, 256, 3).tolist()))
+    rng = np.random.default_rng([seed, index])
+
+    light = rng.normal(0, 15, 3)
+
+    def color() -> tuple[int, ...]:
+        return tuple((rng.uniform(30, 200) + light + rng.normal(0, 30, 3)).clip(0, 255).astype(int).tolist())
+
+    picture = Image.new("RGB", size, color())
     pen = ImageDraw.Draw(picture)
-    for rank in range(1, 8 * 4 ** (index % 3)):  # from bare to crowded
-        (x, y), color = (rng.random(2) * size).tolist(), tuple(rng.integers(0, 256, 3).tolist())
-        circle = (x, y, max(min(size) / 4 / rank**0.5, 1))
-        pen.regular_polygon(circle, int(rng.choice([3, 4, 6, 32])), float(rng.uniform(0, 360)), color)
-    blurred = np.asarray(picture.filter(ImageFilter.GaussianBlur(0.6)))
-    return (blurred + rng.normal(0, 4, blurred.shape)).clip(0, 255).astype(np.uint8)
+    for rank in range(1, 8 * 4 ** (index % SCENES)):
+        x, y = (rng.random(2) * size).tolist()
+        circle = (x, y, max(min(size) * 0.35 / rank**0.5, 1))
+        pen.regular_polygon(circle, int(rng.choice([3, 4, 6, 32])), float(rng.uniform(0, 360)), color())
+    pixels = np.asarray(picture.filter(ImageFilter.GaussianBlur(min(min(size) / 170, 1.5))), np.float32)
+    for octave in range(1, max(size).bit_length() - 1):
+        shade = Image.fromarray(rng.normal(0, 3, (2**octave, 2**octave)).astype(np.float32))
+        pixels = pixels + np.asarray(shade.resize(size, Image.Resampling.BICUBIC))[..., None]
+    return (pixels + rng.normal(0, 3, pixels.shape)).clip(0, 255).astype(np.uint8)

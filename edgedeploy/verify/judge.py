@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 
-from edgedeploy.contracts.manifest import DISAGREEMENT, Check, Label, Manifest, Port
+from edgedeploy.contracts.manifest import DISAGREEMENT, Check, Label, Port
 from edgedeploy.contracts.set_outputs import SetOutputs
 from edgedeploy.graph.core import Array, Tensors, show_dims
 from edgedeploy.recipe.task import Task
@@ -20,6 +21,8 @@ from edgedeploy.verify.matching import set_error
 from edgedeploy.verify.metrics import NOT_FINITE, SET, FloatOutput, Measure, Rounding, is_discrete
 from edgedeploy.verify.parts import Parts
 from edgedeploy.verify.ranking import Ranks
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class Judge:
     rounding: Rounding = Rounding.OURS
     parts: Mapping[str, Parts] = field(default_factory=dict)
     ranks: Sequence[Ranks] = ()  # for each sample, if they are known
+    in_float: Sequence[Tensors] = ()  # for each sample, what a source that rounds would give without that
+    # For each sample, if it is a trial of large values, what they are. It is judged apart, since it would dwarf others.
+    trials: Sequence[str] = ()
 
     @classmethod
     def under(
@@ -41,10 +47,13 @@ class Judge:
         rounding = Rounding.THE_SOURCES if rules.source_rounds else Rounding.OURS
         return cls(rules.tolerance, sets, task, inputs, rules.task_decides, rules.exact_integers, rounding)
 
-    @classmethod
-    def of(cls, manifest: Manifest) -> Judge:
-        """As the build judged."""
-        return cls.under(policy.Policy.of(manifest), manifest.sets, manifest.task, manifest.inputs)
+    def for_samples(self, indices: Sequence[int]) -> Judge:
+        """The judge of these samples alone."""
+
+        def chosen(each: Sequence[T]) -> list[T]:
+            return [each[index] for index in indices] if each else []
+
+        return replace(self, ranks=chosen(self.ranks), in_float=chosen(self.in_float), trials=chosen(self.trials))
 
     def outputs(
         self, level: str, label: Label, expected: Sequence[Tensors], got: Sequence[Tensors], tolerance: float
@@ -52,14 +61,15 @@ class Judge:
         """One check for each output or set of outputs, with its worst sample and its worst part."""
         in_sets = {name for group in self.sets for name in group.outputs}
         share = 0.0 if self.exact_integers else tolerance
-        found: dict[str, list[Measure]] = defaultdict(list)
-        floats: dict[str, FloatOutput] = {}
+        found: dict[tuple[str, str], list[Measure]] = defaultdict(list)
+        floats: dict[tuple[str, str], FloatOutput] = {}
         for index, (want, have) in enumerate(zip(expected, got, strict=True)):
+            trial = self.trials[index] if self.trials else ""
             for group in self.sets:
                 ranks = self.ranks[index].get(group.outputs) if self.ranks else None
-                found[", ".join(group.outputs)].append(_of_set(group, want, have, tolerance, ranks))
+                found[", ".join(group.outputs), trial].append(_of_set(group, want, have, tolerance, ranks))
             for name in (name for name in want if name not in in_sets):
-                a, b, measures = want[name], have[name], found[name]
+                a, b, measures = want[name], have[name], found[name, trial]
                 if a.shape != b.shape:
                     shapes = f"it is {show_dims(b.shape)}, not {show_dims(a.shape)}"
                     measures.append(Measure("shape", math.inf, tolerance, shapes))
@@ -67,14 +77,26 @@ class Judge:
                     differing = float(np.count_nonzero(a != b)) / max(a.size, 1)
                     measures.append(Measure("share of values that differ", differing, share))
                 else:
-                    floats.setdefault(name, FloatOutput(self.parts.get(name), self.rounding)).add(a, b)
-        for name, output in floats.items():
-            found[name].append(output.worst(tolerance, share))
-        return [_check(level, label, name, measures) for name, measures in found.items()]
+                    floats.setdefault((name, trial), FloatOutput(self.parts.get(name), self.rounding)).add(a, b)
+        for key, output in floats.items():
+            found[key].append(output.worst(tolerance, share))
+        by_output: dict[str, list[Measure]] = defaultdict(list)
+        for (name, trial), measures in found.items():
+            by_output[name] += [_in_trial(each, trial) for each in measures]
+        return [_check(level, label, name, measures) for name, measures in by_output.items()]
 
     def at_precision(
         self, level: str, label: Label, expected: Sequence[Tensors], got: Sequence[Tensors]
     ) -> list[Check]:
+        """A source's own rounding hides what is small, so the source in float has a say as well."""
+        checks = self._with_task(level, label, expected, got)
+        if not self.in_float:
+            return checks
+        in_float = replace(self, rounding=Rounding.OURS).outputs(level, label, self.in_float, got, self.tolerance)
+        finer = {check.output: check for check in failures(in_float)}
+        return [finer.get(check.output, check) if check.passed and check.metric != SET else check for check in checks]
+
+    def _with_task(self, level: str, label: Label, expected: Sequence[Tensors], got: Sequence[Tensors]) -> list[Check]:
         checks = self.outputs(level, label, expected, got, self.tolerance)
         if self.task is None:
             return checks
@@ -104,8 +126,12 @@ def _of_set(group: SetOutputs, want: Tensors, have: Tensors, tolerance: float, r
     return Measure(SET, math.inf if math.isnan(error) else error, tolerance)
 
 
+def _in_trial(measure: Measure, trial: str) -> Measure:
+    return replace(measure, detail=", ".join(filter(None, (measure.detail, f"with {trial}")))) if trial else measure
+
+
 def _check(level: str, label: Label, output: str, measures: Sequence[Measure]) -> Check:
-    worst = max(measures, key=lambda each: (each.detail == NOT_FINITE, each.excess, each.error))
+    worst = max(measures, key=lambda each: (each.detail.startswith(NOT_FINITE), each.excess, each.error))
     return Check(
         level=level,
         label=label,
@@ -115,7 +141,6 @@ def _check(level: str, label: Label, output: str, measures: Sequence[Measure]) -
         tolerance=worst.allowed,
         passed=bool(worst.error <= worst.allowed),
         detail=worst.detail,
-        faint=worst.faint,
     )
 
 

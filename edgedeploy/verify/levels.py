@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from edgedeploy.contracts.manifest import Check, Label
-from edgedeploy.graph import Graph, Node, Tensors
+from edgedeploy.graph import Graph, Tensors
 from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.passes.precision.narrow_integers import first_wrap, with_wrapping
 from edgedeploy.support.errors import ModelError
-from edgedeploy.support.journal import Journal, Rewrite
+from edgedeploy.support.journal import Rewrite
 from edgedeploy.verify.blame import REPORT, blame_lowering, culprit, first_divergence
-from edgedeploy.verify.excuses import consequence_of, drift_of
 from edgedeploy.verify.fidelity import Miscompilation
 from edgedeploy.verify.fp32 import judge_exactly, judge_in_fp32
 from edgedeploy.verify.judge import describe, error_over_tolerance, failures
-from edgedeploy.verify.metrics import SET, Rounding
-from edgedeploy.verify.policy import Consequence, Level
+from edgedeploy.verify.policy import Level
 from edgedeploy.verify.subject import Subject
+
+
+class PrecisionLoss(ModelError):
+    """Rounding, and no fault of a tool, takes an output past its tolerance."""
 
 
 @dataclass(frozen=True)
@@ -93,24 +97,15 @@ def check_repairs(subject: Subject, repaired: Graph, stated_bound: float) -> lis
 
 
 def _at_precision(subject: Subject, level: str, label: Label, device_outputs: Sequence[Tensors]) -> list[Check]:
-    """A source's own rounding hides what is small, so there the source in float has a say as well."""
-    outputs = subject.finish(device_outputs)
-    checks = subject.judge.at_precision(level, label, subject.reference.outputs, outputs)
-    if not subject.policy.source_rounds:
-        return checks
-    judge = dataclasses.replace(subject.judge, rounding=Rounding.OURS)
-    finer = {c.output: c for c in failures(judge.outputs(level, label, subject.in_float, outputs, judge.tolerance))}
-    return [finer.get(check.output, check) if check.passed and check.metric != SET else check for check in checks]
+    return subject.judge.at_precision(level, label, subject.reference.outputs, subject.finish(device_outputs))
 
 
-def refusable_miss(subject: Subject, device_outputs: Sequence[Tensors]) -> str | None:
-    """For the passes that must know whether to give up: what is wrong with these outputs, if it has no excuse."""
+def first_miss(subject: Subject, device_outputs: Sequence[Tensors]) -> str | None:
+    """For the passes that give up: what is wrong with these outputs."""
     try:
-        missed = failures(_at_precision(subject, "", "emulated", device_outputs))
+        return next(map(describe, failures(_at_precision(subject, "", "emulated", device_outputs))), None)
     except CannotRun as error:
         return str(error)
-    refused = (c for c in missed if consequence_of(c, subject.policy, Level.PRECISION) is Consequence.REFUSE)
-    return next(map(describe, refused), None)
 
 
 def distance_from_source(subject: Subject, device_outputs: Sequence[Tensors]) -> float:
@@ -121,62 +116,36 @@ def distance_from_source(subject: Subject, device_outputs: Sequence[Tensors]) ->
         return math.inf
 
 
-def check_precision(
-    subject: Subject, emulation: Graph, device_outputs: Sequence[Tensors], journal: Journal
-) -> list[Check]:
+def check_precision(subject: Subject, emulation: Graph, device_outputs: Sequence[Tensors]) -> list[Check]:
     """`device_outputs` are those of `emulation`, which is model.onnx as the device rounds it."""
     checks = _at_precision(subject, f"model.onnx, {subject.policy.precision.upper()}", "emulated", device_outputs)
-    for failed in failures(checks):
-        if consequence_of(failed, subject.policy, Level.PRECISION) is Consequence.REFUSE:
-            feed, bound = subject.prepared[0], subject.policy.bound(Level.PRECISION)
-            node = first_divergence(subject.lowered.device, feed, emulation, feed, bound)
-            raise _precision_loss(subject, failed, node)
-        _warn_of_drift(subject, failed, journal)
+    if failed := failures(checks):
+        feed, bound = subject.prepared[0], subject.policy.bound(Level.PRECISION)
+        node = first_divergence(subject.lowered.device, feed, emulation, feed, bound)
+        cause = f"{describe(failed[0])}; the step 'precision' introduced it{culprit(node, ())}"
+        raise _precision_loss(subject, cause, "cut the graph before that node with `outputs:`")
     return checks
 
 
-def _precision_loss(subject: Subject, failed: Check, node: Node | None) -> ModelError:
-    return ModelError(
-        "precision-loss",
-        f"verification failed: in {subject.policy.precision.upper()}, {describe(failed)}; "
-        f"the step 'precision' introduced it{culprit(node, ())}",
-        "raise `tolerance:` if your task can bear this, or cut the graph before that node with `outputs:`",
-    )
+def _precision_loss(subject: Subject, cause: str, otherwise: str) -> PrecisionLoss:
+    message = f"verification failed: in {subject.policy.precision.upper()}, {cause}"
+    return PrecisionLoss("precision-loss", message, f"raise `tolerance:` if your task can bear this, or {otherwise}")
 
 
-def _warn_of_drift(subject: Subject, failed: Check, journal: Journal) -> None:
-    precision = subject.policy.precision.upper()
-    if subject.policy.real_samples:
-        advice = "it is near zero on every sample, so scale it up in the model if its digits matter"
-        journal.doubt(f"in {precision}, {describe(failed)}; {advice}")
-    else:
-        advice = "random data says little about precision, so set `samples:` to real inputs before you trust this build"
-        journal.doubt(f"in {precision}, on random data, {describe(failed)}; {advice}")
-
-
-def check_artifact(
-    subject: Subject, run: LevelRun, earlier: Sequence[Check], rewrites: Sequence[Rewrite], journal: Journal
-) -> list[Check]:
-    """Judges what the vendor's tool made. `earlier` are the checks of the levels before."""
+def check_artifact(subject: Subject, run: LevelRun, rewrites: Sequence[Rewrite]) -> list[Check]:
+    """Judges what the vendor's tool made."""
     if not run.outputs:
         return [Check(level=run.level, label="not run", metric="", detail=run.detail)]
     try:
         checks = _at_precision(subject, run.level, run.label, run.outputs)
     except CannotRun as error:
         raise ModelError("mismatch", f"the host tail fails on what {run.level} gives: {error}", REPORT) from None
-    for failed in failures(checks):
-        # A tie that goes the other way changes a choice by any amount. An emulation has been searched for other causes.
-        by_rounding = run.faithful or (run.label == "emulated" and drift_of(failed, earlier) > 0)
-        verdict = consequence_of(
-            failed, subject.policy, Level.ARTIFACT, earlier, by_rounding=by_rounding, miscompiled=run.fault is not None
-        )
-        if verdict is Consequence.REFUSE:
-            raise _precision_loss(subject, failed, None) if run.faithful else _miscompiled(run, failed, rewrites)
-        if verdict is Consequence.WARN:
-            _warn_of_drift(subject, failed, journal)
-    if run.fault:
-        where = _whereabouts(run.fault, rewrites)
-        journal.doubt(f"the vendor's tool computes something else{where}; on the samples it stays within the tolerance")
+    failed = failures(checks)
+    if failed and not run.fault and subject.policy.precision != "fp32" and (run.faithful or run.label == "device"):
+        cause = f"{describe(failed[0])} in {run.level}, which rounds in other places than model.onnx"
+        raise _precision_loss(subject, cause, "cut the graph where it is less sensitive with `outputs:`")
+    if failed or run.fault:
+        raise _miscompiled(run, describe(failed[0]) if failed else "a result differs beyond rounding", rewrites)
     return checks
 
 
@@ -184,12 +153,28 @@ def _whereabouts(fault: Miscompilation | None, rewrites: Sequence[Rewrite]) -> s
     return "" if fault is None else culprit(fault.node, rewrites) + (f", in {fault.place}" if fault.place else "")
 
 
-def _miscompiled(run: LevelRun, failed: Check, rewrites: Sequence[Rewrite]) -> ModelError:
+def _miscompiled(run: LevelRun, symptom: str, rewrites: Sequence[Rewrite]) -> ModelError:
     return ModelError(
         "mismatch",
-        f"verification failed: in {run.level}, {describe(failed)}; the step 'compile' introduced it"
+        f"verification failed: in {run.level}, {symptom}; the step 'compile' introduced it"
         f"{_whereabouts(run.fault, rewrites)}, though the graph that it was given is right",
         "the vendor's tool misreads that node, or fuses it wrongly; cut the graph before it with `outputs:`"
         if run.fault and run.fault.node
         else "the vendor's tool misreads a node; find it by cutting the graph with `outputs:`",
     )
+
+
+def representative_samples(subject: Subject, device_outputs: Sequence[Tensors], most: int) -> list[int]:
+    """Samples to keep for later checks, evenly spread. Each holds when it is judged alone, as it will be then.
+
+    A dark picture may hold only beside brighter ones, which set the scale of the error.
+    """
+    count, got = len(device_outputs), subject.finish(device_outputs)
+    usual = [index for index in range(count) if not subject.samples.items[index].trial]
+
+    def holds(index: int) -> bool:
+        judge = subject.judge.for_samples([index])
+        return not failures(judge.at_precision("", "emulated", [subject.reference.outputs[index]], [got[index]]))
+
+    stretches = (stretch.tolist() for stretch in np.array_split(usual, min(most, len(usual))))
+    return [index for stretch in stretches for index in itertools.islice(filter(holds, stretch), 1)] or [0]

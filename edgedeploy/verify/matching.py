@@ -227,11 +227,19 @@ def _peak_error(columns: _Columns, want: dict[str, Array], have: dict[str, Array
     return max(errors)
 
 
-def _order_error(want: dict[str, Array], have: dict[str, Array], ranks: Array | None, tolerance: float) -> float:
+def _order_error(
+    columns: _Columns, want: dict[str, Array], have: dict[str, Array], ranks: Array | None, tolerance: float
+) -> float:
     def slack(name: str) -> Array:
-        exact = _whole(want[name]) and _whole(have[name])
-        size = max(np.abs(want[name]).max(initial=0), policy.SMALL_RMS)
-        return np.full(want[name].shape[2], 0 if exact else min(tolerance, policy.WIDEST_PAIR) * size)
+        """Each column has its own, or scores and classes would be lost beside boxes in pixels."""
+        largest = np.abs(want[name]).max((0, 1), initial=0)
+        whole = max(largest.max(initial=0), policy.SMALL_RMS)
+        if name in columns.wide:
+            exact = _whole(want[name]) and _whole(have[name])
+            sizes = np.maximum(largest, max(np.median(largest), min(whole, 1))) * (not exact)
+        else:
+            sizes = np.array([min(columns.numbers.get((name, column), 0), whole) for column in range(len(largest))])
+        return min(tolerance, policy.WIDEST_PAIR) * sizes
 
     if ranks is not None and len(ranks) > len(next(iter(want.values()))):  # each column is a list of its own
         return max(order_error(want[name], have[name], slack(name), ranks, tolerance) for name in want)
@@ -264,7 +272,7 @@ def set_error(
     ]
     errors, unpaired = [error for error, _ in lists], sum(count for _, count in lists)
     if group.kind == "top" and group.ordered and not (group.score and columns.box):
-        misplaced = _order_error(want, have, ranks, tolerance)
+        misplaced = _order_error(columns, want, have, ranks, tolerance)
         if not group.score:
             return max([misplaced, *(plain[name] for name in plain.keys() - want.keys())])
         errors.append(misplaced if ranks is not None else 0.0)

@@ -48,7 +48,6 @@ class Measure:
     error: float
     allowed: float
     detail: str = ""
-    faint: bool = False
 
     @property
     def excess(self) -> float:
@@ -168,9 +167,7 @@ class FloatOutput:
                 f"they are whole numbers, and FP16 counts only to {EXACT_IN_HALF}",
             )
             measures.append(Measure(metric, self._wrong_ids / self._large_ids, wrong_ids, why))
-        worst = max(measures, key=lambda measure: measure.excess)
-        faint = self._peak < policy.FAINT_PEAK and not self._is_distribution and self._coarse <= tolerance
-        return Measure(worst.metric, worst.error, worst.allowed, worst.detail, faint)
+        return max(measures, key=lambda measure: measure.excess)
 
     @property
     def _is_distribution(self) -> bool:

@@ -1,11 +1,10 @@
-"""What a build may get wrong. Every bound and every exemption is here, and docs/verification.md states them."""
+"""What a build may get wrong. Every bound is here, and docs/verification.md states them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from edgedeploy.contracts.manifest import Manifest
 from edgedeploy.recipe.schema import Precision
 
 REWRITE_TOLERANCE = 1e-4  # an exact rewrite only reorders FP32's rounding
@@ -13,7 +12,7 @@ ROUNDED_TOLERANCE = 0.01  # where a result is rounded to an integer, the last bi
 DEFAULT_TOLERANCE = 0.02
 QUANTISED_TOLERANCE = 0.1
 
-# Outputs near zero. An error is relative to the output itself, and these only say what a miss leads to.
+# Outputs near zero.
 FAINT_PEAK = 0.01  # an output that never passes this on the samples is not shown to work
 FAINT_PROBABILITY = 0.001  # a probability keeps its digits for longer, and a quiet head of a detector is above this
 SMALL_RMS = 0.05  # an error is small in itself if it is within the tolerance of an output of this size
@@ -28,11 +27,11 @@ VISIBLE = 0.5  # a number must move by this share of the tolerance for a reader 
 GROSS_ERROR = 0.25  # a part with a scale of its own is wrong from here on, however small it is
 DEAD_SHARE = 1e-6  # a channel this far below the output is one that training switched off
 SCALE_GAP, SCALE_SPAN = 4, 32  # rows form a part of their own past a gap of this factor, or once they span this one
-DRIFT_MARGIN = 3  # on random data, the artifact may be this many times as far off as the emulation was
 FAR_OUTSIDE = 3  # `run` warns of an input that leaves the verified range by this many times its width
 
 # Rankings.
 ODD_PLACES = 5  # where the ranked values are not known, an entry may move by one place for this many in the list
+TIED_ROW = 0.25  # the share of the tolerance that a row costs which an exact tie has moved
 SMALLEST_RANKED = 1e-4  # FP16 cannot order probabilities below this
 
 # What a vendor's tool made, against the graph that it was given, with rounding taken out of both.
@@ -64,16 +63,7 @@ class Level(Enum):
 
     REWRITES = auto()  # a graph of ours in FP32, with the source
     REWRITES_IN_FLOAT = auto()  # the same, with a source that rounds, computed without its rounding
-    PRECISION = auto()  # model.onnx, rounded as the device rounds, with the source
-    ARTIFACT = auto()  # what the vendor's tool made, with the source
-
-
-class Consequence(Enum):
-    """Of an output that misses its bound."""
-
-    REFUSE = auto()
-    WARN = auto()  # and the build is unproven
-    EXCUSE = auto()  # the build has warned of it already
+    PRECISION = auto()  # model.onnx as the device rounds it, or what the vendor's tool made of it, with the source
 
 
 @dataclass(frozen=True)
@@ -83,25 +73,11 @@ class Policy:
     precision: Precision = "fp16"
     recipe_tolerance: float | None = None
     has_task: bool = False
-    real_samples: bool = True
     quantised_source: bool = False  # it was quantised as a whole, and not in a node or two
     source_rounds: bool = False  # it has quantised tensors or narrow floats, and the build computes them in float
     integers_round: bool = False  # it rounds small integers in a way that runtimes differ on
     rounds_to_integers: bool = False  # it has a Round or a Floor
     rule_bound: float = 0.0  # the largest that a rule which was applied states
-
-    @classmethod
-    def of(cls, manifest: Manifest) -> Policy:
-        """As far as it bears on the artifact's outputs."""
-        return cls(
-            manifest.precision,
-            manifest.settings.get("tolerance"),
-            has_task=bool(manifest.settings.get("task")),
-            real_samples=manifest.real_samples,
-            quantised_source=manifest.tolerance == QUANTISED_TOLERANCE,
-            source_rounds=manifest.source_rounds
-            or (manifest.tolerance == QUANTISED_TOLERANCE and manifest.precision != "int8"),
-        )
 
     @property
     def tolerance(self) -> float:
@@ -125,25 +101,3 @@ class Policy:
         if level is Level.REWRITES_IN_FLOAT:
             return max(of_rules, ROUNDED_TOLERANCE if self.rounds_to_integers else 0)
         return self.tolerance
-
-    def consequence(
-        self,
-        level: Level,
-        *,
-        drifted: bool = False,
-        by_rounding: bool = False,
-        miscompiled: bool = False,
-        finite: bool = True,
-        faint: bool = False,
-    ) -> Consequence:
-        """Random data and faint outputs say little about precision, so rounding may pass the bound there.
-
-        `drifted`: this output missed about as far at the level before. `by_rounding`: rounding alone explains what the
-        artifact gives. `miscompiled`: the artifact is shown to compute something else.
-        """
-        unproving = not self.real_samples or (faint and self.precision != "int8")
-        if not unproving or miscompiled or not finite or level in (Level.REWRITES, Level.REWRITES_IN_FLOAT):
-            return Consequence.REFUSE
-        if drifted:
-            return Consequence.EXCUSE
-        return Consequence.WARN if level is Level.PRECISION or by_rounding or faint else Consequence.REFUSE

@@ -60,9 +60,10 @@ def ranks_of(graph: Graph, sets: Sequence[SetOutputs], feeds: Sequence[Tensors])
 
 
 def order_error(want: Array, have: Array, slack: Array, ranks: Array | None, tolerance: float) -> float:
-    """The largest gap between the value of a row and that of the place where the other list has it.
+    """A row's error is the gap between its value and that of the place where the other list has it.
 
-    `want` and `have` are [lists, k, columns]. Rows are the same if each column is within its `slack`.
+    `want` and `have` are [lists, k, columns]. Rows are the same if each column is within its `slack`, which stands
+    for the tolerance.
     """
     lists, k, columns = want.shape
     if ranks is not None and ranks.shape == (lists * columns, k + 1):  # it ranks along an inner axis
@@ -70,10 +71,11 @@ def order_error(want: Array, have: Array, slack: Array, ranks: Array | None, tol
         slack = slack.max(keepdims=True)
     if ranks is None or ranks.shape != (len(want), k + 1):
         ranks = np.tile(np.arange(k + 1) * (0.99 * tolerance / max(k // policy.ODD_PLACES, 1)), (len(want), 1))
-    worst = 0.0
-    for index, place in np.argwhere((abs(want - have) > slack).any(-1)):
+    differs = (abs(want - have) > slack).any(-1)
+    worst = tolerance * float((abs(want - have) / np.where(slack > 0, slack, 1))[~differs].max(initial=0))
+    for index, place in np.argwhere(differs):
         gaps = abs(ranks[index] - ranks[index, place])
         for own, other in ((want[index], have[index]), (have[index], want[index])):
             same = np.append((abs(other - own[place]) <= slack).all(-1), True)  # or it lies just past the end
-            worst = max(worst, float(gaps[same].min()))
+            worst = max(worst, float(gaps[same].min()), policy.TIED_ROW * tolerance)
     return worst

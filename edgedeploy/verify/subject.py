@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph import Graph, Tensors
 from edgedeploy.graph.runner import Runner
@@ -43,6 +45,17 @@ class Subject:
     def prepared(self) -> Sequence[Tensors]:
         """The samples as model.onnx and host.onnx take them."""
         return Lazy(lambda feed: boundary.prepare(feed, self.graph_inputs), self.feeds)
+
+    @cached_property
+    def covered(self) -> dict[str, tuple[float, float]]:
+        """The range of values that each input has in the samples."""
+        covered: dict[str, tuple[float, float]] = {}
+        for feed in self.feeds:
+            for name, array in feed.items():
+                if array.dtype.kind in "fiu" and (values := array[np.isfinite(array)]).size:
+                    low, high = covered.get(name, (np.inf, -np.inf))
+                    covered[name] = min(low, float(values.min())), max(high, float(values.max()))
+        return covered
 
     @cached_property
     def outputs(self) -> tuple[Port, ...]:
@@ -80,4 +93,4 @@ class Subject:
     @cached_property
     def in_float(self) -> Sequence[Tensors]:
         """What a source that rounds as it computes would give without that."""
-        return self.run_whole(self.lowered.rewritten.in_float)
+        return self.judge.in_float or self.run_whole(self.lowered.rewritten.in_float)

@@ -15,8 +15,7 @@ from edgedeploy.runtime.build import Build
 from edgedeploy.runtime.driver import Flashed, FlashRequest
 from edgedeploy.support.errors import EdgeDeployError, MissingError, ModelError, UsageError
 from edgedeploy.support.progress import progress
-from edgedeploy.verify.excuses import unexcused
-from edgedeploy.verify.judge import describe
+from edgedeploy.verify.judge import describe, failures
 from edgedeploy_nvidia.board import Kind, lowered_for, probe, size
 from edgedeploy_nvidia.release import Files, Release, bundle_files, engine_files
 from edgedeploy_nvidia.session import Session
@@ -51,7 +50,7 @@ def _smoke_test(release: Release) -> str:
     prepared = build.prepare(inputs)
     (outputs,), _ = release.run([prepared])
     checks = build.judge(expected, build.finish(outputs, prepared), "device")
-    if failed := unexcused(checks, build.manifest):
+    if failed := failures(checks):
         hint = "build with real samples, or with precision: fp32, to learn whether precision is the cause"
         raise ModelError("smoke-test-failed", f"the smoke test failed: {describe(failed[0])}", hint)
     return f"passed, with a largest error of {max((check.error or 0 for check in checks), default=0):.2g}"

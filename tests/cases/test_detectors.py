@@ -41,7 +41,7 @@ def assert_finds_the_same(build, expected):
 @pytest.mark.parametrize("name", DETECTORS)
 def test_predict_finds_what_the_trainer_does_and_nothing_else(shared, tmp_path, name, target):
     build = auto_build(shared, name, target, tmp_path)
-    assert not build.manifest.unproven
+    assert not build.manifest.doubts
     assert_finds_the_same(build, expected_of(shared, name))
     inputs, outputs = build.sample()
     assert {key: array.shape for key, array in build.run(inputs).items()} == {

@@ -4,7 +4,7 @@ import edgedeploy
 from tests.support.cases import check_cases
 
 # What each target cannot put wholly and rightly on the device. Every other trap is.
-ON_MYRIAD = {"faint_difference": "warned", "hashed_ids_past_int32": "refused", "scores_beside_pixel_boxes": "refused"}
+ON_MYRIAD = {"faint_difference": "refused", "hashed_ids_past_int32": "refused", "scores_beside_pixel_boxes": "refused"}
 EVERYWHERE = {"flat_softmax_in_int8": "refused", "nms_inside_if": "split"}
 OFF_THE_DEVICE = {"myriad": ON_MYRIAD, "trt": {}, "jetson-nano": {"hashed_ids_past_int32": "refused"}}
 

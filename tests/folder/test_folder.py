@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import edgedeploy
+from edgedeploy.contracts.migration import migrated
 from edgedeploy.support.errors import UsageError
+from edgedeploy.verify.policy import Policy
 from tests.support.models import assert_same, normal, reference
 from tests.support.projects import parse, project, small_net, small_project
 
@@ -28,14 +30,35 @@ def test_a_format_1_folder_opens_and_runs(target):
     assert [check.passed for check in build.judge(expected, build.run(inputs), "emulated")] == [True]
 
 
+@pytest.mark.parametrize(
+    ("stored", "quantised"),
+    [
+        ({}, False),
+        ({"tolerance": 0.1}, True),
+        ({"tolerance": 0.1, "settings": {"tolerance": 0.1}}, False),
+        ({"tolerance": 0.1, "precision": "int8"}, False),
+    ],
+)
+def test_the_policy_of_format_1_is_rebuilt_from_its_recipe(stored, quantised):
+    old = json.loads((FIXTURES / "myriad" / "manifest.json").read_text()) | {"settings": {}} | stored
+    policy = Policy(**migrated(old)["policy"])
+    assert (policy.tolerance, policy.quantised_source, policy.source_rounds) == (old["tolerance"], quantised, quantised)
+
+
+def test_a_miss_that_format_1_let_through_is_a_doubt():
+    old = json.loads((FIXTURES / "myriad" / "manifest.json").read_text())
+    old["checks"][1]["passed"] = False
+    assert "output 'y' misses its tolerance" in migrated(old)["doubts"][0]
+
+
 def test_a_format_1_recipe_builds(tmp_path):
     build = edgedeploy.build(FIXTURES / "source" / "recipe.yaml", "myriad", tmp_path / "out")
     assert_same(build.run(X), reference(small_net(), X), 2e-3)
 
 
 def test_a_newer_format_is_refused(out):
-    (out / "manifest.json").write_text(json.dumps({"format_version": 2, "anything": "else"}))
-    with pytest.raises(UsageError, match=r"has format 2.*\n.*upgrade edgedeploy"):
+    (out / "manifest.json").write_text(json.dumps({"format_version": 3, "anything": "else"}))
+    with pytest.raises(UsageError, match=r"has format 3.*\n.*upgrade edgedeploy"):
         edgedeploy.Build.open(out)
 
 

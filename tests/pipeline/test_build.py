@@ -162,7 +162,7 @@ def test_portable_onnx_is_lowered_again_without_changing_its_folder(tmp_path):
 def test_the_manifest_has_the_keys_of_the_contract(tmp_path):
     folder = edgedeploy.build(small_project(tmp_path), "myriad", tmp_path / "out").folder
     manifest = json.loads((folder / "manifest.json").read_text())
-    assert (manifest["format_version"], manifest["artifact"]) == (1, "blob")
+    assert (manifest["format_version"], manifest["artifact"]) == (2, "blob")
     assert manifest["files"] == {
         name: digest for name, digest in tree_hashes(folder).items() if name != "manifest.json"
     }

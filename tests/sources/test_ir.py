@@ -41,7 +41,7 @@ def test_layers_compute_what_openvino_does(zoo, name):
 
 def test_roi_pooling_is_right_once_it_is_repaired(zoo, tmp_path):
     build = edgedeploy.build(zoo / "roi_pool.xml", "myriad", tmp_path)
-    assert (build.manifest.reference, build.manifest.unproven) == ("OpenVINO 2022.1.0", ())
+    assert (build.manifest.reference, build.manifest.doubts) == ("OpenVINO 2022.1.0", ())
 
 
 def test_group_normalisation_which_is_newer_than_the_pinned_runtime(tmp_path):
@@ -96,14 +96,14 @@ def test_version_10_in_fp16_builds_under_its_layers_names_and_at_another_size(zo
     assert re.search(r'<net [^>]*version="10"', (zoo / "old.xml").read_text())
     build = edgedeploy.build(zoo / "old.bin", target, tmp_path / "out", inputs={"data": (1, 4, 12, 8)})
     assert [(port.name, port.signature) for port in build.manifest.outputs] == [("features", "float32[1, 3, 6, 8]")]
-    assert (build.manifest.reference, build.manifest.unproven) == ("OpenVINO 2022.1.0", ())
+    assert (build.manifest.reference, build.manifest.doubts) == ("OpenVINO 2022.1.0", ())
 
 
 @pytest.mark.parametrize("target", ["myriad", "trt", "jetson-nano"])
 def test_caffes_ssd_runs_wholly_on_the_device(tmp_path, target):
     build = edgedeploy.build(run_zoo("caffe", tmp_path) / "ssd.caffemodel", target, tmp_path / "out")
     feed, expected = build.sample()
-    assert (build.manifest.host_ops, build.manifest.unproven) == ({}, ())
+    assert (build.manifest.host_ops, build.manifest.doubts) == ({}, ())
     assert (expected["detection_out"][0, 0, :, 2] > 0.5).sum() > 1
     np.testing.assert_allclose(build.run(feed)["detection_out"], expected["detection_out"], atol=0.01)
 

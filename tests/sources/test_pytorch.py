@@ -41,7 +41,7 @@ def test_each_form_gives_what_the_module_did(zoo, tmp_path, name, target):
     built = build(zoo / name, target, tmp_path, None if name.startswith(("exported", "traced")) else SHAPE, **settings)
     expected = dict(np.load(zoo / "sample.npz"))
     assert_same(built.run({"x": expected.pop("x")}), expected, 0.01)
-    assert (built.manifest.reference[:12], built.manifest.unproven) == ("PyTorch 2.13", ())
+    assert (built.manifest.reference[:12], built.manifest.doubts) == ("PyTorch 2.13", ())
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_init_and_inspect_take_the_flags_that_the_hints_give(zoo, tmp_path):
     flags = ["--set", "source.allow_code=true", "--set", f"source.python={with_pytorch()}", "--input", "x=1x3x8x8"]
     assert cli("inspect", zoo / "traced.pt", "--json", *flags).json["inputs"][0]["shape"] == [1, 3, 8, 8]
     assert cli("init", zoo / "traced.pt", "--out", tmp_path, *flags).code == 0
-    assert edgedeploy.build(tmp_path / "recipe.yaml", "myriad", tmp_path / "out").manifest.unproven == ()
+    assert edgedeploy.build(tmp_path / "recipe.yaml", "myriad", tmp_path / "out").manifest.doubts == ()
     assert "only source.KEY" in cli("init", zoo / "traced.pt", "--out", "-", "--set", "shaves=4").err
 
 
@@ -131,13 +131,13 @@ print(abs(build.run({{"input": x.numpy()}})["output"] - net.eval()(x).detach().n
 def test_a_timm_model_names_the_cat(shared, tmp_path, target):
     built = build("hf://timm/resnet18.a1_in1k", target, tmp_path, trusted=False, auto=True)
     (result,) = built.predict([shared / "images/chelsea.png"])
-    assert ("cat" in result["classes"][0]["label"], built.manifest.unproven) == (True, ())
+    assert ("cat" in result["classes"][0]["label"], built.manifest.doubts) == (True, ())
 
 
 @pytest.mark.parametrize("target", ["oak-d", "jetson-orin"])
 def test_a_vision_transformer_builds_with_its_own_preprocessing(tmp_path, target):
     manifest = build("hf://facebook/dinov2-small", target, tmp_path, trusted=False, auto=True).manifest
-    assert (manifest.inputs[0].signature, manifest.host_ops, manifest.unproven) == ("uint8[1, 3, 224, 224]", {}, ())
+    assert (manifest.inputs[0].signature, manifest.host_ops, manifest.doubts) == ("uint8[1, 3, 224, 224]", {}, ())
     assert any("mean: [123.675, 116.28, 103.53]" in note for note in manifest.notes)
 
 

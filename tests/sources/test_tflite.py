@@ -20,11 +20,30 @@ def test_the_reference_runs_the_chosen_signature(zoo):
     assert_same(run_reference(locate(zoo / "functions.tflite", signature="pads"), feeds), expected)
 
 
-def test_a_fused_lstm_starts_from_zero_on_every_run(zoo, tmp_path):
-    feeds, expected = sample(zoo / "lstm")
-    located = locate(zoo / "lstm.tflite", signature="serving_default")
-    assert_same(run_imported(located, feeds, tmp_path), expected)
-    assert_same(sources.reference_outputs(located, Request(), [feeds, feeds]).outputs[1], expected)
+def stream_in_litert(path, steps):
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(path))
+    interpreter.allocate_tensors()
+    for x in steps:
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
+        interpreter.invoke()
+        yield interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+
+
+@pytest.mark.parametrize("target", ["myriad", "trt"])
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_a_build_carries_the_state_of_a_fused_lstm_as_litert_does_until_it_is_reset(zoo, tmp_path, target, is_cut):
+    (x,) = sample(zoo / "lstm")[0].values()
+    build, steps = edgedeploy.build(zoo / "lstm.tflite", target, tmp_path), normal(4, *x.shape) / 4
+    taken, given = build.manifest.inputs[0].name, build.manifest.outputs[0].name
+    if is_cut:
+        build = edgedeploy.build(zoo / "lstm.tflite", target, tmp_path, settings={"outputs": [given]})
+    expected = list(stream_in_litert(zoo / "lstm.tflite", steps))
+    assert np.abs(next(stream_in_litert(zoo / "lstm.tflite", steps[1:])) - expected[1]).max() > 0.005
+    for _ in range(2):
+        np.testing.assert_allclose([build.run({taken: x})[given] for x in steps], expected, atol=0.001)
+        build.reset()
 
 
 def test_a_quantised_model_keeps_its_clamps(zoo, tmp_path):
@@ -99,7 +118,7 @@ def test_unpooling_puts_each_maximum_back(tmp_path):
 def test_a_variable_becomes_an_input_and_an_output_that_start_at_its_value(zoo, tmp_path, target):
     build = edgedeploy.build(zoo / "streaming.tflite", target, tmp_path)
     ((name, state),) = build.manifest.state.items()
-    assert (state.output, state.initial, build.manifest.unproven) == (f"{name}_next", [[1, 2, 3]], ())
+    assert (state.output, state.initial, build.manifest.doubts) == (f"{name}_next", [[1, 2, 3]], ())
     memory, carried = np.float32([[1, 2, 3]]), {}
     for x in normal(4, 1, 3):
         memory, outputs = memory * 0.5 + x, build.run({build.manifest.inputs[0].name: x, **carried})

@@ -176,7 +176,7 @@ CLASSICAL = [
 def test_a_classical_operator_is_onnx_runtimes(tmp_path, op, operands, attrs, target):
     model, feeds = node_model(f"ai.onnx.ml::{op}", *operands, outputs=1 + (op == "LinearClassifier"), **attrs)
     build = edgedeploy.build(project(tmp_path, model, feeds), target, tmp_path / "out")
-    assert (build.manifest.host_ops, build.manifest.unproven) == ({}, ())
+    assert (build.manifest.host_ops, build.manifest.doubts) == ({}, ())
     for name, wanted in by_ort(model, feeds).items():
         np.testing.assert_allclose(build.run(feeds)[name], wanted, atol=0.01)
 

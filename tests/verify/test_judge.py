@@ -3,14 +3,11 @@ import math
 import numpy as np
 import pytest
 
-from edgedeploy.contracts.manifest import Check
 from edgedeploy.contracts.set_outputs import SetOutputs
 from edgedeploy.graph import Builder, Graph, placeholder
-from edgedeploy.verify.excuses import consequence_of
 from edgedeploy.verify.judge import Judge, error_over_tolerance
-from edgedeploy.verify.metrics import NOT_FINITE, coarse_error
+from edgedeploy.verify.metrics import coarse_error
 from edgedeploy.verify.parts import find_parts
-from edgedeploy.verify.policy import Consequence, Level, Policy
 from edgedeploy.verify.ranking import ranks_of
 from edgedeploy.verify.sets import find_sets
 from tests.support.models import normal
@@ -82,7 +79,7 @@ def test_what_a_concat_joined_is_judged_alone_through_a_reshape():
 def test_a_small_output_has_its_own_scale():
     want = normal(100) * 1e-4
     check = judged(want, -want)
-    assert (check.passed, check.error, check.faint) == (False, pytest.approx(2), True)
+    assert (check.passed, check.error) == (False, pytest.approx(2))
 
 
 def test_a_channel_that_training_switched_off_may_become_zero():
@@ -125,13 +122,25 @@ def test_after_a_tie_a_sure_detection_gives_way_only_to_the_same_box(score, shif
     assert judged(want, got, sets=[SetOutputs(("y",), (0,), "nms", "y", 4, iou=0.5)]).passed is passes
 
 
-@pytest.mark.parametrize(
-    ("output", "error", "detail", "excused"),
-    [("a", 0.06, "", True), ("a", 0.5, "", False), ("b", 0.03, "", False), ("a", None, NOT_FINITE, False)],
-)
-def test_drift_on_random_data_excuses_only_that_output_and_only_nearby(output, error, detail, excused):
-    missed = {"label": "emulated", "tolerance": 0.02, "passed": False}
-    earlier = [Check(level="FP16", output="a", error=0.04, **missed)]
-    failed = Check(level="the engine", output=output, error=error, detail=detail, **missed)
-    verdict = consequence_of(failed, Policy(real_samples=False), Level.ARTIFACT, earlier)
-    assert verdict is (Consequence.EXCUSE if excused else Consequence.REFUSE)
+def ranked_rows():
+    boxes = np.abs(normal(1, 40, 4)) * 200 + 5.5
+    return np.concatenate([boxes, np.linspace(0.9, 0.1, 40).reshape(1, 40, 1), np.arange(40).reshape(1, 40, 1) % 3], -1)
+
+
+@pytest.mark.parametrize("column", [4, 5])
+def test_behind_a_topk_with_no_known_score_each_column_counts(column):
+    want, sets = ranked_rows(), [SetOutputs(("y",), (1,), "top", ordered=True)]
+    assert not judged(want, want * (np.arange(6) != column), sets=sets).passed
+
+
+def test_rows_behind_a_topk_that_differ_a_little_report_how_much():
+    want, sets = ranked_rows(), [SetOutputs(("y",), (1,), "top", ordered=True)]
+    check = judged(want, want * [1.01, 1, 1, 1, 1, 1], sets=sets)
+    assert (check.passed, check.error) == (True, pytest.approx(0.01))
+
+
+def test_a_trial_of_large_values_does_not_hide_an_error_on_small_ones():
+    want = [{"y": normal(100)}, {"y": 255 * normal(100, seed=1)}]
+    got = [{"y": want[0]["y"] * 0}, want[1]]
+    assert Judge(0.02).outputs("", "emulated", want, got, 0.02)[0].passed
+    assert not Judge(0.02, trials=["", "pixels"]).outputs("", "emulated", want, got, 0.02)[0].passed

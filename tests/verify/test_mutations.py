@@ -14,7 +14,6 @@ from edgedeploy.passes.precision.emulate import emulate
 from edgedeploy.pipeline import runner
 from edgedeploy.pipeline.recipes import load_recipe
 from edgedeploy.pipeline.session import Session
-from edgedeploy.support.journal import Journal
 from edgedeploy.verify import levels
 from edgedeploy.verify.fidelity import Miscompilation, behind_decisions, differing
 from edgedeploy_myriad import local
@@ -70,13 +69,10 @@ def is_refused(check, *arguments):
 
 
 def is_caught_in_the_artifact(subject, outputs, sound):
-    """Refused or left unproven. As in a backend, outputs behind no choice are also held closely to the `sound` ones."""
+    """As in a backend, outputs behind no choice are also held closely to the `sound` ones."""
     suspect = set(differing(sound[0], outputs[0])) - behind_decisions(subject.lowered.device)
-    run, journal = (
-        levels.LevelRun("the blob", "emulated", outputs, fault=Miscompilation(None) if suspect else None),
-        Journal(),
-    )
-    return is_refused(levels.check_artifact, subject, run, [], [], journal) or bool(journal.doubts)
+    run = levels.LevelRun("the blob", "emulated", outputs, fault=Miscompilation(None) if suspect else None)
+    return is_refused(levels.check_artifact, subject, run, [])
 
 
 @pytest.mark.parametrize("name", MODELS)

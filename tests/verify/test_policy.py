@@ -2,9 +2,7 @@
 
 import pytest
 
-from edgedeploy.verify.policy import Consequence, Level, Policy
-
-REFUSE, WARN, EXCUSE = Consequence.REFUSE, Consequence.WARN, Consequence.EXCUSE
+from edgedeploy.verify.policy import Level, Policy
 
 
 @pytest.mark.parametrize(
@@ -21,11 +19,11 @@ REFUSE, WARN, EXCUSE = Consequence.REFUSE, Consequence.WARN, Consequence.EXCUSE
         ({"source_rounds": True, "quantised_source": True, "recipe_tolerance": 0.05}, 0.05, 1e-4, 0.05),
         ({"source_rounds": True, "rounds_to_integers": True}, 0.02, 0.01, 0.02),
         ({"integers_round": True}, 0.02, 1e-4, 0.02),
-        ({"real_samples": False, "has_task": True}, 1e-4, 1e-4, 0.02),
+        ({"has_task": True}, 1e-4, 1e-4, 0.02),
     ],
 )
 def test_the_bound_of_each_level(facts, rewrites, in_float, tolerance):
-    assert list(map(Policy(**facts).bound, Level)) == [rewrites, in_float, tolerance, tolerance]
+    assert list(map(Policy(**facts).bound, Level)) == [rewrites, in_float, tolerance]
 
 
 @pytest.mark.parametrize(
@@ -41,31 +39,3 @@ def test_the_bound_of_each_level(facts, rewrites, in_float, tolerance):
 def test_what_a_tolerance_or_a_task_changes(facts, exact_integers, task_decides):
     policy = Policy(**facts)
     assert (policy.exact_integers, policy.task_decides) == (exact_integers, task_decides)
-
-
-@pytest.mark.parametrize(
-    ("level", "known", "on_random_data"),
-    [
-        (Level.REWRITES, {"drifted": True, "by_rounding": True}, REFUSE),
-        (Level.REWRITES_IN_FLOAT, {"drifted": True, "by_rounding": True}, REFUSE),
-        (Level.PRECISION, {}, WARN),
-        (Level.ARTIFACT, {}, REFUSE),
-        (Level.ARTIFACT, {"by_rounding": True}, WARN),
-        (Level.ARTIFACT, {"drifted": True}, EXCUSE),
-        (Level.ARTIFACT, {"drifted": True, "miscompiled": True}, REFUSE),
-    ],
-)
-def test_only_rounding_on_random_data_is_forgiven(level, known, on_random_data):
-    assert Policy(real_samples=False).consequence(level, **known) is on_random_data
-    assert Policy(real_samples=True).consequence(level, **known) is REFUSE
-
-
-@pytest.mark.parametrize("level", [Level.PRECISION, Level.ARTIFACT])
-def test_a_result_that_is_not_finite_has_no_excuse(level):
-    assert Policy(real_samples=False).consequence(level, drifted=True, by_rounding=True, finite=False) is REFUSE
-
-
-@pytest.mark.parametrize(("precision", "consequence"), [("fp16", WARN), ("int8", REFUSE)])
-def test_a_faint_output_leaves_an_fp16_build_unproven(precision, consequence):
-    assert Policy(precision).consequence(Level.PRECISION, faint=True) is consequence
-    assert Policy(precision).consequence(Level.REWRITES, faint=True) is REFUSE

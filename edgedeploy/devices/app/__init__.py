@@ -55,6 +55,6 @@ def application(build: Build, out: Path, platform: Platform, **described: Any) -
             frame=frame,
             task=task,
             has_tail=bool(tail.outputs),
-            doubts=build.manifest.unproven,
+            doubts=build.manifest.doubts,
         )
         (folder / "README.md").write_text(readme, "utf-8", "replace")

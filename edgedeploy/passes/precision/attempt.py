@@ -9,7 +9,7 @@ import numpy as np
 
 from edgedeploy.graph import Graph, Node, Tensors, Value
 from edgedeploy.graph.runner import Runner
-from edgedeploy.passes.precision.emulate import emulate
+from edgedeploy.passes.precision.emulate import emulate, fused
 from edgedeploy.passes.precision.evidence import ACCEPT, Evidence
 from edgedeploy.passes.precision.hazards import FAINT
 from edgedeploy.passes.precision.nodes import work
@@ -57,6 +57,11 @@ def attempt(graph: Graph, evidence: Evidence, fp32_nodes: Collection[Node] = (),
     else:
         spans, outputs = Spans(), spool(map(Runner(twin), evidence.feeds))
     return Attempt(graph, frozenset(fp32_nodes), outputs, evidence.error_over_tolerance(outputs), spans)
+
+
+def error_when_fused(graph: Graph, evidence: Evidence, fp32_nodes: Collection[Node]) -> float:
+    """A second rounding. Where an error is chaotic, as after catastrophic cancellation, one may hold by luck."""
+    return evidence.error_over_tolerance(spool(map(Runner(fused(graph, fp32_nodes)), evidence.feeds)))
 
 
 def baseline(graph: Graph, evidence: Evidence) -> tuple[Spans, float]:

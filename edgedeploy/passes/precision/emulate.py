@@ -88,6 +88,19 @@ class _Jitterer(_Rounder):
         return self.rounded.get(value, value)
 
 
+class _WeightRounder(_Rounder):
+    def round(self, value: Value, origin: str) -> Value:
+        return value if value.const is None else super().round(value, origin)
+
+
+def fused(graph: Graph, fp32_nodes: Collection[Node]) -> Graph:
+    """An untyped graph as a compiler runs it that fuses all it can: the weights are FP16, and no result is rounded."""
+    kept, rounder = frozenset(fp32_nodes), _WeightRounder({})
+    for node in graph.nodes:
+        rounder.add(node, narrow=node not in kept)
+    return rounder.finish(graph)
+
+
 def jittered(graph: Graph) -> Graph:
     """An FP32 graph with every result moved in its last bits. It shows how much of an output is only rounding."""
     jitterer = _Jitterer({})

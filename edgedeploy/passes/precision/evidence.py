@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from edgedeploy.graph import Graph, Node, Tensors
+from edgedeploy.passes.precision.verified import Verified
 
 # Shares of the room between FP32's own error and the tolerance. Unseen inputs need the rest.
 ACCEPT = 0.8  # a first attempt below this is left alone
@@ -15,10 +16,12 @@ AIM = 0.6  # a search stops below this
 @dataclass(frozen=True)
 class Evidence:
     feeds: Sequence[Tensors]  # the samples, as the graph takes them
-    real: bool  # False for random data
-    # From the outputs for each feed: the worst error over its tolerance, and a miss that the policy does not excuse.
+    real: bool  # False for generated data
+    # From the outputs for each feed: the worst error over its tolerance, and what is wrong with them.
     error_over_tolerance: Callable[[Sequence[Tensors]], float]
-    refusable_miss: Callable[[Sequence[Tensors]], str | None] = lambda outputs: "an output misses its tolerance"
+    first_miss: Callable[[Sequence[Tensors]], str | None] = lambda outputs: "an output misses its tolerance"
+    verified: Verified | None = None  # where a build is lowered again, what was chosen for it on all of its samples
+    all_in_fp32: bool = False  # FP16 has held here, and then missed the tolerance in the vendor's own rounding
 
 
 @dataclass(frozen=True)

@@ -187,13 +187,13 @@ def _check(graph: Graph, capabilities: Capabilities, opset: int, evidence: Evide
     return layers
 
 
-def _report(layers: Sequence[Node], in_float: Mapping[Node, str], samples: int, journal: Journal) -> None:
+def _report(layers: Sequence[Node], in_float: Mapping[Node, str], calibrated: str, journal: Journal) -> None:
     for layer, reason in in_float.items():
         journal.rewrites.append(Rewrite("precision", layer.origin, layer.op, "keep_float", reason))
     share = 1 - sum(map(work, in_float)) / max(sum(map(work, layers)), 1)
     text = (
         f"{len(layers) - len(in_float)} of {len(layers)} layers are in int8, with {share:.0%} of their arithmetic, "
-        f"calibrated on {samples} sample{'s' * (samples != 1)}"
+        f"{calibrated}"
     )
     if share >= 0.5:
         journal.note(text)
@@ -211,8 +211,15 @@ def quantise(
     floor = evidence.error_over_tolerance(spool(map(Runner(graph), evidence.feeds)))
     if not floor <= 1:
         raise BrokenInFp32
-    progress(f"calibrating {len(layers)} layers for int8")
-    scales = _calibrate(graph, layers, evidence.feeds)
+    reasons = dict.fromkeys(stems, "it reads only a few channels, where int8 costs accuracy and gains little")
+    if evidence.verified:
+        scales = {layer: _Scales(*found) for layer, found in evidence.verified.scales(graph, every).items()}
+        layers, calibrated = list(scales), "with the scales of the verified build"
+        reasons = {layer: "the verified build has no scales for it" for layer in every if layer not in scales}
+    else:
+        progress(f"calibrating {len(layers)} layers for int8")
+        scales, count = _calibrate(graph, layers, evidence.feeds), len(evidence.feeds)
+        calibrated = f"calibrated on {count} sample{'s' * (count != 1)}"
 
     def run(chosen: Sequence[Node]) -> tuple[PrecisionResult, float]:
         candidate = _quantised(graph, scales, chosen)
@@ -226,7 +233,7 @@ def quantise(
             raise ModelError("int8-unsupported", message, "use precision: fp16")
     damage: dict[Node, float] = {}
     kept = 0
-    if not error_over_tolerance <= goal(floor, ACCEPT):
+    if not error_over_tolerance <= (1 if evidence.verified else goal(floor, ACCEPT)):
         progress("finding the layers that int8 damages most")
         damage = _by_damage(graph, scales, evidence)
         # A margin is worth some layers in float, but not most of them.
@@ -242,8 +249,7 @@ def quantise(
             error_over_tolerance, "int8", cause, "use precision: fp16, raise tolerance:, or name a task: to judge by"
         )
 
-    reasons = dict.fromkeys(stems, "it reads only a few channels, where int8 costs accuracy and gains little")
     for layer in list(damage)[:kept]:
         reasons[layer] = f"in int8 it adds an error of {damage[layer]:.2g} to the last layers"
-    _report(every, reasons, len(evidence.feeds), journal)
+    _report(every, reasons, calibrated, journal)
     return best

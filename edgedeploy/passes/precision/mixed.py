@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from edgedeploy.graph import FLOAT, Graph, Node, Value, traits
 from edgedeploy.graph.bounds import exact_in_half
 from edgedeploy.passes.capabilities import Capabilities
-from edgedeploy.passes.precision.attempt import Attempt, affordable_trials, attempt, baseline
+from edgedeploy.passes.precision.attempt import Attempt, affordable_trials, attempt, baseline, error_when_fused
 from edgedeploy.passes.precision.epsilons import flushed_epsilons
 from edgedeploy.passes.precision.evidence import ACCEPT, Evidence, goal
 from edgedeploy.passes.precision.hazards import Hazard, mention_faint, overflowing, reaches_output, vanishing
@@ -28,6 +28,7 @@ _CHEAP_SHARE = 0.2
 _FP32_BUDGET = 0.05  # of the arithmetic
 _LARGE_MODEL = 2e9  # operations
 _BARELY = 0.95  # the share of the tolerance that staying within the budget may take
+_CLEAR = 0.4  # a first attempt below this share of the tolerance is not tried in a second rounding
 _TRIMS = 12  # trials
 _DRIFT = "in FP16 the outputs drift too far"
 
@@ -157,6 +158,8 @@ def _by_ranges(
 ) -> tuple[Reasons, Attempt, float]:
     """What the operators and the ranges of the tensors ask for; the attempt with that; and FP32's own error."""
     reasons, masked = required(graph, capabilities, opset), masked_tensors(graph)
+    if evidence.verified:
+        reasons = evidence.verified.fp32_reasons(graph) | reasons
 
     def run(extra: Iterable[Node] = (), *, ranges: bool = False) -> Attempt:
         return attempt(graph, evidence, with_moves(graph, {*reasons, *extra}), ranges=ranges)
@@ -198,7 +201,7 @@ def _within_budget(
     graph: Graph, kept: Collection[Node], evidence: Evidence, floor: float
 ) -> tuple[set[Node], Attempt] | None:
     """For a large model, where FP32 costs real time: exact repairs and a few nodes, if they hold."""
-    if not evidence.real or sum(map(work, graph.nodes)) < _LARGE_MODEL:
+    if sum(map(work, graph.nodes)) < _LARGE_MODEL:
         return None
     chosen, tried = balanced_operands(graph, kept, evidence), []
     for extra, balanced in itertools.product(_cheap_choices(graph), (True, False)):
@@ -228,9 +231,19 @@ def _within_budget(
 def choose_fp32_nodes(
     graph: Graph, capabilities: Capabilities, opset: int, evidence: Evidence, journal: Journal
 ) -> Attempt:
+    if evidence.all_in_fp32:
+        reasons = dict.fromkeys(filter(has_floats, graph.nodes), _DRIFT)
+        _report(graph, reasons, reasons, journal)
+        return attempt(graph, evidence, reasons, ranges=False)
     reasons, best, floor = _by_ranges(graph, capabilities, opset, evidence, journal)
-    if best.error_over_tolerance > goal(floor, ACCEPT) and (evidence.real or not best.finite_outputs):
-        if cheap := _within_budget(graph, reasons, evidence, floor):
+
+    def holds(trial: Attempt, limit: float) -> bool:
+        return (
+            trial.error_over_tolerance <= limit and error_when_fused(trial.graph, evidence, trial.fp32_nodes) <= limit
+        )
+
+    if best.error_over_tolerance > goal(floor, _CLEAR) and not holds(best, goal(floor, ACCEPT)):
+        if (cheap := _within_budget(graph, reasons, evidence, floor)) and holds(cheap[1], 1):
             extra, best = cheap
             reasons = dict.fromkeys(extra, _DRIFT) | reasons
             _report(graph, with_moves(graph, reasons), reasons, journal)
@@ -245,9 +258,7 @@ def choose_fp32_nodes(
             node for node in graph.nodes if has_floats(node) and node not in reasons and node.op not in traits.MOVING
         ]
         trials = affordable_trials(graph, evidence)
-        reasons |= dict.fromkeys(
-            _search(free, lambda kept: run(kept).error_over_tolerance <= goal(floor), trials), _DRIFT
-        )
+        reasons |= dict.fromkeys(_search(free, lambda kept: holds(run(kept), goal(floor)), trials), _DRIFT)
         best = run()
     _report(graph, best.fp32_nodes, reasons, journal)
     return balance(best, evidence, journal)
@@ -257,6 +268,8 @@ def fp16_beside_int8(
     quantised: Graph, capabilities: Capabilities, opset: int, evidence: Evidence, journal: Journal
 ) -> Attempt | None:
     """The rest of a graph with Q/DQ pairs in FP16, unless that takes it past the tolerance."""
+    if evidence.all_in_fp32 or (evidence.verified and not evidence.verified.has_half):
+        return None
     notes = Journal()
     reasons, _, _ = _by_ranges(quantised, capabilities, opset, evidence, notes)
     for layer in quantised.nodes:  # a cast between a pair and its layer would keep the layer from running in int8

@@ -46,10 +46,10 @@ def _rewritten(graph: Graph, step: Callable[[Graph, Journal], Graph], legal: Leg
     return checked
 
 
-def _refuse(
+def _refusal(
     trial: Attempt, faint: Sequence[Hazard], lifted: Graph, target: Capabilities, evidence: Evidence
-) -> ModelError | None:
-    """The error for a graph that fails even after the repairs. Drift on random data, or of a faint output, is none.
+) -> ModelError:
+    """The error for a graph that fails even after the repairs.
 
     A faint tensor is only blamed if it stays so in the `lifted` graph, where each was scaled up as far as it can be.
     """
@@ -57,17 +57,15 @@ def _refuse(
     device = target.name
     escape = f"change the model there, cut it before that node with outputs:, or {target.advice.for_fp32}"
     if hazard := next((each for each in overflowing(trial.graph, spans) if each.certain), None):
-        data = "" if evidence.real else " on random data"
-        hint = escape if evidence.real else f"give samples: if real inputs stay in range; otherwise {escape}"
-        message = f"{hazard.node.label} overflows{data}: {hazard.reason}. {device} has no FP32, and no rescaling helps"
-        return ModelError("fp16-overflow", message, hint)
-    if not evidence.real or (miss := evidence.refusable_miss(trial.outputs)) is None:
-        return None
+        message = f"{hazard.node.label} overflows: {hazard.reason}. {device} has no FP32, and no rescaling helps"
+        return ModelError("fp16-overflow", message, escape)
     left = {each.node.origin for each in vanishing(lifted, measure(lifted, evidence.feeds)[0])}
     if hazard := next((each for each in faint if each.node.origin in left), None):
         message = f"{hazard.node.label} vanishes: {hazard.reason}. {device} has no FP32, and no rescaling helps"
         return ModelError("fp16-underflow", message, escape)
-    cause = f"{miss}; {steepest_layer(trial.graph, evidence.feeds)}, and {device} has no FP32"
+    cause = (
+        f"{evidence.first_miss(trial.outputs)}; {steepest_layer(trial.graph, evidence.feeds)}, and {device} has no FP32"
+    )
     return drift_error(
         trial.error_over_tolerance, "fp16", cause, f"raise tolerance: if that is close enough; otherwise {escape}"
     )
@@ -104,16 +102,14 @@ def repair(graph: Graph, capabilities: Capabilities, evidence: Evidence, legal: 
             done.note("small tensors are scaled up by powers of two, to where FP16 holds them better")
         trial = attempt(_rewritten(scaled, guard_epsilons, legal, done), evidence)
         # Room is worth some accuracy, but not the tolerance. A lift must earn its extra nodes.
-        tolerable = trial.error_over_tolerance <= max(
-            enough, best.error_over_tolerance * 1.1, 0 if evidence.real else 1
-        )
+        tolerable = trial.error_over_tolerance <= max(enough, best.error_over_tolerance * 1.1)
         if (unrepaired and tolerable) or trial.error_over_tolerance < best.error_over_tolerance * 0.9:
             best, notes, unrepaired, lifted = trial, done, [], policy.lift
     journal.extend(notes)
 
     final = balance(best, evidence, journal)
-    if not final.error_over_tolerance <= 1 and (error := _refuse(best, faint, last, capabilities, evidence)):
-        raise error
+    if not final.error_over_tolerance <= 1:
+        raise _refusal(best, faint, last, capabilities, evidence)
     mention_faint(graph, [each for each in faint if not lifted or graph.is_output(each.value)], journal)
     if unrepaired:
         journal.warn(f"{unrepaired[0]}; rescaling it would cost too much accuracy, so it is left as it is")

@@ -110,6 +110,8 @@ def _hides_its_error(graph: Graph) -> bool:
 def balanced_operands(graph: Graph, kept: Collection[Node], evidence: Evidence) -> dict[Node, list[Value]]:
     """New weights and a new bias for each convolution that is not `kept` in FP32."""
     layers = {node for node in graph.nodes if _is_convolution(node) and node not in kept}
+    if evidence.verified and (balanced_before := evidence.verified.balanced(graph, layers)):
+        return balanced_before
     with np.errstate(all="ignore"):
         patches = _sample_patches(graph, layers, evidence.feeds[:_FEEDS]) if layers else {}
         return {node: _operands(node, np.concatenate(found, 1)) for node, found in patches.items()}
@@ -138,11 +140,12 @@ def note_balanced(count: int, journal: Journal) -> None:
 def balance(trial: Attempt, evidence: Evidence, journal: Journal) -> Attempt:
     """It costs two more runs, so it is kept for a margin that is thin, or may be thinner than the samples show."""
     graph = trial.graph
-    is_wanted = evidence.real and (trial.error_over_tolerance > _THIN or _hides_its_error(graph))
+    was_balanced = evidence.verified and evidence.verified.balanced(graph, filter(_is_convolution, graph.nodes))
+    is_wanted = was_balanced or trial.error_over_tolerance > _THIN or (evidence.real and _hides_its_error(graph))
     if not (chosen := balanced_operands(graph, trial.fp32_nodes, evidence) if is_wanted else {}):
         return trial
     result = attempt_balanced(graph, chosen, trial.fp32_nodes, evidence)
-    if not result.error_over_tolerance <= max(trial.error_over_tolerance, AIM):
+    if not result.error_over_tolerance <= max(trial.error_over_tolerance, 1 if was_balanced else AIM):
         return trial
     note_balanced(len(chosen), journal)
     return result

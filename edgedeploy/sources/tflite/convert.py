@@ -27,6 +27,7 @@ from edgedeploy.sources.tflite.file import (
     tensor_name,
     tensor_shape,
 )
+from edgedeploy.sources.tflite.state import LSTM, LSTM_STATE
 from edgedeploy.sources.values import Located, Request
 from edgedeploy.support import limits
 from edgedeploy.support.errors import ModelError, UsageError, did_you_mean
@@ -89,7 +90,7 @@ class _Subgraph:
             elif (content := self._converter.file.content(tensor)) is not None:
                 self._stored[index] = self._op.constant(content, name=self._op.fresh(tensor_name(tensor)))
             elif tensor.isVariable:
-                self._stored[index] = self._op.constant(np.zeros(listed(tensor.shape), numpy_type(tensor.type)))
+                raise Unsupported(f"it keeps state in '{tensor_name(tensor)}', which cannot be given a port")
             else:
                 raise Unsupported(f"it reads '{tensor_name(tensor)}', which nothing writes")
         return self._stored[index]
@@ -161,7 +162,10 @@ class _Subgraph:
         else:
             made = _FORMULAS[name](op, call, *operands)
             results = [made] if isinstance(made, Tensor) else list(made)
-            if "LSTM" not in name:  # there, the option names the cell's own activation
+            if name == LSTM:  # its option names the cell's own activation
+                outputs += inputs[LSTM_STATE]
+                self._real = {index: value for index, value in self._real.items() if index not in outputs}
+            else:
                 results[0] = activation(op, results[0], call.option("fusedActivationFunction"))
         for index, result in zip(outputs, results, strict=True):
             levels = None if name in ops.ON_STORED else _levels(tensors[index])
@@ -238,10 +242,9 @@ def convert(located: Located, request: Request, folder: Path) -> dict[str, Any]:
     # A frozen input stays declared, though nothing reads it.
     inputs = {name: replace(port, name=name, const=None) for name, port in ports.items()}
     op.save(folder, inputs, {name: replace(value, shape=None) for name, value in outputs.items()}, OPSET)
-    stateful = any(tensor.isVariable for tensor in file.graph.tensors)
     return {
         "outputs": list(outputs),
-        "notes": ["the model's LSTM state starts from zero on every run, where LiteRT would keep it"] * stateful,
+        "notes": [],
         "quantised": converter.quantised,
         "state": file.state,
         "foreign": [

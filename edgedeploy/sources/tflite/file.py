@@ -74,7 +74,8 @@ def operators_for(graph: Table, outputs: Iterable[int]) -> list[int]:
     """The indices of the operators that these tensors need, in their order."""
     needed, found = set(outputs), []
     for index, operator in reversed(list(enumerate(listed(graph.operators)))):
-        if needed.intersection(listed(operator.outputs)):
+        updated = [each for each in listed(operator.inputs) if each >= 0 and graph.tensors[each].isVariable]
+        if needed.intersection([*listed(operator.outputs), *updated]):
             needed.update(listed(operator.inputs))
             found.append(index)
     return found[::-1]
@@ -121,7 +122,12 @@ class File:
         for name in names:
             if name not in known:
                 raise UsageError("unknown-output", f"the model has no tensor '{name}'", did_you_mean(name, list(known)))
-        return {name: known[name] for name in names}
+        found = {name: known[name] for name in names}
+        for _ in self.state:  # the state that they read must be carried, and its next value may read more
+            operators = (self.graph.operators[index] for index in operators_for(self.graph, found.values()))
+            read = {index for operator in operators for index in listed(operator.inputs)}
+            found |= {s["output"]: known[s["output"]] for name, s in self.state.items() if self.inputs[name] in read}
+        return found
 
     def save(self, path: Path) -> None:
         """From now on it stands for that file."""
@@ -205,7 +211,7 @@ def reference_job(located: Located, request: Request, folder: Path) -> dict[str,
     outputs = file.results(request.outputs)
     if file.is_edited:
         file.save(folder / "stateless.tflite")
-    is_cut = set(outputs.values()) != set(listed(file.graph.outputs))
+    is_cut = {i for i in outputs.values() if not file.graph.tensors[i].isVariable} != set(listed(file.graph.outputs))
     return {
         "path": file.path,
         "subgraph": file.index,

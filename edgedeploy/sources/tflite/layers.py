@@ -6,8 +6,6 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from edgedeploy.sources import formulas
 from edgedeploy.sources.emit import Emitter, Tensor, Unsupported
 from edgedeploy.sources.formulas import channels_first, channels_last
@@ -144,8 +142,11 @@ def _resize(op: Emitter, call: Call, x: Tensor, size: Tensor) -> Tensor:
     return op.cast(formulas.resize(op, op.cast(x, "float32"), size, mode, **options), x.dtype)
 
 
-def _lstm(op: Emitter, call: Call, x: Tensor, *given: Any) -> Tensor:
-    """A Scan, since ONNX's LSTM has no projection or layer norm, and clips the gates where this clips the cell."""
+def _lstm(op: Emitter, call: Call, x: Tensor, *given: Any) -> list[Tensor]:
+    """Gives the sequence, then the state and the cell that it leaves.
+
+    It is a Scan, since ONNX's LSTM has no projection or layer norm, and clips the gates where this clips the cell.
+    """
     operands: list[Any] = [*given, *[None] * 23]
     from_input, from_state, biases, norms = operands[0:4], operands[4:8], operands[11:15], operands[19:23]
     peepholes = [operands[8], operands[9], None, operands[10]]  # the gates' order is input, forget, cell, output
@@ -177,11 +178,12 @@ def _lstm(op: Emitter, call: Call, x: Tensor, *given: Any) -> Tensor:
         return [state, cell, state]
 
     driven = [_dense(op, x, from_input[gate], None if norms[gate] else biases[gate]) for gate in gates]
-    batch = op.Shape(x, start=1 - time, end=2 - time)
-    zeros = [op.Expand(np.float32(0), op.vector(batch, [size])) for size in reversed(from_state[3].dims)]
     axes = {"scan_input_axes": [time] * len(driven), "scan_output_axes": [time]}
-    body = op.subgraph([*zeros, *driven], step)
-    return op.node("Scan", [*zeros, *driven], 3, body=body, num_scan_inputs=len(driven), **axes)[2]
+    arguments = [*operands[17:19], *driven]
+    state, cell, sequence = op.node(
+        "Scan", arguments, 3, body=op.subgraph(arguments, step), num_scan_inputs=len(driven), **axes
+    )
+    return [sequence, state, cell]
 
 
 FORMULAS: dict[str, Formula] = {

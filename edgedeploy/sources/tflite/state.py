@@ -1,4 +1,4 @@
-"""Turns a model's resource variables into inputs and outputs, since a device keeps nothing between runs."""
+"""Turns a model's variables, and the state of its fused LSTMs, into ports. A device keeps nothing between runs."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from edgedeploy.sources.tflite.file import File, Table
 
 NEXT = "_next"  # ends the name of a variable's output
+LSTM, LSTM_STATE = "UNIDIRECTIONAL_SEQUENCE_LSTM", slice(18, 20)  # among its operands
 
 
 def _accesses(file: File, graph: Table) -> list[tuple[str, Table, str]]:
@@ -38,6 +39,32 @@ def _initial_values(file: File, starts: list[Table]) -> dict[str, Any]:
 
 def make_stateless(file: File) -> dict[str, dict[str, Any]]:
     """Edits the parsed model and its ports. Gives, for each new input, its output and its initial value."""
+    return _resource_variables(file) | _lstm_states(file)
+
+
+def _add_ports(file: File, name: str, before: int, after: int, initial: Any) -> dict[str, dict[str, Any]]:
+    while name in file.inputs or name in file.outputs or name + NEXT in file.outputs:
+        name += "_"
+    file.inputs[name], file.outputs[name + NEXT] = int(before), int(after)
+    return {name: {"output": name + NEXT, "initial": initial}}
+
+
+def _lstm_states(file: File) -> dict[str, dict[str, Any]]:
+    """The operator updates these tensors in place, so each is both an input and an output."""
+    layers = [each for each in file.graph.operators or () if file.operator_name(each) == LSTM]
+    state: dict[str, dict[str, Any]] = {}
+    for number, layer in enumerate(layers):
+        for role, index in zip("hc", layer.inputs[LSTM_STATE], strict=True):
+            tensor = file.graph.tensors[index]
+            if tensor.isVariable and index not in file.inputs.values():
+                tensor.shapeSignature = None  # LiteRT never resizes it
+                zero = tensor.quantization and tensor.quantization.zeroPoint
+                name = f"lstm_{number}_{role}" if number else f"lstm_{role}"
+                state |= _add_ports(file, name, index, index, 0 if zero is None or not len(zero) else int(zero[0]))
+    return state
+
+
+def _resource_variables(file: File) -> dict[str, dict[str, Any]]:
     graph, accesses = file.graph, _accesses(file, file.graph)
     starts = [each for each in graph.operators or () if file.operator_name(each) == "CALL_ONCE"]
     initial = _initial_values(file, starts)
@@ -60,17 +87,14 @@ def make_stateless(file: File) -> dict[str, dict[str, Any]]:
     for operator in graph.operators:
         operator.inputs = np.array([same.get(index, index) for index in operator.inputs], "int32")
     file.outputs = {name: int(same.get(index, index)) for name, index in file.outputs.items()}
-    state = {}
+    state: dict[str, dict[str, Any]] = {}
     for name, index in first.items():
-        port, value = name, initial[name]
-        while port in file.inputs or port in file.outputs or port + NEXT in file.outputs:
-            port += "_"
+        value = initial[name]
         if latest[name] == index:  # nothing writes it, so it is a weight
             graph.tensors[index].buffer = len(file.model.buffers)
             file.model.buffers.append(type(file.model.buffers[0])(data=np.frombuffer(value.tobytes(), "uint8")))
             continue
-        file.inputs[port], file.outputs[port + NEXT] = int(index), int(latest[name])
-        state[port] = {"output": port + NEXT, "initial": (value.flat[0] if np.ptp(value) == 0 else value).tolist()}
+        state |= _add_ports(file, name, index, latest[name], (value.flat[0] if np.ptp(value) == 0 else value).tolist())
     graph.inputs, graph.outputs = list(file.inputs.values()), list(file.outputs.values())
     file.is_edited = True
     return state
