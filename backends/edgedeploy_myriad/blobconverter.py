@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 from edgedeploy.support.errors import MissingError, UsageError
 from edgedeploy.support.progress import logger, progress
-from edgedeploy.support.scratch import scratch
+from edgedeploy.support.writing import new_file
 from edgedeploy_myriad.conversion.config import SUFFIXES, File, in_zoo, read_config, zoo_models
 from edgedeploy_myriad.conversion.convert import Job, convert
 from edgedeploy_myriad.conversion.flags import read_flags
@@ -36,6 +36,7 @@ __all__ = [
 
 Location = str | os.PathLike[str]
 _DOWNLOAD_SECONDS = 60  # of silence
+_CACHE = Path.home() / ".cache/blobconverter"  # shared with Luxonis's client, and either replaces the other's blobs
 
 
 class Versions:
@@ -50,7 +51,7 @@ _defaults: dict[str, Any] = {
     "url": None,
     "version": Versions.v2022_1,
     "shaves": 4,
-    "output_dir": Path.home() / ".cache/blobconverter",
+    "output_dir": _CACHE,
     "compile_params": ["-ip U8"],
     "optimizer_params": ["--mean_values=[127.5,127.5,127.5]", "--scale_values=[255,255,255]"],
     "data_type": "FP16",
@@ -159,9 +160,8 @@ def _compile(
         _setting("output_dir", output_dir),
         f"{name}_openvino_{version}_{shaves}shave.{'zip' if download_ir else 'blob'}",
     )
-    with scratch(path.parent) as staging:  # whole or not at all
-        (staging / path.name).write_bytes(content)
-        (staging / path.name).replace(path)
+    with new_file(path, "output_dir", force=path.parent == _CACHE) as draft:
+        draft.write_bytes(content)
     if not _defaults["silent"]:
         print(f"Wrote {path}")
     return path

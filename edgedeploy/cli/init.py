@@ -9,7 +9,6 @@ import typer
 
 from edgedeploy.cli.common import Inputs, Sets, say
 from edgedeploy.support.errors import UsageError
-from edgedeploy.support.scratch import scratch
 
 
 def command(
@@ -25,6 +24,7 @@ def command(
     from edgedeploy.pipeline.describe import describe_model, recognised_keys, source_of
     from edgedeploy.pipeline.recipes import RECIPE_FILE, SUFFIXES
     from edgedeploy.recipe.schema import Source
+    from edgedeploy.support.writing import new_file
 
     printed = str(out) == "-"
     out = out / RECIPE_FILE if out.is_dir() else out
@@ -40,17 +40,17 @@ def command(
     source = model
     if "://" not in model and not os.path.isabs(model):
         source = Path(os.path.relpath(os.path.expanduser(model), os.path.realpath(out.parent))).as_posix()
-    if not source.isprintable():
-        raise UsageError("bad-name", f"a recipe cannot name {source}: it is not UTF-8 text", "rename the file")
+    if not source.isprintable() or "\\" in source:
+        cause = "it takes a backslash for a separator" if "\\" in source else "it is not UTF-8 text"
+        raise UsageError("bad-name", f"a recipe cannot name {source}: {cause}", "rename the file")
     text = starter_recipe(
         source, description, given.model_dump(mode="json", exclude={"path"}, exclude_defaults=True), keys
     )
     if printed:
         say(text.rstrip())
         return
-    with scratch(out.parent) as folder:  # whole or not at all
-        (folder / RECIPE_FILE).write_text(text, encoding="utf-8")
-        (folder / RECIPE_FILE).replace(out)
+    with new_file(out, force=True) as draft:
+        draft.write_text(text, encoding="utf-8")
     names = ", ".join(f"'{name}'" for name in open_inputs(description, keys))
     step = f"Fill in the shape of {names}, then run" if names else "Next"
     say(f"Wrote {out}. {step}: edgedeploy build {shlex.quote(str(out))} --target myriad")

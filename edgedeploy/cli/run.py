@@ -31,6 +31,7 @@ def command(
         bool, typer.Option("--camera", help="Stream an OAK's camera; prints a JSON line a frame.")
     ] = False,
     frames: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop the camera after N frames.")] = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Print the camera's tensors beside a task's result.")] = False,
     allow_code: AllowCode = False,
 ) -> None:
     """Run a build on a device or on the CPU, or simulate anybody's blob."""
@@ -51,13 +52,13 @@ def command(
         if inputs or out:
             raise UsageError("bad-usage", "--camera takes no --inputs or --out", "redirect its JSON lines to a file")
         from edgedeploy.runtime.on_device import stream
-        from edgedeploy.runtime.predict import decoded_frame, is_read_by_task
+        from edgedeploy.runtime.predict import decoded_frame
 
         for tensors in stream(build, device or "oak", frames):
             result = build.finish(tensors, {})
-            raw = {} if is_read_by_task(manifest) else result
+            shown = result if raw or not manifest.task else {}
             print(
-                json.dumps(decoded_frame(manifest, result) | {name: each.tolist() for name, each in raw.items()}),
+                json.dumps(decoded_frame(manifest, result) | {name: each.tolist() for name, each in shown.items()}),
                 flush=True,
             )
         return None
@@ -104,10 +105,12 @@ def _named_file(item: str, ports: Sequence[Port]) -> tuple[str | None, Path]:
 
 def _report(outputs: Tensors, out: Path | None) -> None:
     from edgedeploy.samples.npz import write_npz
+    from edgedeploy.support.writing import new_file
 
     _say_outputs(outputs)
     if out:
-        write_npz(out, outputs)
+        with new_file(out) as draft:
+            write_npz(draft, outputs)
         say(f"Wrote {out}")
 
 

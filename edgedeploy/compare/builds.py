@@ -26,6 +26,7 @@ from edgedeploy.samples.labelled.data import Data
 from edgedeploy.support.disk import disk_errors
 from edgedeploy.support.errors import ModelError, UsageError, as_error
 from edgedeploy.support.progress import progress
+from edgedeploy.support.writing import require_replaceable
 
 PathLike = str | os.PathLike[str]
 
@@ -148,9 +149,7 @@ def _finish(job: _Job, session: Session, root: Path, address: str | None, runs: 
 
 def _page_path(html: PathLike) -> Path:
     page = Path(html).expanduser().absolute()
-    if page.is_dir() or (page.exists() and page.suffix.lower() not in (".html", ".htm")):
-        message = f"{page} is {'a folder' if page.is_dir() else 'not a page, and would be overwritten'}"
-        raise UsageError("bad-output", message, "give --html a file name that ends in .html")
+    require_replaceable(page, "--html")
     return page
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -25,6 +24,7 @@ from edgedeploy.runtime.emulation import device_graph
 from edgedeploy.support.errors import EdgeDeployError
 from edgedeploy.support.journal import Rewrite
 from edgedeploy.support.progress import progress
+from edgedeploy.support.writing import new_file
 
 MOST_SAMPLES = 8
 MOST_NODES = 200  # listed for each rule
@@ -126,10 +126,5 @@ def render(comparison: Comparison, finished: Sequence[Finished], losses: Sequenc
 
 def write_page(comparison: Comparison, finished: Sequence[Finished], losses: Sequence[Losses], path: Path) -> None:
     text = render(comparison, finished, losses)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_text(text, "utf-8", "backslashreplace")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with new_file(path, "--html") as draft:
+        draft.write_text(text, "utf-8", "backslashreplace")

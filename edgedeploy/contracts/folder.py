@@ -28,7 +28,7 @@ def open_folder(root: Path) -> BuildFolder:
         inside = not Path(name).is_absolute() and ".." not in Path(name).parts
         if not inside or not path.is_file() or file_hash(path) != digest:
             fault = "has changed since it was verified" if inside and path.is_file() else "is missing"
-            raise UsageError("damaged-build", f"{path} {fault}", "build again, or restore the file")
+            raise UsageError("damaged-build", f"{path} {fault}", "restore the file, or delete it and build again")
     return BuildFolder(root, manifest)
 
 
@@ -51,4 +51,6 @@ def _read_manifest(root: Path) -> Manifest:
         return Manifest.model_validate(migrated(data))
     except (ValueError, KeyError, TypeError) as error:
         cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
-        raise UsageError("damaged-build", f"{path} is not a valid manifest ({cause})", "build again") from None
+        raise UsageError(
+            "damaged-build", f"{path} is not a valid manifest ({cause})", "build again, into a new folder"
+        ) from None

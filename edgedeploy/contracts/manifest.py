@@ -168,3 +168,9 @@ class Manifest(Record):
     def float_precision(self) -> Precision:
         """Of the nodes that are neither quantised nor listed in `fp32_nodes`."""
         return "fp16" if self.precision == "fp16" or self.fp16_beside_int8 else "fp32"
+
+    def without_evidence(self) -> dict[str, Any]:
+        """For a package or a device: how to run the artifact, with nothing that was measured on the user's samples."""
+        kept = """format_version artifact target backend name key precision opset inputs outputs device_inputs
+            device_outputs graph_inputs frozen state nms_caps host_ops runtime details settings options tools"""
+        return self.model_dump(mode="json", include=set(kept.split()))

@@ -1,52 +1,49 @@
-"""Writes a package that is a folder, whole or not at all."""
+"""A package that is a folder: its notes, and the listing by which it is packaged again."""
 
 from __future__ import annotations
 
 import contextlib
-import shutil
-import tempfile
+import json
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from edgedeploy.support.errors import UsageError
+from edgedeploy.support.hashing import file_hash, tree_hashes
 from edgedeploy.support.progress import progress
+from edgedeploy.support.writing import staging_for, update_folder
 
-NOTES = "EDGEDEPLOY.txt"  # also the mark of a folder that may be replaced
+NOTES = "EDGEDEPLOY.txt"
+LISTING = ".edgedeploy.json"
 
 
-def _require_replaceable(folder: Path) -> None:
-    if folder.exists() and not (folder / NOTES).is_file() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError("out-exists", f"{folder} exists, and is not an earlier package", "choose another --out")
+def _listed(home: Path, root: Path) -> dict[str, str]:
+    path = home / LISTING
+    if path.exists():
+        try:
+            return {**json.loads(path.read_bytes()), path.relative_to(root).as_posix(): file_hash(path)}
+        except (ValueError, TypeError):
+            message = f"{path} is damaged, so edgedeploy cannot tell its own files from yours"
+            raise UsageError("out-exists", message, "choose another --out") from None
+    if (home.exists() and not home.is_dir()) or any(home.glob("[!.]*")):
+        message = f"{home} exists, and has no {LISTING} that tells edgedeploy's files from yours"
+        raise UsageError("out-exists", message, "choose a new or empty folder for --out")
+    return {}
 
 
 @contextlib.contextmanager
-def replacing(folder: Path, notes: Sequence[str], derived: Collection[str] = ()) -> Iterator[Path]:
-    """Gives an empty folder that takes `folder`'s place once it is whole.
+def package_folder(root: Path, notes: Sequence[str], derived: Collection[str] = (), home: str = "") -> Iterator[Path]:
+    """Gives an empty folder, whose files go into `root` once they are whole.
 
-    A user's own files stay. Those named in `derived` were made from the earlier package's, and go with it.
+    `derived` are the files that the package's own scripts make. Where `root` holds several packages, `home` is the
+    folder of this one's notes.
     """
-    _require_replaceable(folder)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".edgedeploy-", dir=folder.parent) as scratch:
-        fresh = Path(scratch) / "new"
-        fresh.mkdir()
-        yield fresh
-        written = sorted(path.relative_to(fresh).as_posix() for path in fresh.rglob("*") if path.is_file())
-        (fresh / NOTES).write_text("\n".join([*notes, "", "Files:", *written, ""]), encoding="utf-8")
-        if folder.exists():
-            _keep_additions(folder, fresh, derived)
-            folder.rename(Path(scratch) / "old")
-        fresh.rename(folder)
+    _listed(root / home, root)
+    with staging_for(root) as draft:
+        (draft / home).mkdir(exist_ok=True)
+        yield draft
+        (draft / home / NOTES).write_text("\n".join([*notes, ""]), "utf-8", "replace")
+        listing = json.dumps(tree_hashes(draft), indent=1)
+        (draft / home / LISTING).write_text(f"{listing}\n")
+        update_folder(draft, root, lambda: _listed(root / home, root), derived=derived, keeps_edits=True)
     for note in notes:
         progress(note)
-
-
-def _keep_additions(old: Path, fresh: Path, derived: Collection[str]) -> None:
-    listing = old / NOTES
-    ours = listing.read_text(encoding="utf-8").rpartition("\nFiles:\n")[2].splitlines() if listing.exists() else []
-    for path in old.rglob("*"):
-        name = path.relative_to(old).as_posix()
-        stale = name in ours or path.name in derived or "__pycache__" in path.parts
-        if (path.is_symlink() or path.is_file()) and not stale and not (fresh / name).exists():
-            (fresh / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(path, fresh / name, follow_symlinks=False)

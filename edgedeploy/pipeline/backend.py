@@ -88,7 +88,7 @@ class Backend(ABC, Generic[Options]):
     other_names: Sequence[str] = ()  # what users may call it, in lower case
     # Whether its builds keep portable.onnx, with the samples and the user's code, to be lowered again for a device.
     lowers_again: bool = False
-    made_on_device: Sequence[str] = ()  # files and folders that a build's own scripts add to it
+    made_on_device: Sequence[str] = ()  # files that a build's own scripts add to it
     server: str | None = None  # "module:function", which takes a `Service` and compiles for other machines
 
     @property

@@ -5,7 +5,6 @@ Scalars stay text until the schema says what they are, so a tensor may be called
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -18,6 +17,8 @@ from edgedeploy.support.errors import UsageError
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 32
+_NO_BREAK = "\xa0"
+_RETYPE = "type ordinary spaces: text from a web page often has no-break spaces, which YAML takes for letters"
 _NULLS = ("", "~", "null", "Null", "NULL")
 _TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
 
@@ -68,43 +69,40 @@ def read_document(path: Path) -> Item:
     if len(data) > MAX_BYTES:
         message = f"a recipe may be at most {MAX_BYTES >> 20} MiB"
         raise Place(str(path)).error("recipe-limit", message, "check that this is the recipe, and not the model")
-    return parse(_decode(data), str(path))
+    return parse(data, str(path))
 
 
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
-def parse(text: str, origin: str, *, numbered: bool = True) -> Item:
+def parse(text: str | bytes, origin: str, *, numbered: bool = True) -> Item:
+    """YAML itself says how bytes are text: UTF-8, or UTF-16 after its byte order mark."""
     import yaml
 
     def at(line: int) -> Place:
         return Place(origin, line + 1 if numbered else None)
 
-    # Text that was copied from a web page is indented with no-break spaces, which YAML takes for letters.
-    text = text.replace("\xa0", " ").rstrip("\x1a")
+    data = text if isinstance(text, bytes) else text.encode(errors="surrogatepass")
     try:
-        return _Composer(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), at).document()
+        return _Composer(yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), at).document()
     except yaml.MarkedYAMLError as error:
-        lines = text.splitlines() or [""]
+        lines = data.splitlines() or [b""]
         line = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+        start = error.context_mark.line if error.context_mark else line
         message = f"this is not valid YAML: {error.problem}"
-        if numbered and error.context_mark and error.context_mark.line != line:
-            message += f", {error.context} from line {error.context_mark.line + 1}"
-        raise at(line).error("recipe-syntax", message, _syntax_hint(lines[line])) from None
-    except (yaml.YAMLError, UnicodeError):
-        raise Place(origin).error("recipe-syntax", "this is not text", "save the recipe as UTF-8") from None
+        if numbered and start != line:
+            message += f", {error.context} from line {start + 1}"
+        raise at(line).error(
+            "recipe-syntax", message, _syntax_hint(b"".join(lines[min(start, line) : line + 1]))
+        ) from None
+    except yaml.reader.ReaderError as error:
+        place = at(data[: error.position].count(b"\n"))
+        raise place.error("recipe-syntax", f"this is not UTF-8 text: {error.reason}", "save it as UTF-8") from None
 
 
-def _syntax_hint(line: str) -> str:
-    if "\t" in line:
+def _syntax_hint(line: bytes) -> str:
+    if _NO_BREAK.encode() in line:
+        return _RETYPE
+    if b"\t" in line:
         return "indent with spaces: YAML does not allow tabs"
-    if "\\" in line:
+    if b"\\" in line:
         return "write paths with /, or put them in single quotes"
     return "check the indentation and the brackets, and put a space after each colon"
 
@@ -141,6 +139,8 @@ class _Composer:
             raise place.error("recipe-syntax", f"the tag {event.tag} is not allowed", "write a plain value")
         if kind == "ScalarEvent":
             plain = not event.style and not str(event.tag).endswith("str")
+            if plain and re.search(rf"(^|[\s:,-]){_NO_BREAK}|{_NO_BREAK}$", event.value):
+                raise place.error("recipe-syntax", f"{event.value!r} has a no-break space", _RETYPE)
             item = Item(
                 None if plain and event.value in _NULLS else event.value, place, plain, plain and not event.value
             )

@@ -156,8 +156,8 @@ class Layer:
         text = str(item.value)
         if not text.strip() or "\0" in text:
             raise item.place.error("bad-value", f"{text!r} is not a path", "name a file or a folder")
-        path, portable = (self.base / os.path.expanduser(each) for each in (text, text.replace("\\", "/")))
-        return portable if not os.path.exists(path) and os.path.exists(portable) else path
+        # A recipe moves between systems, so either slash separates in it. A flag's path is this system's own.
+        return self.base / os.path.expanduser(text if item.place.line is None else text.replace("\\", "/"))
 
 
 def _untyped(item: Item) -> Any:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import mimetypes
-import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from edgedeploy.pipeline.publish import files_of
 from edgedeploy.samples.frames import SUFFIXES
 from edgedeploy.support.errors import UsageError
+from edgedeploy.support.writing import require_replaceable
 
 _ANY_BYTES = (None, "application/zip", "application/octet-stream")
 
@@ -17,12 +17,12 @@ _ANY_BYTES = (None, "application/zip", "application/octet-stream")
 def require_no_builds_file(out: Path) -> None:
     path = out.resolve()
     for folder in path.parents:
-        if path.relative_to(folder).as_posix() in (files_of(folder) or ()):
+        if path.relative_to(folder).as_posix() in files_of(folder):
             raise UsageError("bad-out", f"{out} is a file of the build in {folder}", "choose another --out")
 
 
 def require_place_for_tensors(out: Path, read: Iterable[Path]) -> None:
-    """Only a file of tensors is replaced. `read` are the files that this run reads."""
+    """`read` are the files that this run reads."""
     hint = "choose another --out, such as outputs.npz"
     if out.is_dir() or not out.parent.is_dir():
         raise UsageError("bad-out", f"cannot write {out}", "give a file in a folder that exists, such as --out out.npz")
@@ -31,12 +31,4 @@ def require_place_for_tensors(out: Path, read: Iterable[Path]) -> None:
         raise UsageError("bad-out", f"this run reads {out}, and would replace it", hint)
     if out.suffix.lower() in SUFFIXES or mimetypes.MimeTypes().guess_type(out.name)[0] not in _ANY_BYTES:
         raise UsageError("bad-out", f"`run` writes tensors as .npz, and not as {out.suffix}", hint)
-    if out.exists() and not (out.is_file() and _is_replaceable(out)):
-        raise UsageError("bad-out", f"{out} exists, and is not a file of tensors", hint)
-
-
-def _is_replaceable(path: Path) -> bool:
-    if not zipfile.is_zipfile(path):
-        return not path.stat().st_size
-    with zipfile.ZipFile(path) as archive:
-        return all(name.endswith(".npy") for name in archive.namelist())
+    require_replaceable(out)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
 from edgedeploy.runtime.destination import require_no_builds_file
 from edgedeploy.samples import frames
@@ -20,9 +20,9 @@ from edgedeploy.samples.files import list_files
 from edgedeploy.support import extras
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import logger
+from edgedeploy.support.writing import new_file, require_replaceable
 from edgedeploy.tasks.pictures import VIDEO_SUFFIXES
 
-MARK = "annotated by edgedeploy"  # in a picture that may be replaced
 _ANNOTATED_VIDEO = ".annotated.mp4"
 _USUAL_RATE = 25  # frames a second, for a video that states none
 
@@ -97,12 +97,6 @@ def pictures_in(medium: Medium) -> Iterator[Image.Image]:
         logger.warning("warning: %s", error.message)
 
 
-def _is_ours(path: Path) -> bool:
-    with contextlib.suppress(OSError), Image.open(path, formats=["JPEG", "PNG"]) as picture:
-        return picture.info.get("comment") in (MARK, MARK.encode())
-    return path.is_file() and path.name.endswith(_ANNOTATED_VIDEO)
-
-
 def destinations(media: Sequence[Medium], out: Path) -> dict[Medium, Path]:
     """Where each annotated file goes. Only an earlier one of ours is replaced."""
     if out.exists() and not out.is_dir():
@@ -117,8 +111,9 @@ def destinations(media: Sequence[Medium], out: Path) -> dict[Medium, Path]:
             place = place.with_name(f"{place.name}.png")
         while place in places:
             place = place.with_name(f"_{place.name}")
-        if place.exists() and (place.resolve() in read or not _is_ours(place)):
-            raise UsageError("out-exists", f"{place} exists, and would be replaced", "give --out a new folder")
+        if place.resolve() in read:
+            raise UsageError("out-exists", f"this run reads {place}, and would replace it", "give --out a new folder")
+        require_replaceable(place)
         require_no_builds_file(place)
         places[place] = medium
     return {medium: place for place, medium in places.items()}
@@ -130,26 +125,25 @@ def writer(medium: Medium, place: Path) -> Iterator[Callable[[Image.Image], None
     videos: list[Any] = []
 
     def write_picture(picture: Image.Image) -> None:
-        text = PngImagePlugin.PngInfo()
-        text.add_text("comment", MARK)
-        picture.save(place, quality=92, comment=MARK, pnginfo=text, icc_profile=None)
+        picture.save(draft, quality=92, icc_profile=None)
 
     def write_frame(picture: Image.Image) -> None:
         if not videos:
             cv2 = _opencv()
             rate = cv2.VideoCapture(str(medium.path.absolute()), cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FPS) or _USUAL_RATE
-            videos.append(cv2.VideoWriter(str(place.absolute()), cv2.VideoWriter.fourcc(*"mp4v"), rate, picture.size))
+            videos.append(cv2.VideoWriter(str(draft), cv2.VideoWriter.fourcc(*"mp4v"), rate, picture.size))
             if not videos[0].isOpened():
                 raise UsageError("bad-out", f"cannot write {place}", "choose another --out")
         videos[0].write(np.ascontiguousarray(np.asarray(picture)[..., ::-1]))
 
     try:
-        place.parent.mkdir(parents=True, exist_ok=True)
-        yield write_frame if medium.is_video else write_picture
+        with new_file(place) as draft:
+            try:
+                yield write_frame if medium.is_video else write_picture
+            finally:
+                for video in videos:
+                    video.release()
     except OSError as error:
         raise UsageError(
             "bad-out", f"cannot write {place}: {error.strerror or error}", "choose another --out"
         ) from None
-    finally:
-        for video in videos:
-            video.release()

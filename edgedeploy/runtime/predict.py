@@ -97,8 +97,3 @@ def decoded_frame(manifest: Manifest, outputs: Tensors) -> Result:
         return {}
     whole = contract.model_copy(update={"resize": "stretch"})
     return without_masks(result_of(task, whole, outputs, (contract.width, contract.height), MIN_SCORE))
-
-
-def is_read_by_task(manifest: Manifest) -> bool:
-    """Whether a stream leaves out the raw tensors, which may be megabytes a frame. Without auto, programs read them."""
-    return bool(manifest.task and manifest.settings.get("auto"))

@@ -11,20 +11,17 @@ import numpy as np
 
 from edgedeploy.graph.core import Tensors
 from edgedeploy.support.errors import UsageError
-from edgedeploy.support.scratch import scratch
 
 TENSOR_SUFFIXES = (".npz", ".npy")
 UNNAMED = "arr_0"  # what NumPy calls an array that was saved without a name
 
 
 def write_npz(path: Path, tensors: Tensors) -> None:
-    """Whole or not at all. Unlike numpy.savez, it takes any tensor name and adds no suffix to the path."""
-    with scratch(path.parent) as folder:
-        with zipfile.ZipFile(folder / "new.npz", "w") as archive:
-            for name, array in tensors.items():
-                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as file:
-                    np.lib.format.write_array(file, np.asarray(array), allow_pickle=False)
-        (folder / "new.npz").replace(path)
+    """Unlike numpy.savez, it takes any tensor name and adds no suffix to the path."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in tensors.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, np.asarray(array), allow_pickle=False)
 
 
 def read_npz(path: Path | str) -> Tensors:

@@ -36,3 +36,10 @@ def save_log(name: str, text: str) -> Path:
     with open(handle, "w", encoding="utf-8") as file:
         file.write(text)
     return Path(path)
+
+
+def state_root() -> Path:
+    """For what cannot be made again, and so must outlive the cache."""
+    import platformdirs
+
+    return platformdirs.user_state_path("edgedeploy")

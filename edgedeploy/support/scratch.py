@@ -21,7 +21,7 @@ def scratch(parent: Path) -> Iterator[Path]:
     parent.mkdir(parents=True, exist_ok=True)
     sweep(parent)
     folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
-    with _locked(folder):
+    with locked(folder):
         try:
             yield folder
         finally:
@@ -32,13 +32,14 @@ def sweep(parent: Path) -> None:
     for folder in parent.glob(f"{PREFIX}*"):
         with contextlib.suppress(OSError):
             if time.time() - folder.stat().st_ctime > SETTLED_SECONDS:
-                with _locked(folder) as mine:
+                with locked(folder) as mine:
                     if mine:
                         shutil.rmtree(folder)
 
 
 @contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[bool]:
+def locked(folder: Path, *, wait: bool = False) -> Iterator[bool]:
+    """Gives whether the lock was taken."""
     if sys.platform == "win32":
         yield False
         return
@@ -47,7 +48,7 @@ def _locked(folder: Path) -> Iterator[bool]:
     handle = os.open(folder, os.O_RDONLY)
     try:
         try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             mine = True
         except OSError:
             mine = False

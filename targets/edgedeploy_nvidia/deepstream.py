@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
 from edgedeploy.contracts.manifest import ImageContract, Port
-from edgedeploy.devices.folders import replacing
+from edgedeploy.devices.folders import package_folder
 from edgedeploy.graph import Decline
 from edgedeploy.recipe.schema import Range
 from edgedeploy.recipe.task import Task
@@ -146,8 +147,6 @@ def config(build: Build, parser: Parser | None) -> str:
 def _differences(build: Build, parser: Parser | None) -> Iterator[str]:
     """From what was verified, and from `predict`."""
     manifest, frame = build.manifest, _frame(build)
-    if frame.resize == "crop":
-        yield "nvinfer cannot crop, so it stretches the whole frame; this model was trained on its middle."
     if frame.resize == "letterbox" and frame.fill:
         yield f"nvinfer pads a frame with black, and the recipe with {frame.fill}, so scores may differ a little."
     if parser and manifest.task and (manifest.task.keypoints or manifest.task.mask_weights or manifest.task.angle):
@@ -160,9 +159,10 @@ def _differences(build: Build, parser: Parser | None) -> Iterator[str]:
 
 def package(build: Build, out: Path) -> None:
     require_classic(build, "DeepStream")
-    if _frame(build).resize == "crop" and not build.manifest.settings.get("auto"):
-        message = "nvinfer stretches or letterboxes a frame, and the recipe asks for a crop"
-        raise UsageError("cannot-crop", message, "change the image's resize, and crop earlier in the pipeline")
+    if _frame(build).resize == "crop":
+        message = "nvinfer stretches or letterboxes a frame, and this model takes a crop of its centre"
+        key = shlex.quote(f"inputs.{build.manifest.inputs[0].name}.image.resize=stretch")
+        raise UsageError("cannot-crop", message, f"crop earlier in the pipeline, and build with --set {key}")
     if build.manifest.device_inputs[0].dtype == "uint8" or _misread_output(build):
         progress("nvinfer needs float frames, and fixed outputs that start with the batch; lowering the model again")
         build = lowered_again(build, {"nvinfer": True})
@@ -185,7 +185,7 @@ def package(build: Build, out: Path) -> None:
     files = {CONFIG: config(build, parser)}
     if parser and build.manifest.task:
         files |= {**parser.files, LABELS: _label_file(build.manifest.task, parser), APPLICATION: _PLAYER}
-    with replacing(out, notes, [*BUILT_THERE, LIBRARY]) as folder:
+    with package_folder(out, notes, [*BUILT_THERE, LIBRARY]) as folder:
         copy_build(build, folder)
         for name, text in files.items():
             (folder / name).write_text(text, "utf-8", "replace")

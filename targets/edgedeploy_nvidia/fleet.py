@@ -190,8 +190,9 @@ def rehearse(build: Build, request: FlashRequest) -> Flashed:
     """A dry run with no board."""
     if request.rollback:
         raise UsageError("no-address", "only a board knows its earlier releases", "pass --device with --rollback")
-    files = {**bundle_files(build), **engine_files(build)}
-    total = size(sum(path.stat().st_size for path in files.values()))
+    with tempfile.TemporaryDirectory() as scratch:
+        files = {**bundle_files(build, Path(scratch)), **engine_files(build)}
+        total = size(sum(path.stat().st_size for path in files.values()))
     home = f"{request.remote_dir or f'~/{DEFAULT_ROOT}'}/{_application(build, request)}"
     message = (
         f"the build's files match their hashes. flash would upload {len(files)} files ({total}) to {home}/releases, "

@@ -30,14 +30,16 @@ def plugin_libraries(build: Build) -> list[str]:
 
 def copy_build(build: Build, folder: Path, engine_name: str = ENGINE, *, with_bundle: bool = False) -> None:
     """An engine goes with what it needs to run, and a bundle with what it needs to become an engine."""
-    files: Mapping[str, Path] = bundle_files(build)
+    folder.mkdir(parents=True, exist_ok=True)
+    files: Mapping[str, Path] = bundle_files(build, folder)
     if build.manifest.artifact == "engine":
         needed = {*plugin_libraries(build), "manifest.json", "host.onnx", *(files if with_bundle else ())}
         files = {**{name: path for name, path in files.items() if name in needed}, **engine_files(build)}
     for name, path in files.items():
         target = folder / (engine_name if name == ENGINE else name)
         target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, target)
+        if path != target:
+            shutil.copyfile(path, target)
 
 
 def engine_note(build: Build, script: str, product: str) -> str:

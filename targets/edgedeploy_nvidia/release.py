@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -15,10 +16,10 @@ from edgedeploy.support.hashing import file_hash
 from edgedeploy.support.progress import progress
 from edgedeploy_nvidia.board import Kind, engine_objection, size
 from edgedeploy_nvidia.session import Session
-from edgedeploy_trt.bundle import SCRIPT_NAMES, read_results, write_feeds
+from edgedeploy_trt.bundle import LIBRARIES, SCRIPT_NAMES, read_results, write_feeds
 from edgedeploy_trt.diagnose import cause_of
 from edgedeploy_trt.library import SCRIPTS
-from edgedeploy_trt.scripts.nvidia_stack import ENGINE, PLUGIN_LIBRARY, read_spec
+from edgedeploy_trt.scripts.nvidia_stack import ENGINE, PLUGIN_LIBRARY, SPEC, read_spec
 
 Files = Mapping[str, Path]  # by their names in the release
 
@@ -26,15 +27,19 @@ SPARE_BYTES = 64 << 20  # for the plugins' objects, the timing cache and the smo
 BOARD_SLOWNESS = 4  # compile_timeout is chosen for a PC
 REPORT_SECONDS = 15
 _BUILT = (ENGINE, PLUGIN_LIBRARY)
+_SHIPPED = ("model.onnx", "host.onnx", SPEC, "plugins/", f"{LIBRARIES}/")
 
 
-def bundle_files(build: Build) -> dict[str, Path]:
-    """What builds the engine. The scripts are edgedeploy's own: a folder from elsewhere could hold any code."""
-    manifest = build.manifest
-    names = [name for name in manifest.files if name not in _BUILT and not name.startswith("portable.onnx")]
+def bundle_files(build: Build, scratch: Path) -> dict[str, Path]:
+    """What builds the engine and finishes its outputs. The user's samples, and all that shows them, stay behind.
+
+    The scripts are edgedeploy's own: a folder from elsewhere could hold any code.
+    """
+    (scratch / "manifest.json").write_text(json.dumps(build.manifest.without_evidence(), indent=2) + "\n")
     return {
-        **{name: build.folder / name for name in [*names, "manifest.json"]},
+        **{name: build.folder / name for name in build.manifest.files if name.startswith(_SHIPPED)},
         **{name: SCRIPTS / name for name in SCRIPT_NAMES},
+        "manifest.json": scratch / "manifest.json",
     }
 
 
@@ -63,7 +68,7 @@ class Release:
     def plan(self, built: Files | None = None) -> dict[str, Path]:
         """The files to upload. Raises unless they, and the engine that is still to be built, fit on the disk."""
         own = {} if engine_objection(self.build, self.kind) else engine_files(self.build)
-        files = {**bundle_files(self.build), **(own or built or {})}
+        files = {**bundle_files(self.build, self.session.scratch), **(own or built or {})}
         sizes = {name: path.stat().st_size for name, path in files.items()}
         weights = sum(count for name, count in sizes.items() if name.startswith("model.onnx"))
         needed = sum(sizes.values()) + SPARE_BYTES + (0 if ENGINE in files else 2 * weights)

@@ -37,6 +37,8 @@ class Session:
         self.address = address
         self._connected = False
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._scratch = tempfile.TemporaryDirectory(prefix="edgedeploy-")
+        self.scratch = Path(self._scratch.name)  # on this machine, for files to upload
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors)
         assert self._process.stdin and self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
@@ -68,6 +70,7 @@ class Session:
                 pipe.close()
         self._wait()
         self._errors.close()
+        self._scratch.cleanup()
 
     def interrupt(self) -> None:
         """Ends the connection from another thread."""

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import re
 import shlex
 from pathlib import Path
 
 from edgedeploy.contracts.manifest import Manifest
-from edgedeploy.devices.folders import replacing
+from edgedeploy.devices.folders import package_folder
 from edgedeploy.recipe.schema import Range
 from edgedeploy.runtime.build import Build
+from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import progress
 from edgedeploy_nvidia import triton_config, triton_ensemble
 from edgedeploy_nvidia.board import lowered_again
@@ -42,13 +44,24 @@ def config(manifest: Manifest, name: str) -> str:
     return triton_config.model(name, 'platform: "tensorrt_plan"', inputs, outputs, *more, batch=batch)
 
 
+def _model_name(own: str, repository: Path) -> str:
+    """It goes into URLs, so it is plain ASCII. Punycode keeps other names apart."""
+    plain = own if own.isascii() else f"xn--{own.encode('punycode').decode()}"
+    name = re.sub(r"[^\w.-]", "_", plain, flags=re.ASCII).lstrip(".-") or "model"
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        if (other := json.loads((repository / name / "1/manifest.json").read_bytes())["name"]) != own:
+            message = f"'{own}' would replace the model '{other}' in {repository}, since Triton calls both {name}"
+            raise UsageError("out-exists", message, "rename one's source or recipe, and build it again")
+    return name
+
+
 def package(build: Build, out: Path) -> None:
     """`out` is the repository. Its other models are left alone."""
     require_classic(build, "Triton")
     if not all(port.shape for port in build.manifest.device_outputs):
         progress("Triton has no scalar outputs; lowering the model again")
         build = lowered_again(build, {"nvinfer": True})
-    name = re.sub(r"[^\w.-]", "_", build.manifest.name, flags=re.ASCII).lstrip(".-") or "model"  # it goes into URLs
+    name = _model_name(build.manifest.name, out)
     notes, parts = [engine_note(build, f"{name}/1/build_engine.py", "Triton")], triton_ensemble.parts(build.manifest)
     if parts:
         results = ", and `results`: JSON for each frame, in its pixels" if build.manifest.task else ""
@@ -61,9 +74,11 @@ def package(build: Build, out: Path) -> None:
             f"Start Triton 22.10 or newer with {shlex.quote('--backend-config=tensorrt,plugins=' + ';'.join(paths))}"
         )
         notes.append(f"Older releases ignore that, and need LD_PRELOAD={shlex.quote(':'.join(paths))}")
-    with contextlib.ExitStack() as stack:  # all are written before any takes its place
-        folder = stack.enter_context(replacing(out / name, notes, BUILT_THERE))
-        if others := {part: stack.enter_context(replacing(out / f"{name}_{part}", [])) for part in parts}:
+    with package_folder(out, notes, [f"{name}/1/{file}" for file in BUILT_THERE], home=name) as repository:
+        others = {part: repository / f"{name}_{part}" for part in parts}
+        for folder in others.values():
+            folder.mkdir()
+        if others:
             triton_ensemble.write_ensemble(build, name, others)
-        copy_build(build, folder / "1", PLAN)
-        (folder / "config.pbtxt").write_text(config(build.manifest, name))
+        copy_build(build, repository / name / "1", PLAN)
+        (repository / name / "config.pbtxt").write_text(config(build.manifest, name))

@@ -6,19 +6,20 @@ import json
 import math
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from edgedeploy.support.progress import progress
+from edgedeploy.support.writing import new_file
 from edgedeploy_myriad.hosted import model_of, table
 from edgedeploy_oak import sdk
 from edgedeploy_oak.camera import camera_frame
-from edgedeploy_oak.writing import replacing
+from edgedeploy_oak.tokens import new_token, token_folder, token_id
 
 if TYPE_CHECKING:
     from edgedeploy.runtime.build import Build
 
 PORT = 5000
-PROTOCOL = 1
+PROTOCOL = 2
 PACKAGE_SECONDS = 600
 
 
@@ -32,23 +33,30 @@ def application_name(build: Build, name: str | None = None) -> str:
     return f"{stem[:40]}-{blob_hash(build)[:12]}"
 
 
-def camera_script(build: Build, name: str, port: int = PORT) -> str:
+def camera_script(build: Build, name: str, token: str, port: int = PORT) -> str:
     ports = table(build.manifest.device_outputs)
-    greeting = {"protocol": PROTOCOL, "application": name, "blob": blob_hash(build), "outputs": ports}
     outputs = [(each["name"], each["dtype"], math.prod(each["shape"])) for each in ports]
-    line = json.dumps(greeting).encode() + b"\n"
-    return f"{Path(__file__).with_name('on_camera.py').read_text()}\n\nserve(node, {port}, {line!a}, {outputs!a})\n"
+    lines = (
+        json.dumps({"protocol": PROTOCOL, "token_id": token_id(token)}),
+        token,
+        json.dumps({"application": name, "blob": blob_hash(build), "outputs": ports}),
+    )
+    arguments = ", ".join(ascii(f"{line}\n".encode()) for line in lines)
+    return f"{Path(__file__).with_name('on_camera.py').read_text()}\n\nserve(node, {port}, {arguments}, {outputs!a})\n"
 
 
 def write_application(build: Build, out: Path, name: str | None = None) -> None:
     frame, name = camera_frame(build), application_name(build, name)
-    parts: dict[str, Any] = {
-        "model": model_of(build),
-        "frame": frame,
-        "script": camera_script(build, name),
-        "name": name,
-    }
-    with replacing(out) as draft:
-        worker = sdk.pinned(sdk.PIPELINES)
-        progress(f"Packaging the application {name}")
-        worker.call("package", deadline=PACKAGE_SECONDS, path=draft, **parts)
+    with new_file(out) as draft:
+        worker, script = sdk.pinned(sdk.PIPELINES), camera_script(build, name, new_token())
+        progress(f"Packaging the application {name}. Its token is kept in {token_folder()}")
+        worker.call(
+            "package",
+            deadline=PACKAGE_SECONDS,
+            path=draft,
+            model=model_of(build),
+            frame=frame,
+            script=script,
+            name=name,
+        )
+        draft.chmod(0o600)  # it holds the token

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgedeploy.support.progress import progress
+from edgedeploy.support.writing import new_file
 from edgedeploy_oak.heads import describe_head
 from edgedeploy_oak.proof import prove
-from edgedeploy_oak.writing import replacing
 
 if TYPE_CHECKING:
     from edgedeploy.contracts.manifest import ImageContract, Manifest, Port
@@ -22,7 +22,7 @@ SUFFIX = ".tar.xz"
 
 def write_archive(build: Build, out: Path) -> None:
     config = archive_config(build.manifest, "model.blob")
-    with replacing(out) as draft:
+    with new_file(out) as draft:
         pack(draft, config, (build.folder / "model.blob").read_bytes())
         for head in config["model"]["heads"] or ():
             prove(build, head, draft)

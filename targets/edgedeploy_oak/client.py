@@ -14,15 +14,16 @@ import socket
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from edgedeploy.runtime.build import Build
-from edgedeploy.runtime.predict import decoded_frame, is_read_by_task
+from edgedeploy.runtime.predict import decoded_frame
 from edgedeploy.support.errors import EdgeDeployError, MissingError, UsageError
 from edgedeploy_myriad.hosted import table, widened
 from edgedeploy_oak.application import PORT, PROTOCOL, application_name, blob_hash
+from edgedeploy_oak.tokens import find_token
 
 if TYPE_CHECKING:
     from edgedeploy.graph import Tensors
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 __all__ = ["results"]
 
 CONNECT_SECONDS = 5
-_LONGEST_GREETING = 1 << 20
+_LONGEST_LINE = 1 << 20
 
 
 def results(build: Build, host: str, port: int = PORT, timeout: float = 30) -> Iterator[tuple[int, Tensors]]:
@@ -38,7 +39,11 @@ def results(build: Build, host: str, port: int = PORT, timeout: float = 30) -> I
     try:
         with socket.create_connection((host, port), CONNECT_SECONDS) as connection, connection.makefile("rb") as stream:
             connection.settimeout(timeout)
-            _check_greeting(stream.readline(_LONGEST_GREETING), build, host)
+            greeting = _read_line(stream)
+            if greeting.get("protocol") != PROTOCOL:
+                raise MissingError("no-device", f"{host} runs no application of this edgedeploy", "flash it first")
+            connection.sendall(f"{find_token(str(greeting.get('token_id')), host)}\n".encode())
+            _require_this_build(_read_line(stream), build, host)
             ports = table(build.manifest.device_outputs)
             while True:
                 number = int(_read(stream, "uint32", ()))
@@ -52,14 +57,17 @@ def results(build: Build, host: str, port: int = PORT, timeout: float = 30) -> I
         ) from None
 
 
-def _check_greeting(line: bytes, build: Build, host: str) -> None:
-    greeting = None
-    with contextlib.suppress(ValueError):
-        greeting = json.loads(line)
-    if not isinstance(greeting, dict) or greeting.get("protocol") != PROTOCOL:
-        raise MissingError("no-device", f"{host} does not run an application of this edgedeploy", "flash it first")
-    if greeting.get("blob") != blob_hash(build):
-        message = f"{host} runs {greeting.get('application')!r}, and this build is '{application_name(build)}'"
+def _read_line(stream: IO[bytes]) -> dict[str, Any]:
+    if not (line := stream.readline(_LONGEST_LINE)):
+        raise ConnectionError("the camera closed the connection")
+    with contextlib.suppress(ValueError, TypeError):
+        return {**json.loads(line)}
+    return {}
+
+
+def _require_this_build(description: dict[str, Any], build: Build, host: str) -> None:
+    if description.get("blob") != blob_hash(build):
+        message = f"{host} runs {description.get('application')!r}, and this build is '{application_name(build)}'"
         raise UsageError("other-build", message, "name the build folder that was flashed, or flash this one")
 
 
@@ -78,6 +86,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("host", help="the camera's IP address")
     parser.add_argument("--port", type=int, default=PORT)
     parser.add_argument("--frames", type=int, help="stop after this many")
+    parser.add_argument("--raw", action="store_true", help="print the tensors beside a task's result")
     options = parser.parse_args(arguments)
     if (options.frames or 0) < 0 or not 0 < options.port < 65536:
         parser.error("--frames cannot be negative, and --port must be from 1 to 65535")
@@ -86,7 +95,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         frames, manifest = results(build, options.host.removeprefix("oak://"), options.port), build.manifest
         for number, outputs in itertools.islice(frames, options.frames):
             record = {"frame": number, **decoded_frame(manifest, outputs)}
-            if not is_read_by_task(manifest):
+            if options.raw or not manifest.task:
                 record["outputs"] = {name: array.tolist() for name, array in outputs.items()}
             print(json.dumps(record), flush=True)
     except EdgeDeployError as error:

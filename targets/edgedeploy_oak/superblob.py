@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 from edgedeploy.support import extras
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.progress import progress
+from edgedeploy.support.writing import new_file
 from edgedeploy_myriad import recompile
 from edgedeploy_oak.archive import SUFFIX, archive_config, pack
 from edgedeploy_oak.proof import prove
 from edgedeploy_oak.unpacking import SUPERBLOB_HEADER
-from edgedeploy_oak.writing import replacing
 
 if TYPE_CHECKING:
     from edgedeploy.runtime.build import Build
@@ -27,7 +27,7 @@ def write_superblob(build: Build, out: Path) -> None:
     """A name that ends in .tar.xz gets an NN Archive around it."""
     extras.require("bsdiff4", "oak", "a superblob")
     config = archive_config(build.manifest, "model.superblob") if out.name.endswith(SUFFIX) else None
-    with replacing(out) as draft:
+    with new_file(out) as draft:
         if config:
             pack(draft, config, _superblob(build))
             for head in config["model"]["heads"] or ():

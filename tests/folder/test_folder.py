@@ -78,8 +78,11 @@ def test_a_changed_folder_is_refused(out, name, content, message):
         edgedeploy.Build.open(out)
 
 
-def test_a_rebuild_mends_a_changed_folder_and_keeps_the_users_files(tmp_path, out):
-    (out / "model.blob").write_bytes(b"x")
+def test_a_rebuild_refuses_a_changed_file_until_it_is_gone_and_keeps_the_users_files(tmp_path, out):
+    (out / "model.onnx").write_bytes(b"x")
+    with pytest.raises(UsageError, match=r"model\.onnx would be lost.*\n.*move or delete it"):
+        edgedeploy.build(tmp_path / "source" / "recipe.yaml", "trt", out)
+    (out / "model.onnx").unlink()
     (out / "notes").mkdir()
     (out / "notes" / "mine.txt").write_text("keep")
     edgedeploy.build(tmp_path / "source" / "recipe.yaml", "trt", out)

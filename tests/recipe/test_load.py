@@ -95,10 +95,33 @@ def test_a_flag_can_give_an_axis_a_range(resolve):
     assert resolve(sets=["batch=1:8:32"]).settings.batch == Range(min=1, opt=8, max=32)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_recipe_from_windows_reads_the_same(resolve, encoding):
     found = resolve("source: m.onnx # café\r\nprecision: FP32\r\ntolerance: 1e-2\r\n".encode(encoding)).settings
     assert (found.precision, found.tolerance) == ("fp32", 0.01)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("source: m.onnx\n# café\n".encode("cp1252"), r"line 2: this is not UTF-8.*\n.*save it as UTF-8"),
+        ("source: m.onnx\ninputs:\n\xa0\xa0x: {shape: [1]}".encode(), r"(?s)line 3: .*no-break space"),
+        ("source:\xa0m.onnx".encode(), r"(?s)line 1: .*no-break space"),
+        ("source: m.onnx\nbatch:\xa02\nopset: 11".encode(), r"(?s)line [23]: .*no-break space"),
+    ],
+)
+def test_text_that_yaml_reads_otherwise_than_it_looks_is_named(resolve, text, words):
+    with pytest.raises(UsageError, match=words):
+        resolve(text)
+
+
+def test_a_no_break_space_inside_a_name_stays(resolve):
+    assert resolve("outputs: [a\xa0b]").settings.outputs == ("a\xa0b",)
+
+
+def test_either_slash_separates_in_a_recipe_and_a_flag_keeps_its_own(resolve):
+    assert resolve("samples: photos\\day").settings.samples[0].parts[-2:] == ("photos", "day")
+    assert resolve(sets=["samples=a\\b"]).settings.samples[0].name == "a\\b"
 
 
 def test_names_that_look_like_numbers_or_truth_values_stay_as_written(resolve):

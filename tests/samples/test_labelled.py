@@ -49,8 +49,8 @@ def things(path):
         yolo("1 0.4 0.3 0.6 0.3 0.6 0.7 0.45 0.6"),
         yolo("1 0.5 0.5 0.2 0.4 0.1 0.1 2 0 0 0"),
         yolo("1 0.5 0.5 0.2 0.4 0.1 0.1", "val: images/val\nnames: [cat, dog]\nkpt_shape: [1, 2]"),
-        yolo(settings="\ufeffpath: /home/someone/set\r\nval: images\\val\r\nnames:\r\n  1: dog\r\n  0: no\r\n"),
-        yolo(settings="train: gone\nval: [C:\\sets\\pets\\images\\val]\ntest:\nnames: [cat, dog]"),
+        yolo(settings="\ufeffpath: .\r\nval: images\\val\r\nnames:\r\n  1: dog\r\n  0: no\r\n"),
+        yolo(settings="train: gone\nval: [images/val]\ntest:\nnames: [cat, dog]"),
         yolo(settings="val: val.txt\nnames: [cat, dog]") | {"val.txt": "./images/val/a.jpg\r\n\r\n"},
         {
             "data.yaml": "val: ../valid/images\nnames: ['cat', 'dog']",
@@ -67,7 +67,7 @@ def things(path):
             "annotations/instances_val2017.json": COCO,
             "annotations/captions_val2017.json": COCO,
         },
-        {"deep/er/a.jpg": None, "x.json": COCO | {"images": [{"id": "7", "file_name": "D:\\work\\a.jpg"}]}},
+        {"deep/er/a.jpg": None, "x.json": COCO | {"images": [{"id": "7", "file_name": "deep\\er\\a.jpg"}]}},
     ],
 )
 def test_each_way_to_save_a_box_gives_the_same_one(tmp_path, files):
@@ -101,7 +101,16 @@ def annotated(**keys):
         (annotated(bbox=[0.1, 0.2, 0.3, 0.3]), "shares of the picture"),
         (annotated(category_id=5), r"annotations\[0\] has category 5"),
         (annotated(image_id=5), r"annotations\[0\] is on image 5"),
-        ({"b.jpg": None, "x.json": COCO}, "'a.jpg' is nowhere"),
+        ({"b.jpg": None, "x.json": COCO}, "'a.jpg' is not in"),
+        (
+            {"a.jpg": None, "x.json": COCO | {"images": [{"id": 7, "file_name": "other/a.jpg"}]}},
+            "'other/a.jpg' is not in",
+        ),
+        (
+            yolo(settings="path: /gone/set\nval: images/val\nnames: [a, b]"),
+            r"`path` is /gone/set.*\n.*remove that line",
+        ),
+        (yolo(settings="val: elsewhere/images/val\nnames: [a, b]"), "'elsewhere/images/val' does not exist"),
         ({"a.jpg": None}, "its pictures have no labels"),
         ({"a.jpg": None, "cat/b.jpg": None}, "in no class's folder"),
         ({"images/a.jpg": None, "masks/b.png": None}, "it has no mask"),

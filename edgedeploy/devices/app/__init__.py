@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from edgedeploy.devices.folders import replacing
+from edgedeploy.devices.folders import package_folder
 from edgedeploy.devices.standalone import OLDEST_OPSET, copy_code, copy_decoder, write_description, write_tail
 from edgedeploy.runtime.build import Build
 from edgedeploy.runtime.predict import reading_of
@@ -36,7 +36,7 @@ class Platform:
 def application(build: Build, out: Path, platform: Platform, **described: Any) -> Iterator[Path]:
     """Gives the new folder, for the family to add its artifact. `described` goes into model.json."""
     port, frame, task = reading_of(build.manifest, "an application")
-    with replacing(out, ["README.md says how to install and run it."], platform.built_there) as folder:
+    with package_folder(out, ["README.md says how to install and run it."], platform.built_there) as folder:
         yield folder
         tail = write_tail(build, folder / "host.onnx")
         write_description(folder, build.manifest, tail, rows=least_rows(port), **described)

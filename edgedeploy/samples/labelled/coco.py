@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from edgedeploy.samples.frames import open_picture
-from edgedeploy.samples.labelled.data import Data, Example, Thing, bad_data, pictures_under, read_text
+from edgedeploy.samples.labelled.data import Data, Example, Thing, bad_data, read_text
 
 Id = int | float | str
+_PROBED = 16  # pictures that show which folder holds them
 
 
 class _Image(BaseModel):
@@ -59,34 +60,21 @@ def _read(path: Path) -> _File:
         raise bad_data(path, f"{place}: {first['msg'].lower()}" if place else "it is no mapping", hint) from None
 
 
-class _Finder:
-    """Exports name a picture by a path from one of several folders, or on another machine, or by its name alone."""
-
-    def __init__(self, labels: Path) -> None:
-        self.labels, here = labels, labels.absolute().parent
-        self.root = here.parent if here.name.lower() in ("annotations", "labels") else here
-        self.split = labels.stem.rpartition("_")[2]
-        self.folders = [
-            each / sub for each in (here, self.root) for sub in ("", self.split, f"images/{self.split}", "images")
-        ]
-        self.by_name: dict[str, list[Path]] = defaultdict(list)
-
-    def __call__(self, name: str) -> Path:
-        given = PureWindowsPath(name)
-        if found := next(filter(Path.is_file, (folder / given.as_posix() for folder in self.folders)), None):
-            return found
-        for path in () if self.by_name else pictures_under(self.root):
-            self.by_name[path.name].append(path)
-        alike = self.by_name.get(given.name, [])
-        alike = [path for path in alike if path.parent.name in (given.parent.name, self.split)] or alike
-        if len(alike) != 1:
-            cause = f"could be {alike[0]} or {alike[1]}" if alike else f"is nowhere under {self.root}"
-            raise bad_data(self.labels, f"the picture '{name}' {cause}", "put the file in the folder of its pictures")
-        return alike[0]
+def _pictures(labels: Path, names: Sequence[str]) -> list[Path]:
+    """A `file_name` starts in the folder of the pictures, which each exporter has its own place for."""
+    here, split = labels.absolute().parent, labels.stem.rpartition("_")[2]
+    root = here.parent if here.name.lower() in ("annotations", "labels") else here
+    folders = [each / sub for each in (here, root) for sub in ("", split, f"images/{split}", "images", "data")]
+    paths = [PureWindowsPath(name).as_posix() for name in names]
+    folder = max(folders, key=lambda folder: sum((folder / path).is_file() for path in paths[:_PROBED]))
+    if missing := next((path for path in paths if not (folder / path).is_file()), None):
+        hint = f"write each file_name relative to the folder of the pictures, and call that {root / 'images'}"
+        raise bad_data(labels, f"the picture '{missing}' is not in {folder}", hint)
+    return [folder / path for path in paths]
 
 
 def read_coco(path: Path) -> Data:
-    file, find = _read(path), _Finder(path)
+    file = _read(path)
     used, parents = (
         {_key(each.category_id) for each in file.annotations},
         {each.supercategory for each in file.categories},
@@ -109,8 +97,8 @@ def read_coco(path: Path) -> Data:
     if file.annotations and max(max(each.bbox) for each in file.annotations) <= 1:
         raise bad_data(path, "its boxes are shares of the picture", "give them in pixels, as COCO's format has them")
     examples = []
-    for image in file.images:
-        picture, things = find(image.file_name), []
+    for image, picture in zip(file.images, _pictures(path, [each.file_name for each in file.images]), strict=True):
+        things = []
         across, down = (image.width, image.height) if image.width and image.height else open_picture(picture).size
         for each in on_image[_key(image.id)]:
             x, y, width, height = each.bbox

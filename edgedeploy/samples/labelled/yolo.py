@@ -109,13 +109,16 @@ def _data(place: Path, pictures: Sequence[Path], names: Sequence[str], has_keypo
     return Data("detection", f"YOLO's boxes in {place}", examples, names)
 
 
-def _located(name: str, roots: Sequence[Path], named_in: Path | str) -> Path:
-    """The path may start on another machine, or with Roboflow's needless `../`, so its first parts may be dropped."""
-    given = PureWindowsPath(name.strip())
-    for path in (Path(given.as_posix()), *(Path(*given.parts[start:]) for start in range(1, len(given.parts)))):
-        if found := next(filter(Path.exists, (root / path for root in roots)), None):
-            return found
-    raise bad_data(named_in, f"'{name.strip()}' does not exist", f"give it relative to {roots[-1]}")
+def _existing(folder: Path, name: str, named_in: Path | str) -> Path:
+    path = folder / PureWindowsPath(name.strip()).as_posix()
+    if not path.exists():
+        raise bad_data(named_in, f"'{name.strip()}' does not exist", f"give it relative to {folder}")
+    return path
+
+
+def _split_in(root: Path, name: str, named_in: Path) -> Path:
+    """As Ultralytics reads it: Roboflow writes `../valid/images` for a folder beside data.yaml."""
+    return _existing(root, name if (root / name).exists() else name.removeprefix("../"), named_in)
 
 
 def read_yaml(path: Path) -> Data:
@@ -126,13 +129,16 @@ def read_yaml(path: Path) -> Data:
     parts = [given] if isinstance(given, str) else given
     if not isinstance(parts, list) or not all(isinstance(each, str) for each in parts):
         raise bad_data(path, "it does not say where the pictures are", "add a line such as val: images/val")
-    roots, pictures = [here / str(settings.get("path", "")), here], []
-    for part in (_located(each, roots, path) for each in parts):
+    root, pictures = here / PureWindowsPath(str(settings.get("path", ""))).as_posix(), []
+    if not root.is_dir():
+        raise bad_data(path, f"its `path` is {root}, which is no folder", f"remove that line if the data is in {here}")
+    for part in (_split_in(root, each, path) for each in parts):
         if part.is_dir():
             pictures += pictures_under(part)
-        else:
-            lines = enumerate(read_text(part).splitlines(), 1)
-            pictures += [_located(line, [part.parent, *roots], f"{part}:{n}") for n, line in lines if line.strip()]
+            continue
+        for number, line in enumerate(read_text(part).splitlines(), 1):
+            if line.strip():  # a list's own ./ starts in its folder
+                pictures.append(_existing(part.parent if line.startswith("./") else root, line, f"{part}:{number}"))
     return _data(path, list(dict.fromkeys(pictures)), _names(path, settings), "kpt_shape" in settings)
 
 

@@ -15,6 +15,7 @@ from edgedeploy.runtime.driver import FlashRequest
 from edgedeploy.support.errors import EdgeDeployError, MissingError, UsageError
 from edgedeploy_oak import client, flashing
 from edgedeploy_oak.application import application_name, camera_script
+from edgedeploy_oak.tokens import VARIABLE, new_token, token_folder
 from tests.support.blobs import ODD_NAME, altered, built
 from tests.support.models import normal
 
@@ -120,7 +121,9 @@ def serve(monkeypatch):
             return SimpleNamespace(getSequenceNum=lambda: number + 40, getLayerFp16=read, getLayerInt32=read)
 
         def main():
-            script = compile(ast.parse(camera_script(build, "app"), feature_version=(3, 9)), "server", "exec")
+            script = compile(
+                ast.parse(camera_script(build, "app", new_token()), feature_version=(3, 9)), "server", "exec"
+            )
             try:
                 exec(script, {"node": SimpleNamespace(io={"results": SimpleNamespace(get=get)}, warn=print)})
             except Done:
@@ -148,6 +151,28 @@ def test_the_client_prints_what_the_cameras_script_serves(serve, vision, capsys)
         {"frame": 41, "outputs": {ODD_NAME: (-grid).tolist()}},
     ]
     assert "the camera closed the connection" in printed.err
+
+
+@pytest.mark.parametrize("sent", [b"", b"\n", b"0" * 64 + b"\n", b"GET / HTTP/1.1\r\n\r\n"])
+def test_the_camera_serves_nothing_without_its_token(serve, vision, sent):
+    port = serve(vision, [{ODD_NAME: np.ones((1, 7, 2, 4), "float16")}])
+    with socket.create_connection(("127.0.0.1", port)) as stranger, stranger.makefile("rb") as stream:
+        stranger.sendall(sent)
+        stranger.shutdown(socket.SHUT_WR)
+        assert set(json.loads(stream.read())) == {"protocol", "token_id"}
+    assert next(client.results(vision, "127.0.0.1", port))[0] == 40
+
+
+def test_another_pc_needs_the_token_from_the_one_that_flashed(serve, vision, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "flashing"))
+    port = serve(vision, [{ODD_NAME: np.ones((1, 7, 2, 4), "float16")}])
+    (kept,) = token_folder().iterdir()
+    assert kept.stat().st_mode & 0o777 == 0o600
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "other"))
+    with pytest.raises(MissingError, match=f"no file '{kept.name}'"):
+        next(client.results(vision, "127.0.0.1", port))
+    monkeypatch.setenv(VARIABLE, kept.read_text())
+    assert next(client.results(vision, "127.0.0.1", port))[0] == 40
 
 
 def test_the_client_runs_the_host_tail(serve, tmp_path):
