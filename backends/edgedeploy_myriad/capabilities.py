@@ -30,7 +30,7 @@ class MyriadCapabilities(Capabilities):
     has_fp32 = False
     has_int64 = False
     weight_headroom = 512.0
-    nms = NmsSupport(detection_output=DETECTION_OUTPUT, stage=SURVIVORS, slow_link=True)
+    nms = NmsSupport(detection_output=DETECTION_OUTPUT, stage=SURVIVORS, convolved_rows=4000, slow_link=True)
     advice = Advice(for_large_nms="; TensorRT from 8.5 has NMS itself", for_fp32="build for TensorRT, which has FP32")
 
     def obstacle(self, node: Node) -> str | None:

@@ -29,6 +29,7 @@ class NmsSupport:
     # An NMS of any number of boxes [G, N, 4] and scores [G, classes, N], with the attributes limit, iou and threshold.
     # It gives [G, N]: 1 for each survivor, and otherwise 0.
     stage: CustomOp | None = None
+    convolved_rows: int | None = None  # how many rows the convolutions after NMS may have, if a batch is unrolled
     slow_link: bool = False  # whether what goes to the host takes time, as over USB or Ethernet
 
 

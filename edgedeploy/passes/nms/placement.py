@@ -101,6 +101,12 @@ def _stages(result: PaddedGraph, method: Stage) -> int:
     return sum(node.custom is method.stage for node in result.graph.nodes)
 
 
+def _convolved_rows(graph: Graph) -> int:
+    """Over all convolutions whose batch has a fixed size."""
+    batches = ((node.output.known_dims or (0,))[0] for node in graph.nodes if node.op == "Conv")
+    return sum(size for size in batches if isinstance(size, int))
+
+
 def _fault(graph: Graph, result: PaddedGraph, capabilities: Capabilities, opset: int) -> str | None:
     """Why the padded graph cannot run wholly on the device."""
     if result.left:
@@ -190,6 +196,9 @@ def _forms(
             result = pad_graph(graph, method)
             if isinstance(method, Stage) and mode == "auto" and _stages(result, method) > _MOST_STAGES:
                 raise Decline(f"the compiler takes many minutes for more than {_MOST_STAGES} of them")
+            most = capabilities.nms.convolved_rows
+            if mode == "auto" and most and (rows := _convolved_rows(result.graph) - _convolved_rows(graph)) > most:
+                raise Decline(f"the convolutions after it would run {rows:,} times, each as a stage of its own")
         except Decline as reason:
             reasons.append(f"{method.name} cannot serve {first.label}, as {reason}")
             continue
