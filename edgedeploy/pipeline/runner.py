@@ -64,7 +64,7 @@ def build(plan: Plan, workspace: Workspace) -> BuildFolder:
         if (second := _second_plan(plan, error, journal)) is None:
             if error.code in _OF_THE_DATA and not plan.recipe.settings.samples:
                 error.message = f"on generated data, {error.message}"
-                error.hint = f"set `samples:` to real inputs, on which it may hold; otherwise {error.hint}"
+                error.hint = f"set `samples:` to real inputs, on which it may hold. If it does not, {error.hint}"
             raise
         try:
             return build(second, workspace)

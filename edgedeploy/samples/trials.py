@@ -24,6 +24,7 @@ _HASHED_IDS = (2**31 - 1, 100_000, 1000)
 _TRAINED_LAYERS = range(5, 17)  # fewer do not show training; more add nothing
 _TRAINED_BIAS = 0.05  # the least share of the result that the usual bias has
 _TRAINED_RESULT = 32  # the largest RMS of the first layer's result
+_OF_SMALL_NUMBERS = ("Softmax", "LogSoftmax", "Sigmoid", "Tanh", "Sin", "Cos")
 _SATURATED = 50  # the RMS of logits that leave nothing between 0 and 1
 
 
@@ -94,8 +95,8 @@ def _is_trained_for_unit_range(graph: Graph, feed: Tensors, pixels: Tensors) -> 
 
 
 def _saturates(graph: Graph, feed: Tensors, pixels: Tensors) -> bool:
-    """Whether pixels turn a Softmax, a Sigmoid or a Tanh into a step, and small values do not."""
-    logits = [node.inputs[0] for node in graph.nodes if node.op in ("Softmax", "LogSoftmax", "Sigmoid", "Tanh")]
+    """Whether pixels turn a Softmax or a Sigmoid into a step, or a sine into noise, and small values do not."""
+    logits = [node.inputs[0] for node in graph.nodes if node.op in _OF_SMALL_NUMBERS]
     if not (logits := logits[:1] + logits[-1:]):
         return False
     runner = Runner(Graph(graph.inputs, {}), logits)

@@ -18,6 +18,7 @@ from edgedeploy.graph.load import load
 from edgedeploy.support import limits
 from edgedeploy.support.hashing import tree_hashes
 from edgedeploy_myriad import toolchain
+from edgedeploy_trt.scripts.build_engine import record_built
 from tests.support.cli import cli
 from tests.support.models import normal
 from tests.support.projects import by_ort, parse, project, small_net, small_project
@@ -64,14 +65,15 @@ def test_a_command_replaces_its_own_earlier_result(here, command):
     assert [cli(*command, "--out", "result").code for _ in range(2)] == [0, 0]
 
 
-def test_a_rebuild_keeps_a_users_plugin_and_drops_the_library_of_the_old_build(tmp_path):
+def test_a_rebuild_keeps_a_users_plugin_and_drops_the_engine_of_the_old_build(tmp_path):
     recipe = small_project(tmp_path)
     out = edgedeploy.build(recipe, "jetson-nano", tmp_path / "out").folder
     (out / "plugins").mkdir()
     (out / "plugins/mine.cu").write_text("mine")
-    (out / "libedgedeploy_plugins.so").write_text("stale")
+    (out / "model.engine").write_text("stale")
+    record_built(str(out))
     edgedeploy.build(recipe, "jetson-nano", out, settings={"precision": "fp32"})
-    assert ((out / "plugins/mine.cu").read_text(), (out / "libedgedeploy_plugins.so").exists()) == ("mine", False)
+    assert ((out / "plugins/mine.cu").read_text(), (out / "model.engine").exists()) == ("mine", False)
 
 
 def no_space(*arguments, **options):

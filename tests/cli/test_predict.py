@@ -38,7 +38,7 @@ def test_it_prints_labels_and_draws_on_copies(build, photos, tmp_path):
 
 def test_no_picture_of_the_users_is_replaced(build, photos):
     before = (photos / "a.jpg").read_bytes()
-    assert "would be replaced" in cli("predict", build.folder, photos, "--out", photos).err
+    assert "would replace it" in cli("predict", build.folder, photos, "--out", photos).err
     assert (photos / "a.jpg").read_bytes() == before
 
 

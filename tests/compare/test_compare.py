@@ -86,7 +86,7 @@ def test_existing_folders_end_in_the_table_and_the_pages_path(both, tmp_path, ca
 def test_mistakes_that_concern_every_target_are_usage_errors(both, recipe, tmp_path):
     for options, code in [
         ({"targets": ["myriad", "tensorrt"]}, "unknown-target"),
-        ({"html": recipe}, "bad-output"),
+        ({"html": recipe}, "out-exists"),
         ({"targets": ["trt"], "devices": ["oak"]}, "unused-device"),
     ]:
         with pytest.raises(UsageError) as raised:

@@ -40,7 +40,7 @@ def test_a_format_1_folder_opens_and_runs(target):
     ],
 )
 def test_the_policy_of_format_1_is_rebuilt_from_its_recipe(stored, quantised):
-    old = json.loads((FIXTURES / "myriad" / "manifest.json").read_text()) | {"settings": {}} | stored
+    old = json.loads((FIXTURES / "myriad" / "manifest.json").read_text()) | {"settings": {}, "tolerance": 0.02} | stored
     policy = Policy(**migrated(old)["policy"])
     assert (policy.tolerance, policy.quantised_source, policy.source_rounds) == (old["tolerance"], quantised, quantised)
 

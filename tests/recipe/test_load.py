@@ -120,8 +120,10 @@ def test_a_no_break_space_inside_a_name_stays(resolve):
 
 
 def test_either_slash_separates_in_a_recipe_and_a_flag_keeps_its_own(resolve):
-    assert resolve("samples: photos\\day").settings.samples[0].parts[-2:] == ("photos", "day")
-    assert resolve(sets=["samples=a\\b"]).settings.samples[0].name == "a\\b"
+    with pytest.raises(UsageError, match="photos/day, which does not exist"):
+        resolve("samples: photos\\day")
+    with pytest.raises(UsageError, match=r"photos\\day, which does not exist"):
+        resolve(sets=["samples=photos\\day"])
 
 
 def test_names_that_look_like_numbers_or_truth_values_stay_as_written(resolve):
@@ -203,7 +205,9 @@ def test_a_mistake_in_a_flag_names_the_flag(resolve, flags, words):
         resolve(target="trt", **flags)
 
 
-@pytest.mark.parametrize(("data", "words"), [(b"", "empty"), (b"opset: 9", "source is missing"), (b"\0\1", "not text")])
+@pytest.mark.parametrize(
+    ("data", "words"), [(b"", "empty"), (b"opset: 9", "source is missing"), (b"\0\1", "not UTF-8 text")]
+)
 def test_a_file_that_is_no_recipe_is_refused(resolve, data, words):
     with pytest.raises(UsageError, match=words):
         resolve(data)

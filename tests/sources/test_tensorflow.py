@@ -57,7 +57,13 @@ def test_keras_files_keep_their_layer_names_and_their_generations_meaning(zoo, t
 @pytest.mark.parametrize("file", ["recurrent2.h5", "recurrent2", "recurrent_lite.tflite", "recurrent3.keras"])
 def test_recurrent_layers_convert_from_every_format(zoo, tmp_path, file):
     located = locate(zoo / file, signature="serving_default" if file.endswith("tflite") else None)
-    assert_both_match(located, *sample(zoo / file.partition(".")[0]), tmp_path)
+    feeds, expected = sample(zoo / file.partition(".")[0])
+    if file.endswith("tflite"):  # its LSTM is fused, and so has state
+        feeds |= dict.fromkeys(("lstm_h", "lstm_c"), np.zeros((2, 3), "float32"))
+        for got in (run_imported(located, feeds, tmp_path), run_reference(located, feeds)):
+            assert_same({name: got[name] for name in expected}, expected)
+    else:
+        assert_both_match(located, feeds, expected, tmp_path)
 
 
 @pytest.mark.parametrize("path", ["tensorflow1", "frozen.pb"])

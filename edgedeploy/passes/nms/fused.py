@@ -130,10 +130,9 @@ def _combined(op: Builder, node: Node, method: Method | None) -> list[Value]:
 def _decoded(op: Builder, node: Node) -> Value:
     """[B, N, 1, 4] corners, from offsets against anchors of centre and size."""
     anchors = op.Reshape(node.inputs[2], [1, -1, 4])
-    deltas = op.slice(node.inputs[0], 2, 0, 4) / box_scales(node.attrs)
-    sizes = op.slice(anchors, 2, 2, 4)
-    centres = op.slice(deltas, 2, 0, 2) * sizes + op.slice(anchors, 2, 0, 2)
-    halves = op.Exp(op.slice(deltas, 2, 2, 4)) * (sizes * 0.5)
+    deltas, scales, sizes = node.inputs[0], box_scales(node.attrs), op.slice(anchors, 2, 2, 4)
+    centres = op.slice(deltas, 2, 0, 2) * (sizes / scales[:2]) + op.slice(anchors, 2, 0, 2)
+    halves = op.Exp(op.slice(deltas, 2, 2, 4) / scales[2:]) * (sizes * 0.5)
     return op.Unsqueeze(op.Concat(centres - halves, centres + halves, axis=2), [2])
 
 

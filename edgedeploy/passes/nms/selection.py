@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgedeploy.graph import FLOAT, INT32, Builder, Decline, Value
+from edgedeploy.graph import FLOAT, INT32, Builder, Decline, Value, traits
+from edgedeploy.graph.bounds import bounds
 from edgedeploy.passes.padding.arrays import beyond, counting, take
 
 _PIXELS_FROM = 64.0  # coordinates above this are scaled down, so that areas fit FP16
@@ -141,8 +142,21 @@ def best_of(op: Builder, scores: Value, valid: Value, count: int) -> Picks:
     return Picks(index, op.Greater(take(op, op.cast(valid, FLOAT), index), 0.5))
 
 
+def _is_ordered(corners: Value) -> bool:
+    """Whether they are a centre minus and plus a half size that cannot be negative."""
+    while (node := corners.made_by(*traits.RESHAPING)) and node.inputs[0].dims[-1:] == (4,):
+        corners = node.inputs[0]
+    joined = corners.made_by("Concat")
+    if not joined or [part.dims[-1] for part in joined.inputs] != [2, 2]:
+        return False
+    low, high = joined.inputs[0].made_by("Sub"), joined.inputs[1].made_by("Add")
+    return bool(low and high and tuple(low.inputs) == tuple(high.inputs) and bounds(low.inputs[1])[0] >= 0)
+
+
 def ordered(op: Builder, corners: Value) -> Value:
     """[G, K, 4], with the low corner first."""
+    if _is_ordered(corners):
+        return corners
     first, second = op.slice(corners, 2, 0, 2), op.slice(corners, 2, 2, 4)
     return op.Concat(op.Min(first, second), op.Max(first, second), axis=2)
 

@@ -10,7 +10,7 @@ from edgedeploy.passes.rules._formulas import afford, length, mirrored, position
 from edgedeploy.passes.rules.registry import rule
 
 _MOST_ROUNDS = 64
-_PIECE = 3840  # the largest K of TensorRT's TopK
+_PIECE = 3840  # the largest K that a GPU's TopK takes
 
 
 @rule("ArgMax", "ArgMin")

@@ -12,7 +12,6 @@ from edgedeploy.samples.frames import open_picture
 from edgedeploy.samples.labelled.data import Data, Example, Thing, bad_data, read_text
 
 Id = int | float | str
-_PROBED = 16  # pictures that show which folder holds them
 
 
 class _Image(BaseModel):
@@ -61,14 +60,18 @@ def _read(path: Path) -> _File:
 
 
 def _pictures(labels: Path, names: Sequence[str]) -> list[Path]:
-    """A `file_name` starts in the folder of the pictures, which each exporter has its own place for."""
+    """Each `file_name` starts in the folder of the pictures, and the format does not say where that is."""
     here, split = labels.absolute().parent, labels.stem.rpartition("_")[2]
     root = here.parent if here.name.lower() in ("annotations", "labels") else here
-    folders = [each / sub for each in (here, root) for sub in ("", split, f"images/{split}", "images", "data")]
     paths = [PureWindowsPath(name).as_posix() for name in names]
-    folder = max(folders, key=lambda folder: sum((folder / path).is_file() for path in paths[:_PROBED]))
+    folders = [each for each in sorted(root.glob("**/")) if paths and (each / paths[0]).is_file()]
+    folders = [each for each in folders if each == here or each.name == split] or folders or [here]
+    if folders[1:] and here not in folders and not Path(paths[0]).is_absolute():
+        cause = f"its pictures could be in {folders[0]} or in {folders[1]}"
+        raise bad_data(labels, cause, "put it in the folder of its pictures")
+    folder = here if here in folders else folders[0]
     if missing := next((path for path in paths if not (folder / path).is_file()), None):
-        hint = f"write each file_name relative to the folder of the pictures, and call that {root / 'images'}"
+        hint = f"write each file_name relative to one folder of pictures, in {root} or below it"
         raise bad_data(labels, f"the picture '{missing}' is not in {folder}", hint)
     return [folder / path for path in paths]
 

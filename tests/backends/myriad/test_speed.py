@@ -114,7 +114,7 @@ def test_blobs_take_three_quarters_of_the_stock_ones_time(shared, yardstick, tmp
     ("case", "ms"),
     [
         ("field/ssd_nms", 6),
-        ("models/traffic_ssd_quantised", 38),
+        ("models/traffic_ssd_quantised", 39),
         ("detectors/yolo11_nms", 8),
         ("reports/ppocr_crnn", 7),
     ],

@@ -5,6 +5,7 @@ import pytest
 
 import edgedeploy
 from edgedeploy.graph import downgrade
+from edgedeploy.runtime.emulation import device_runner
 from edgedeploy.support.errors import ModelError
 from edgedeploy_trt.parsed import level
 from tests.support.models import Const, normal, single_node
@@ -83,4 +84,7 @@ def test_integers_have_the_width_that_the_target_has(has_parser, tmp_path, monke
     wide = edgedeploy.build(project(tmp_path, HASH, large), "jetson-orin", tmp_path / "wide")
     assert wide.run(large)["y"].tolist() == [[503, 6, 509, 0]]
     narrow = edgedeploy.build(project(tmp_path, HASH, small), "jetson-xavier", tmp_path / "narrow")
-    assert narrow.run(large)["y"].tolist() == [[503, 6, 509, (4_050_300_000 - 2**32) % 1000]]
+    wrapped = device_runner(narrow.folder, narrow.manifest, False)(narrow.prepare(large))
+    assert wrapped["y"].tolist() == [[503, 6, 509, (4_050_300_000 - 2**32) % 1000]]
+    with pytest.raises(ModelError, match="out-of-range"):
+        narrow.run(large)

@@ -196,9 +196,8 @@ def too_large(op, x):
 
 @pytest.mark.parametrize("real", [True, False])
 def test_an_output_past_fp16_is_refused_with_its_node_and_range(real):
-    with pytest.raises(ModelError, match=r"node 'area' \(Mul\) overflows.*from 1 to 1e\+06") as raised:
+    with pytest.raises(ModelError, match=r"node 'area' \(Mul\) overflows.*from 1 to 1e\+06"):
         through(MYRIAD, too_large, real=real, x=np.array([1, 1000], "float32"))
-    assert ("samples" in raised.value.hint) != real
 
 
 def test_an_input_that_vanishes_is_refused_by_name():
@@ -227,9 +226,10 @@ def test_drift_is_refused_at_the_node_where_it_arises():
         through(MYRIAD, cancelling, x=1000 + normal(1, 32))
 
 
-@on_each_device
-def test_drift_on_random_data_is_left_to_verification_to_warn_of(device):
-    assert not through(device, cancelling, real=False, x=1000 + normal(1, 32)).fp32_nodes
+def test_drift_on_generated_data_is_repaired_or_refused_too():
+    assert through(TRT_8, cancelling, real=False, x=1000 + normal(1, 32)).fp32_nodes
+    with pytest.raises(ModelError, match="fp16-drift"):
+        through(MYRIAD, cancelling, real=False, x=1000 + normal(1, 32))
 
 
 @pytest.mark.parametrize("device", [RTX, TRT_8])

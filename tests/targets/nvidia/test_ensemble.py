@@ -59,6 +59,6 @@ def test_the_ensemble_gives_the_sources_outputs(tmp_path, monkeypatch, model, fe
 def test_someone_elses_model_in_the_way_stops_the_whole_package(tmp_path):
     (tmp_path / "repository/model_ensemble").mkdir(parents=True)
     (tmp_path / "repository/model_ensemble/config.pbtxt").write_text("mine")
-    with pytest.raises(UsageError, match="model_ensemble exists"):
+    with pytest.raises(UsageError, match=r"model_ensemble/config\.pbtxt would be lost"):
         package(build_model(tmp_path, with_a_tail(), "jetson-orin"), "triton", tmp_path / "repository")
     assert [path.name for path in (tmp_path / "repository").rglob("*")] == ["model_ensemble", "config.pbtxt"]

@@ -8,6 +8,7 @@ from onnx import helper
 
 from edgedeploy import EdgeDeployError
 from edgedeploy.devices.api import package
+from edgedeploy_trt.scripts.build_engine import record_built
 from tests.support.models import make_model, normal, reference
 from tests.support.nvidia import build_model, dense_model
 from tests.support.projects import parse
@@ -46,12 +47,15 @@ def test_packaging_again_keeps_the_users_files_and_drops_a_stale_engine(tmp_path
     package(built, "triton", folder.parent)
     (folder / "labels.txt").write_text("cat")
     (folder / "1" / "model.engine").write_text("built from the earlier bundle")
+    record_built(str(folder / "1"))
     package(built, "triton", folder.parent)
+    assert (folder / "1" / "model.engine").exists()
+    package(build_model(tmp_path, dense_model(), "jetson-orin", precision="fp32"), "triton", folder.parent)
     assert (folder / "labels.txt").read_text() == "cat"
     assert not (folder / "1" / "model.engine").exists()
 
-    (folder / "EDGEDEPLOY.txt").unlink()
-    with pytest.raises(EdgeDeployError, match="is not an earlier package"):
+    (folder / ".edgedeploy.json").unlink()
+    with pytest.raises(EdgeDeployError, match="tells edgedeploy's files from yours"):
         package(built, "triton", folder.parent)
 
 

@@ -10,11 +10,11 @@ import pytest
 from onnx import helper
 from PIL import Image
 
-from edgedeploy.contracts.manifest import Manifest
 from edgedeploy.devices.api import package
 from edgedeploy.runtime.emulation import device_runner
 from edgedeploy.samples.frames import read_picture
 from edgedeploy.tasks.results import result_of
+from edgedeploy_nvidia.board import lowered_again
 from tests.support.detectors import assert_same_detections, auto_build, expected_of
 from tests.support.models import make_model, normal
 from tests.support.nvidia import FAKES, build_model
@@ -52,13 +52,13 @@ class Nvinfer:
         player, self.config = configparser.ConfigParser(), configparser.ConfigParser()
         player.read(folder / "deepstream_app.txt")
         self.config.read(folder / player["primary-gie"]["config-file"])
-        self.folder, self.keys = folder, self.config["property"]
+        self.build, self.folder, self.keys = build, folder, self.config["property"]
         self.library = ctypes.CDLL(str(folder / self.keys["custom-lib-path"]))
         self.labels = (folder / self.keys["labelfile-path"]).read_text().splitlines()
 
     def outputs_for(self, frame):
         """Our own runner stands in for the engine, since it knows NVIDIA's NMS plugins."""
-        manifest = Manifest.model_validate_json((self.folder / "manifest.json").read_text())
+        manifest = lowered_again(self.build, {"nvinfer": True}).manifest
         return device_runner(self.folder, manifest, False)({manifest.inputs[0].name: frame.astype("float32")})
 
     def parse(self, outputs):

@@ -35,7 +35,8 @@ def test_a_dry_run_has_depthai_2_write_an_application_around_our_blob(scene, vis
     found = sections((tmp_path / "new/app.dap").read_bytes())
     assert (vision.folder / "model.blob").read_bytes() in found["asset_storage"]
     assert found["app_name"].decode() == f"door-cam-{vision.manifest.files['model.blob'][:12]}"
-    assert camera_script(vision, found["app_name"].decode()).encode() in found["asset_storage"]
+    token = max(token_folder().iterdir(), key=lambda path: path.stat().st_mtime_ns).read_text().strip()
+    assert camera_script(vision, found["app_name"].decode(), token).encode() in found["asset_storage"]
     assert all(node in found["pipeline"] for node in (b"ColorCamera", b"ImageManip", b"NeuralNetwork", b"Script"))
     assert b"XLink" not in found["pipeline"]
     assert (result.exit_code, logged("opened")) == (0, [])
