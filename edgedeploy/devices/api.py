@@ -11,6 +11,7 @@ from edgedeploy.pipeline import registry
 from edgedeploy.runtime import on_device
 from edgedeploy.runtime.destination import require_no_builds_file
 from edgedeploy.runtime.driver import Device, Driver, Flashed, FlashRequest, Timing
+from edgedeploy.runtime.stored import require_sound_artifact
 from edgedeploy.support.disk import disk_errors
 from edgedeploy.support.errors import EdgeDeployError, UsageError, did_you_mean
 
@@ -70,6 +71,8 @@ def _usual_driver(build: Build) -> Driver:
 
 def flash(build: Build, addresses: Sequence[str], request: FlashRequest) -> list[Flashed]:
     """A result for each device. One that fails does not stop the others."""
+    if not request.rollback:
+        require_sound_artifact(build)
     if not addresses:
         if not request.dry_run:
             hint = f"pass --device ({on_device.address_forms(build.manifest.backend)}), --hosts FILE or --dry-run"
@@ -106,6 +109,7 @@ def package(build: Build, format_name: str, out: Path) -> None:
             "bad-out", f"{out} is inside the build folder, which a rebuild replaces", "choose another --out"
         )
     require_no_builds_file(out)
+    require_sound_artifact(build)
     try:
         with disk_errors():
             out.parent.mkdir(parents=True, exist_ok=True)

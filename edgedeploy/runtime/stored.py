@@ -1,4 +1,4 @@
-"""Executes the artifact of a build folder whose manifest shows that nothing has."""
+"""Executes the artifact of a build folder of format 1 whose manifest shows that nothing has."""
 
 from __future__ import annotations
 

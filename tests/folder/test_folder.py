@@ -7,6 +7,7 @@ import pytest
 
 import edgedeploy
 from edgedeploy.contracts.migration import migrated
+from edgedeploy.devices.api import package
 from edgedeploy.support.errors import UsageError
 from edgedeploy.verify.policy import Policy
 from tests.support.models import assert_same, normal, reference
@@ -136,3 +137,23 @@ def test_bad_inputs_say_what_was_expected(tmp_path, inputs, message):
     assert build.run({"ids": np.array([1, 5000]), "step": 3})["y"].tolist() == [4, 5003]
     with pytest.raises(UsageError, match=message):
         build.run(inputs)
+
+
+@pytest.mark.parametrize(
+    ("name", "formats"),
+    [
+        ("auto-jetson-orin", ["app", "deepstream", "triton"]),
+        ("auto-oak-d", ["app", "nn-archive"]),
+        ("nms-myriad", ["nn-archive"]),
+    ],
+)
+def test_a_stored_folder_opens_runs_predicts_and_is_packaged(shared, tmp_path, name, formats):
+    build = edgedeploy.Build.open(shared / "stored" / name)
+    inputs, expected = build.sample()
+    assert all(check.passed for check in build.judge(expected, build.run(inputs), "emulated"))
+    if build.manifest.task:
+        (entry,) = build.predict(shared / "shapes/images/val/000.jpg")
+        assert [each["label"] for each in entry["detections"]] == ["disc"]
+    for kind in formats:
+        package(build, kind, tmp_path / f"{kind}.tar.xz")
+    assert not [*tmp_path.rglob("*.np[yz]")]

@@ -10,6 +10,7 @@ from onnx import helper
 
 from edgedeploy.devices import api
 from edgedeploy.support.errors import ModelError, UsageError
+from edgedeploy.support.writing import new_file
 from edgedeploy_myriad import recompile
 from edgedeploy_oak import superblob
 from tests.support.blobs import ODD_NAME, altered, built, grids
@@ -146,7 +147,8 @@ def test_a_shave_count_that_does_not_compile_fails_the_superblob_and_keeps_the_o
         return b"blob"
 
     monkeypatch.setattr(superblob, "recompile", failing)
-    (tmp_path / "a.superblob").write_text("old")
+    with new_file(tmp_path / "a.superblob") as draft:
+        draft.write_text("old")
     with pytest.raises(ModelError, match="2 fails: out of memory"):
         api.package(vision, "superblob", tmp_path / "a.superblob")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
