@@ -9,8 +9,8 @@ from statistics import geometric_mean
 import edgedeploy
 from benchmarks.measure import table
 from benchmarks.speed import stock_route
-from edgedeploy_myriad.blob import read_blob
-from edgedeploy_myriad.speed import estimate
+from edgedeploy_myriad.artifact.blob import read_blob
+from edgedeploy_myriad.speed.estimate import estimate
 
 
 def _yardstick(script: Path | None) -> Callable[[Path], float]:

@@ -8,7 +8,7 @@ import yaml
 
 from benchmarks import stock
 from benchmarks.measure import EDGEDEPLOY, measure, table
-from edgedeploy.pipeline.recipes import load_recipe
+from edgedeploy.pipeline.targets.recipes import load_recipe
 
 
 def stock_route(path: Path, scratch: Path) -> float:

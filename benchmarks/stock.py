@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from edgedeploy_myriad import toolchain
+from edgedeploy_myriad.compiling import toolchain
 
 
 def stock_variables():

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from edgedeploy.contracts.folder import BuildFolder
-from edgedeploy.pipeline.portable import portable_recipe
-from edgedeploy.pipeline.recipes import load_recipe
 from edgedeploy.pipeline.session import Session
+from edgedeploy.pipeline.targets.portable import portable_recipe
+from edgedeploy.pipeline.targets.recipes import load_recipe
 from edgedeploy.runtime.build import Build
-from edgedeploy.sources.live_modules import is_module, save_module
+from edgedeploy.sources.pytorch.live_modules import is_module, save_module
 
 
 def build(

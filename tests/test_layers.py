@@ -14,15 +14,17 @@ OURS = BACKENDS | TARGETS | {"edgedeploy"}
 LAYERS = """
     __main__ cli
     __init__ api rules
-    compare devices runtime
+    compare devices packaging runtime
     pipeline
     verify
-    passes.lower passes.precision passes.nms passes.split passes.cheapest_cut passes.handover passes.padding
-    passes.optimise passes.legalise passes.images passes.normalise passes.rules passes.capabilities passes
-    sources samples tasks.recognition custom tasks
-    graph
+    passes.lower passes.decode passes.precision passes.nms passes.split passes.cheapest_cut passes.handover
+    passes.padding passes.optimise passes.legalise passes.images passes.normalise passes.rules
+    passes.capabilities passes
+    sources samples recognition custom
     contracts recipe
-    support _version
+    tasks
+    graph
+    standalone support _version
 """.split()  # noqa: SIM905
 VENDORS = re.compile(r"myriad|tensorrt|luxonis|depthai|jetson|openvino\b(?! IR)|\b(oak|rtx|shaves)\b", re.IGNORECASE)
 SDKS = {
@@ -88,7 +90,6 @@ def test_the_core_imports_only_downwards():
 
 def test_every_part_of_the_core_has_its_layer():
     parts = {path.stem for path in (ROOT / "edgedeploy").iterdir() if path.suffix in ("", ".py")}
-    parts |= {"tasks.recognition"}
     parts |= {f"passes.{path.stem}" for path in (ROOT / "edgedeploy" / "passes").iterdir()}
     assert parts - {"__pycache__", "passes.__pycache__", "passes.__init__"} == set(LAYERS)
 
@@ -97,7 +98,7 @@ def test_every_part_of_the_core_has_its_layer():
     "text",
     [
         "def late():\n    from edgedeploy.verify import judge",
-        "if TYPE_CHECKING:\n    from edgedeploy.contracts.manifest import Port\n    import edgedeploy.sources",
+        "if TYPE_CHECKING:\n    from edgedeploy.support.errors import UsageError\n    import edgedeploy.sources",
         "from edgedeploy import pipeline",
         "from edgedeploy import Build",
         "from ..passes import lower",
@@ -106,6 +107,40 @@ def test_every_part_of_the_core_has_its_layer():
 def test_an_upward_import_is_found_wherever_it_hides(text, monkeypatch):
     monkeypatch.setattr(Path, "read_text", lambda path: text)
     assert len(upward_imports(ROOT / "edgedeploy" / "graph" / "core.py")) == 1
+
+
+def circles_between_folders(packages):
+    """In every folder, what lies in it must have an order in which each subfolder imports only from what follows."""
+    needs = {}
+    for package in packages:
+        for path in package.rglob("*.py"):
+            own = path.relative_to(package.parent).with_suffix("").parts
+            for name in modules_imported_by(path):
+                other = name.removeprefix(f"{package.parent.name}.").split(".")
+                depth = next((index for index, (a, b) in enumerate(zip(own, other, strict=False)) if a != b), 0)
+                if depth:
+                    parent = package.parent.joinpath(*own[:depth])
+                    is_module = (parent / other[depth]).is_dir() or (parent / f"{other[depth]}.py").exists()
+                    if (target := other[depth] if is_module else "__init__") != own[depth]:
+                        needs.setdefault(parent / own[depth], set()).add(parent / target)
+
+    def reach(part, seen):
+        for each in needs.get(part, set()) - seen:
+            seen.add(each)
+            reach(each, seen)
+        return seen
+
+    return sorted(part.name for part in needs if part.is_dir() and part in reach(part, set()))
+
+
+def test_no_folder_is_part_of_a_circle_of_imports():
+    assert circles_between_folders([ROOT / "edgedeploy", *ROOT.glob("backends/*"), *ROOT.glob("targets/*")]) == []
+
+
+def test_a_circle_between_folders_is_found(monkeypatch):
+    read, extra = Path.read_text, "\ndef late():\n    from edgedeploy_myriad.speed import estimate"
+    monkeypatch.setattr(Path, "read_text", lambda path: read(path) + extra * (path.name == "blob.py"))
+    assert {"artifact", "speed"} <= {*circles_between_folders([ROOT / "backends/edgedeploy_myriad"])}
 
 
 def test_below_the_command_line_the_core_names_no_vendor():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from edgedeploy.devices.folders import package_folder
+from edgedeploy.packaging.folders import package_folder
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.writing import BUILT, new_file
 

@@ -1,4 +1,4 @@
-"""Fits the prices of backends/edgedeploy_myriad/speed.py to published frame rates, and prints their error.
+"""Fits the cost coefficients of the Myriad X estimate to published frame rates, and prints their error.
 
     python -m tools.fit_speed FOLDER
 
@@ -18,10 +18,10 @@ from pathlib import Path
 import numpy as np
 
 from edgedeploy.graph.core import Array
-from edgedeploy_myriad import speed, workload
-from edgedeploy_myriad.blob import read_blob
+from edgedeploy_myriad.artifact.blob import read_blob
+from edgedeploy_myriad.speed import estimate, workload
 
-# What the hardware suggests, in ms. So few figures cannot settle five prices alone, so the fit leans towards these.
+# What the hardware suggests, in ms. So few figures cannot settle five coefficients, so the fit leans on these.
 PRIORS = {
     workload.ENGINE_CYCLES: 1 / (2 * 7e5),  # two engines at 700 MHz
     workload.MOVED_BYTES: 1 / 12.8e6,  # the peak of 32-bit LPDDR4 at 1600 MHz
@@ -29,7 +29,7 @@ PRIORS = {
     workload.ENGINE_STAGES: 0.02,
     workload.SHAVE_STAGES: 0.02,
 }
-LEANING = 0.05  # a price that is e times its prior costs as much as a figure that is off by 22%
+LEANING = 0.05  # a coefficient that is e times its prior costs as much as a figure that is off by 22%
 OUTLIER = 0.25  # from this log ratio on, a figure weighs less: some were taken with settings that nobody states
 HELD = 20 / 23  # the share of the figures that the range must hold
 
@@ -41,8 +41,8 @@ class Data:
     ms: Array
     families: Array
 
-    def predicted(self, prices: Array) -> Array:
-        return self.work @ prices + self.assumed_ms
+    def predicted(self, coefficients: Array) -> Array:
+        return self.work @ coefficients + self.assumed_ms
 
 
 def read(folder: Path) -> Data:
@@ -52,19 +52,19 @@ def read(folder: Path) -> Data:
     totals = [sum(workload.work_of_stages(blob), Counter()) for blob in blobs]
     return Data(
         np.array([[total[kind] for kind in PRIORS] for total in totals], float),
-        np.array([speed.milliseconds({kind: total[kind] for kind in speed.ASSUMED}) for total in totals]),
+        np.array([estimate.milliseconds({kind: total[kind] for kind in estimate.ASSUMED}) for total in totals]),
         np.array([1000 / float(row["fps"]) for row in rows]),
         np.array([row["family"] for row in rows]),
     )
 
 
 def fit(data: Data, used: Array) -> Array:
-    """Gauss-Newton on the logarithms of both the prices and the times, so prices stay positive and errors relative."""
+    """Gauss-Newton on the logarithms of the coefficients and the times, so those stay positive and errors relative."""
     priors, shifts = np.array(list(PRIORS.values())), np.zeros(len(PRIORS))
     for _ in range(200):
-        prices = priors * np.exp(shifts)
-        predicted = data.predicted(prices)[used]
-        misses, slopes = np.log(data.ms[used] / predicted), data.work[used] * prices / predicted[:, None]
+        coefficients = priors * np.exp(shifts)
+        predicted = data.predicted(coefficients)[used]
+        misses, slopes = np.log(data.ms[used] / predicted), data.work[used] * coefficients / predicted[:, None]
         weighed = slopes.T / (1 + (misses / OUTLIER) ** 2)
         step = np.linalg.solve(weighed @ slopes + LEANING * np.eye(len(priors)), weighed @ misses - LEANING * shifts)
         shifts += step / 2
@@ -87,12 +87,12 @@ def spread(ratios: Array) -> float:
 
 def main() -> None:
     data = read(Path(sys.argv[1]))
-    prices, ratios = fit(data, data.ms > 0), left_out_ratios(data)
-    for kind, price in zip(PRIORS, prices, strict=True):
-        print(f"{kind}: {price:.3g} ms")
+    coefficients, ratios = fit(data, data.ms > 0), left_out_ratios(data)
+    for kind, coefficient in zip(PRIORS, coefficients, strict=True):
+        print(f"{kind}: {coefficient:.3g} ms")
     print(f"spread: {spread(ratios)}\n\n| Left out | Models | Median error | Worst ratio |\n|---|---|---|---|")
     groups = {family: ratios[data.families == family] for family in sorted(set(data.families))}
-    for name, each in (groups | {"each in turn": ratios, "none": data.predicted(prices) / data.ms}).items():
+    for name, each in (groups | {"each in turn": ratios, "none": data.predicted(coefficients) / data.ms}).items():
         print(f"| {name} | {len(each)} | {np.median(abs(each - 1)):.0%} | {np.maximum(each, 1 / each).max():.1f} |")
 
 

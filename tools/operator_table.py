@@ -20,7 +20,7 @@ from edgedeploy.graph.infer import SHAPE_OPERANDS
 from edgedeploy.graph.load import load
 from edgedeploy.passes.capabilities import Capabilities
 from edgedeploy.passes.lower import Dialect, place, rewrite_for
-from edgedeploy.pipeline import registry
+from edgedeploy.pipeline.targets import registry
 from edgedeploy.recipe.nms import Nms
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Journal

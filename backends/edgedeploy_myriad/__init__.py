@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from edgedeploy_myriad.myriad import MyriadBackend
+from edgedeploy_myriad._backend import MyriadBackend
 
 if TYPE_CHECKING:
     from edgedeploy.runtime.build import Build
@@ -16,6 +16,6 @@ backend = MyriadBackend()
 
 def recompile(build: Build, shaves: int) -> bytes:
     """The build's blob for another number of shaves. The build folder stays as it is."""
-    from edgedeploy_myriad import compiler
+    from edgedeploy_myriad.compiling import compiler
 
     return compiler.recompile(build, shaves)

@@ -8,12 +8,12 @@ from edgedeploy.graph import BOOL, FLOAT, INT32, INT64, Graph, Node
 from edgedeploy.graph.core import DType
 from edgedeploy.passes.capabilities import Advice, Capabilities, NmsSupport
 from edgedeploy.support.journal import Journal
-from edgedeploy_myriad.blob import MAX_RANK
-from edgedeploy_myriad.detection_output import DETECTION_OUTPUT
-from edgedeploy_myriad.last_spelling import for_compiler
-from edgedeploy_myriad.nms_stage import SURVIVORS
-from edgedeploy_myriad.operators import OPERATORS
+from edgedeploy_myriad.artifact.blob import MAX_RANK
+from edgedeploy_myriad.lowering.detection_output import DETECTION_OUTPUT
+from edgedeploy_myriad.lowering.nms_stage import SURVIVORS
+from edgedeploy_myriad.lowering.operators import OPERATORS
 from edgedeploy_myriad.polish import polish
+from edgedeploy_myriad.workarounds.at_export import for_compiler
 
 UINT8: DType = np.dtype("uint8")
 _TYPES = (FLOAT, INT32, INT64, BOOL)  # the compiler makes these FP16 and int32

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph import Tensors
-from edgedeploy.pipeline.backend import Emulator
+from edgedeploy.pipeline.targets.backend import Emulator
 from edgedeploy.support.errors import ModelError, UsageError
-from edgedeploy_myriad.blob import read_blob
+from edgedeploy_myriad.artifact.blob import read_blob
 from edgedeploy_myriad.report import claims_to_be_a_blob
 from edgedeploy_myriad.simulator import BadIndex, Simulator, StageFault, UnknownStage
 

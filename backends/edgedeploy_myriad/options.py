@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_serializer, model_validator
 
-from edgedeploy.recipe.base import Section
+from edgedeploy.support.section import Section
 
 
 class MyriadOptions(Section):

@@ -7,9 +7,9 @@ from edgedeploy.passes.optimise import affine
 from edgedeploy.passes.optimise.folding import apply_folds, recorder
 from edgedeploy.passes.optimise.transposes import MOVABLE, move_transposes
 from edgedeploy.support.journal import Journal
-from edgedeploy_myriad import convolutions, kernels
-from edgedeploy_myriad.spelling import respell
-from edgedeploy_myriad.workarounds import WORKAROUNDS
+from edgedeploy_myriad.lowering import convolutions, kernels
+from edgedeploy_myriad.workarounds.fusions import respell
+from edgedeploy_myriad.workarounds.miscompilations import WORKAROUNDS
 
 # Whether these are legal depends on their axes.
 _FIXED = {"PRelu", "Pad", "Softmax"}

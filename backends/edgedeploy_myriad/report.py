@@ -6,9 +6,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from edgedeploy_myriad.blob import NATIVE_VERSION, BlobPort, is_blob, read_blob
-from edgedeploy_myriad.speed import estimate
-from edgedeploy_myriad.stages import by_kind
+from edgedeploy_myriad.artifact.blob import NATIVE_VERSION, BlobPort, is_blob, read_blob
+from edgedeploy_myriad.artifact.stages import by_kind
+from edgedeploy_myriad.speed.estimate import estimate
 
 
 def _port(port: BlobPort) -> dict[str, Any]:

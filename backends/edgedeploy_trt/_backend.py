@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from edgedeploy.contracts.finding import Finding
-from edgedeploy.pipeline.backend import Backend, Compiled, CompileJob
+from edgedeploy.pipeline.targets.backend import Backend, Compiled, CompileJob
 from edgedeploy_trt.scripts.nvidia_stack import ENGINE, PLUGIN_LIBRARY
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ class TensorRt(Backend["Options"]):
     product = "engine"
     other_names = ("tensorrt",)
     lowers_again = True
+    fallbacks = ("all_in_fp32",)
     made_on_device = (ENGINE, PLUGIN_LIBRARY)
 
     @property
@@ -66,6 +67,9 @@ class TensorRt(Backend["Options"]):
         from edgedeploy_trt.local import findings
 
         return findings()
+
+    def wants_decoding(self, options: Options) -> bool:
+        return options.nvinfer
 
     def has_int64(self, details: Mapping[str, Any]) -> bool:
         from edgedeploy_trt.element_types import has_int64

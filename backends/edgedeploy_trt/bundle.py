@@ -12,7 +12,7 @@ import numpy as np
 
 from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph import Tensors
-from edgedeploy.pipeline.backend import CompileJob
+from edgedeploy.pipeline.targets.backend import CompileJob
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.spool import spool
 from edgedeploy_trt.capabilities import is_typed

@@ -11,13 +11,13 @@ from edgedeploy.graph import BOOL, FLOAT, INT32, INT64, Axis, Graph, Node, Value
 from edgedeploy.graph.core import DType
 from edgedeploy.passes.capabilities import Advice, Capabilities
 from edgedeploy.support.journal import Journal
+from edgedeploy_trt.compiler_workarounds import unfused_sum, with_zero_biases
 from edgedeploy_trt.element_types import NATIVE_INT64, UINT8_INPUTS, has_int64, type_obstacle
-from edgedeploy_trt.forms import CHECKS
 from edgedeploy_trt.library import library_name
+from edgedeploy_trt.operator_limits import CHECKS
 from edgedeploy_trt.operators import RTX_PARSER, highest_opset, parsed_ops
 from edgedeploy_trt.options import Options, Version
 from edgedeploy_trt.shape_tensors import shape_tensor_obstacle
-from edgedeploy_trt.spelling import unfused_sum, with_zero_biases
 
 LARGEST_RANK = 8
 LARGEST_TENSOR = 2**31 - 1  # elements

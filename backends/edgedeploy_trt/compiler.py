@@ -6,7 +6,7 @@ import platform
 import statistics
 from typing import Any
 
-from edgedeploy.pipeline.backend import Compiled, CompileJob
+from edgedeploy.pipeline.targets.backend import Compiled, CompileJob
 from edgedeploy.support.errors import EdgeDeployError, MissingError, ModelError
 from edgedeploy.support.paths import cache_root
 from edgedeploy.support.workers import WorkerFailure
@@ -125,10 +125,6 @@ def compile_job(job: CompileJob, options: Options) -> Compiled:
     trial, measured = _try(job, library, sms)
     details.update(version=built["version"], sms=sms, gpu=built["gpu"], machine=platform.machine(), **measured)
     parsed, executed = parsed_network(job, library), bool(trial.outputs)
-    if executed and parsed.outputs and not job.holds(parsed.outputs) and job.holds(trial.outputs):
-        parsed = LevelRun(
-            parsed.level, "not run", detail="edgedeploy misreads it, since the engine on the GPU is right"
-        )
     warnings = built["warnings"] + ([] if executed else _gaps(parsed, library))
     runs = [parsed, trial]
     return Compiled("engine", job.inputs, job.outputs, runtime, runs, details, warnings=warnings, executed=executed)

@@ -8,7 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, WithJsonSchema, model_validator
 
-from edgedeploy.recipe.base import Section
+from edgedeploy.support.section import Section
 
 Version = tuple[int, int]
 

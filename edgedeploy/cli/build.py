@@ -35,7 +35,7 @@ def command(
     """Build a verified blob or engine."""
     from edgedeploy.cli.report import say_build
     from edgedeploy.pipeline.many import build_many
-    from edgedeploy.pipeline.recipes import load_recipe
+    from edgedeploy.pipeline.targets.recipes import load_recipe
     from edgedeploy.runtime.build import Build
 
     recipes = [

@@ -15,8 +15,8 @@ def command(
     """List every obstacle for a target, with its repair or the action needed. Needs no vendor SDK."""
     from edgedeploy.cli.report import say_remarks
     from edgedeploy.pipeline.check import check
-    from edgedeploy.pipeline.recipes import load_recipe
     from edgedeploy.pipeline.session import Session
+    from edgedeploy.pipeline.targets.recipes import load_recipe
 
     recipe = load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto))
     with Session() as session:

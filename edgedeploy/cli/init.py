@@ -22,7 +22,7 @@ def command(
     """Write a commented recipe from a model's real inputs, with what --auto would assume."""
     from edgedeploy.cli.starter_recipe import open_inputs, starter_recipe
     from edgedeploy.pipeline.describe import describe_model, recognised_keys, source_of
-    from edgedeploy.pipeline.recipes import RECIPE_FILE, SUFFIXES
+    from edgedeploy.pipeline.targets.recipes import RECIPE_FILE, SUFFIXES
     from edgedeploy.recipe.schema import Source
     from edgedeploy.support.writing import new_file
 

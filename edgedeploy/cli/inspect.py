@@ -33,7 +33,7 @@ def command(
 
 def _inspect_build(folder: Path, as_json: bool) -> None:
     from edgedeploy.cli.report import port_row, say_build
-    from edgedeploy.pipeline import registry
+    from edgedeploy.pipeline.targets import registry
     from edgedeploy.runtime.build import Build
 
     build = Build.open(folder)

@@ -17,7 +17,7 @@ def command(
 ) -> None:
     """Write a build as an application, or as another tool takes it."""
     from edgedeploy.cli.report import say_doubts
-    from edgedeploy.devices import api
+    from edgedeploy.packaging import api
     from edgedeploy.runtime.build import Build
 
     build = Build.open(folder)

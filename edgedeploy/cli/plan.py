@@ -16,8 +16,9 @@ def command(
     source: Source, target: Target, inputs: Inputs = None, sets: Sets = None, auto: Auto = False, as_json: Json = False
 ) -> None:
     """Print the steps of a build, with their settings and cache keys, without running them."""
-    from edgedeploy.pipeline.recipes import load_recipe
+    from edgedeploy.pipeline.plan import FALLBACKS
     from edgedeploy.pipeline.session import Session
+    from edgedeploy.pipeline.targets.recipes import load_recipe
 
     with Session() as session:
         plan = session.plan(load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto)), target)
@@ -30,4 +31,5 @@ def command(
         for key, value in step.settings.items():
             if (kept := _pruned(value)) not in (None, {}, (), []):
                 rows.append(["", "", f"  {key}: {json.dumps(kept, default=str)}"])
+        rows += [["", "", f"  fallback: {FALLBACKS[name]}"] for name in step.fallbacks]
     return say_table(rows, 2)

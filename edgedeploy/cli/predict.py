@@ -23,7 +23,7 @@ def command(
     from edgedeploy.runtime.build import Build
     from edgedeploy.runtime.predict import predict
     from edgedeploy.runtime.stored import require_sound_artifact
-    from edgedeploy.tasks.results import without_masks
+    from edgedeploy.standalone.results import without_masks
 
     build = Build.open(folder)
     say_doubts(build.manifest)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from edgedeploy.cli.common import say, say_table, shown_path
 from edgedeploy.contracts.manifest import DISAGREEMENT
-from edgedeploy.pipeline import registry
+from edgedeploy.pipeline.targets import registry
 from edgedeploy.support.units import shown_shares, shown_size
 
 if TYPE_CHECKING:

@@ -58,7 +58,7 @@ def command(
             result = build.finish(tensors, {})
             shown = result if raw or not manifest.task else {}
             print(
-                json.dumps(decoded_frame(manifest, result) | {name: each.tolist() for name, each in shown.items()}),
+                json.dumps(decoded_frame(build, result) | {name: each.tolist() for name, each in shown.items()}),
                 flush=True,
             )
         return None

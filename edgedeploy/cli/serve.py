@@ -19,8 +19,8 @@ def command(
     """Compile Myriad X blobs for other machines, as the blobconverter service did."""
     from pkgutil import resolve_name
 
-    from edgedeploy.pipeline import registry
-    from edgedeploy.pipeline.backend import Service
+    from edgedeploy.pipeline.targets import registry
+    from edgedeploy.pipeline.targets.backend import Service
     from edgedeploy.support import extras
 
     for module in ("starlette", "uvicorn", "python_multipart"):

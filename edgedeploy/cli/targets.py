@@ -5,7 +5,7 @@ from edgedeploy.cli.common import Json, say_json, say_table
 
 def command(as_json: Json = False) -> None:
     """List the names that --target takes."""
-    from edgedeploy.pipeline import registry
+    from edgedeploy.pipeline.targets import registry
 
     profiles = sorted(registry.profiles().values(), key=lambda profile: profile.backend)
     if as_json:

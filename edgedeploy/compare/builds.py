@@ -15,9 +15,9 @@ from edgedeploy.compare.cases import Finished
 from edgedeploy.compare.losses import losses_of
 from edgedeploy.compare.results import Comparison, Entry, Figure, agreement, estimated_speed, output_errors
 from edgedeploy.compare.scoring import score_all, with_samples
-from edgedeploy.pipeline import registry
-from edgedeploy.pipeline.recipes import Recipe, load_recipe
 from edgedeploy.pipeline.session import Session
+from edgedeploy.pipeline.targets import registry
+from edgedeploy.pipeline.targets.recipes import Recipe, load_recipe
 from edgedeploy.runtime import on_device
 from edgedeploy.runtime.build import Build
 from edgedeploy.runtime.stored import check_stored_artifact, refusal_of
@@ -111,7 +111,8 @@ def _on_device(done: Finished, build: Build, address: str, runs: int) -> None:
     given, build = build, on_device.for_device(build, address)
     prepared = [build.prepare(case.feed) for case in cases]
     got = [
-        build.finish(*pair) for pair in zip(on_device.run_on_device(build, address, prepared), prepared, strict=True)
+        build.finish(*pair, decoded=True)
+        for pair in zip(on_device.run_on_device(build, address, prepared), prepared, strict=True)
     ]
     checks = done.judge(given).at_precision("the artifact", "device", [case.expected for case in cases], got)
     timing = api.bench(given, address, runs)

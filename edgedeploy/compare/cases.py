@@ -37,18 +37,13 @@ class Finished:
     @cached_property
     def cases(self) -> Sequence[Case]:
         """The recipe's samples, or else the one whose outputs the folder stores."""
-        from edgedeploy.pipeline.evidence import samples_for
-        from edgedeploy.pipeline.reference import reference_for
         from edgedeploy.pipeline.runner import run
-        from edgedeploy.support.journal import Journal
         from edgedeploy.support.spool import spool
 
         if self.plan is None:
             return [Case("stored sample", *self.entry.build.sample())] if self.entry.build else []
-        model = run(self.plan, self.workspace, "normalise")["normalise"]
-        samples = samples_for(self.plan.recipe.settings, model, Journal())
-        reference = reference_for(self.plan, self.workspace, model.normalised, samples)
-        pairs = zip(samples.items, reference.outputs, strict=True)
+        found = run(self.plan, self.workspace, "reference")["reference"]
+        pairs = zip(found.samples.items, found.reference.outputs, strict=True)
         return spool(Case(sample.name, sample.feed, expected, sample.trial) for sample, expected in pairs)
 
     def judge(self, build: Build) -> Judge:

@@ -10,8 +10,8 @@ from PIL import Image
 
 from edgedeploy.compare.pictures import LONGEST_SIDE, data_uri
 from edgedeploy.compare.scoring import Scored
-from edgedeploy.tasks.drawing import annotated
-from edgedeploy.tasks.results import Result, label_of
+from edgedeploy.standalone.drawing import annotated
+from edgedeploy.standalone.results import Entry, label_of
 
 SHOWN_CLASSES, SHOWN_PICTURES = 10, 4
 _MEASURES = {"detection": ("AP50-95", "F1"), "classification": ("top-1", "1 / rank"), "segmentation": ("IoU", "mIoU")}
@@ -32,7 +32,7 @@ def _worst(scores: Sequence[Mapping[int, float]], count: int) -> list[int]:
     return sorted(after, key=lambda key: (min(round(after[key] - before.get(key, 0), 3), 0), after[key]))[:count]
 
 
-def _drawn(picture: Image.Image, result: Result) -> str:
+def _drawn(picture: Image.Image, result: Entry) -> str:
     return data_uri(np.asarray(annotated(picture, result, LONGEST_SIDE)), "jpeg", Image.Resampling.BILINEAR)
 
 
@@ -40,14 +40,14 @@ def _losses(scored: Sequence[Scored]) -> Losses:
     truth = scored[-1][0].truth
     class_measure, picture_measure = _MEASURES[truth.task.kind]
     classes = [
-        (label_of(truth.task, label), [each.by_class.get(label, 0) for _, each in scored])
+        (label_of(truth.task.labels, label), [each.by_class.get(label, 0) for _, each in scored])
         for label in _worst([each.by_class for _, each in scored], SHOWN_CLASSES)
     ]
     worst = _worst([dict(enumerate(each.by_picture)) for _, each in scored], SHOWN_PICTURES)
     examples = [truth.examples[index] for index in worst]
     tiles: list[list[tuple[str, str]]] = [[] for _ in worst]
     for contestant, accuracy in scored:
-        results = contestant.results(examples, truth.task.min_score)
+        results = contestant.results(examples, getattr(truth.task, "min_score", 0))
         for own, index, (picture, labels, result) in zip(tiles, worst, results, strict=True):
             own += [] if own else [("labels", _drawn(picture, labels))]
             own.append(

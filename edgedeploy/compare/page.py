@@ -63,19 +63,17 @@ def _layers(build: Build, done: Finished) -> list[Layer]:
 
 def _draw(build: Build, done: Finished, number: int, strips: dict[object, Strip]) -> None:
     """Adds the build's tiles. Builds that saw the same picture share a strip."""
-    task = build.manifest.task
-    if task is None or not build.manifest.real_samples:
+    decoder = build.decoder
+    if decoder is None or not build.manifest.real_samples:
         return
     for index, case in enumerate(done.cases[:MOST_SAMPLES]):
         picture = picture_of(case.feed, build.manifest.inputs)
         key = (build.manifest.name, picture or case.name)
         if key not in strips:
-            strips[key] = Strip(
-                case.name, picture, [Tile("source", None, None, findings(task, case.expected, picture))]
-            )
+            strips[key] = Strip(case.name, picture, [Tile("source", None, None, findings(decoder, case.expected))])
         got = done.device_outputs[index] if done.device_outputs else build.run(case.feed)
         label: Label = "device" if done.device_outputs else "emulated"
-        strips[key].tiles.append(Tile(done.entry.name, number, label, findings(task, got, picture)))
+        strips[key].tiles.append(Tile(done.entry.name, number, label, findings(decoder, got)))
 
 
 def _by_rule(rewrites: Sequence[Rewrite]) -> dict[tuple[str, str], list[Rewrite]]:

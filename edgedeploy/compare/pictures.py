@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph.core import Array, Tensors
-from edgedeploy.recipe.task import Task
 from edgedeploy.samples.frames import as_pictures
-from edgedeploy.tasks import decoding
-from edgedeploy.tasks.drawing import COLORS
-from edgedeploy.tasks.tables import FrameSize
+from edgedeploy.standalone.drawing import COLORS
+from edgedeploy.standalone.results import Classes, Detections, Segmentation
+from edgedeploy.tasks.decoder import Decoder
+from edgedeploy.tasks.task import Task
 
 LONGEST_SIDE = 480  # pixels, as stored in the page
 MOST_BOXES = 30
@@ -80,11 +81,9 @@ def _class_name(task: Task, index: int) -> str:
     return task.labels[index] if 0 <= index < len(task.labels) else f"#{index}"
 
 
-def _detected(task: Task, outputs: Tensors, size: FrameSize) -> Findings:
-    found = decoding.detections(task, outputs, size, task.min_score)[0]
-    corners = np.nan_to_num(found.corners[:MOST_BOXES], posinf=0, neginf=0)
-    in_pixels = decoding.in_pixels(task, corners)
-    percent = np.clip(corners / (np.tile(size, 2) if in_pixels else 1) * 100, 0, 100).round(2).tolist()
+def _detected(found: Detections) -> Findings:
+    task, corners = found.task, np.nan_to_num(found.boxes[:MOST_BOXES].astype(float), posinf=0, neginf=0)
+    percent = np.clip(corners * 100, 0, 100).round(2).tolist()
     boxes = [
         Box(left, top, max(right - left, 0), max(bottom - top, 0), f"{_class_name(task, kind)} {score:.2f}")
         for (left, top, right, bottom), score, kind in zip(percent, found.scores, found.classes, strict=False)
@@ -92,18 +91,20 @@ def _detected(task: Task, outputs: Tensors, size: FrameSize) -> Findings:
     return Findings(f"{len(found.scores)} detection{'s' * (len(found.scores) != 1)}", boxes)
 
 
-def _segmented(task: Task, outputs: Tensors) -> Findings:
-    labels = decoding.masks(task, outputs)[0]
+def _segmented(found: Segmentation) -> Findings:
+    labels = found.classes
     overlay = np.dstack([np.array(COLORS)[(labels - 1) % len(COLORS)], np.where(labels != 0, 150, 0)])
     return Findings(f"{np.mean(labels != 0):.1%} masked", mask=data_uri(overlay, "png", Image.Resampling.NEAREST))
 
 
-def findings(task: Task, outputs: Tensors, picture: Picture | None) -> Findings:
-    with np.errstate(all="ignore"):
-        if task.kind == "detection":
-            return _detected(task, outputs, (picture.width, picture.height) if picture else (1, 1))
-        if task.kind == "segmentation":
-            return _segmented(task, outputs)
-        scores = decoding.class_scores(task, outputs)[0]
-    best = np.argsort(-scores, kind="stable")[: max(task.top_k, _SHOWN_CLASSES)]
-    return Findings(", ".join(f"{_class_name(task, index)} {scores[index]:.3g}" for index in best))
+def _classified(found: Classes) -> Findings:
+    best = np.argsort(-found.scores, kind="stable")[: max(found.task.top_k, _SHOWN_CLASSES)]
+    return Findings(", ".join(f"{_class_name(found.task, index)} {found.scores[index]:.3g}" for index in best))
+
+
+_SHOWN: dict[type, Callable[[Any], Findings]] = {Detections: _detected, Segmentation: _segmented, Classes: _classified}
+
+
+def findings(decoder: Decoder, outputs: Tensors) -> Findings:
+    found = decoder.results(outputs, getattr(decoder.task, "min_score", 0))[0]
+    return _SHOWN[type(found)](found)

@@ -11,24 +11,28 @@ from functools import cache, partial
 
 from PIL.Image import Image as Picture
 
+from edgedeploy.compare import accuracy
+from edgedeploy.compare.accuracy import TITLES, Accuracy
 from edgedeploy.compare.cases import Finished
 from edgedeploy.compare.results import Figure
 from edgedeploy.compare.truth import Truth
 from edgedeploy.contracts.manifest import ImageContract, Label
 from edgedeploy.graph import Tensors
-from edgedeploy.pipeline.recipes import Recipe
-from edgedeploy.pipeline.reference import reference_for
 from edgedeploy.pipeline.runner import run
+from edgedeploy.pipeline.steps.recognise import completed
+from edgedeploy.pipeline.steps.reference import reference_for
+from edgedeploy.pipeline.targets.recipes import Recipe
 from edgedeploy.pipeline.workspace import Workspace
 from edgedeploy.runtime.predict import outputs_for, reading_of
 from edgedeploy.samples.frames import open_picture
 from edgedeploy.samples.labelled.data import Data, Example
 from edgedeploy.samples.load import evenly_spread, samples_of
+from edgedeploy.standalone.results import Entry
+from edgedeploy.standalone.transform import fit
 from edgedeploy.support.errors import MissingError, ModelError
 from edgedeploy.support.progress import logger, progress
-from edgedeploy.tasks import accuracy
-from edgedeploy.tasks.accuracy import TITLES, Accuracy
-from edgedeploy.tasks.results import Result, result_of
+from edgedeploy.tasks.decoder import Decoder
+from edgedeploy.tasks.kinds.detection import Detection
 
 SOURCE = "source"
 AT_ONCE = 32  # pictures for each run of the source, whose runtime may take seconds to load it
@@ -47,18 +51,19 @@ class Contestant:
     frame: ImageContract
     outputs_for: Callable[[Pictures], Outputs]
 
-    def results(self, examples: Sequence[Example], min_score: float) -> Iterator[tuple[Picture, Result, Result]]:
+    def results(self, examples: Sequence[Example], min_score: float) -> Iterator[tuple[Picture, Entry, Entry]]:
         """Each picture, its truth and its result. Only boxes are scored, so an object's mask is not made."""
-        task = self.truth.task.model_copy(update={"mask_weights": None, "prototypes": None, "keypoints": None})
+        task, decoder = self.truth.task, None
+        if isinstance(task, Detection):
+            task = task.model_copy(update={"mask_weights": None, "prototypes": None, "keypoints": None})
         for example, picture, outputs in self.outputs_for((each, open_picture(each.path)) for each in examples):
             truth = self.truth.result(example, picture.size)
-            yield picture, truth, result_of(task, self.frame, outputs, picture.size, min_score)
+            decoder = decoder or Decoder.of(task, outputs, (self.frame.width, self.frame.height))
+            yield picture, truth, decoder.results(outputs, min_score, fit(picture.size, self.frame))[0].entry()
 
     def score(self) -> Accuracy:
         task, examples, last = self.truth.task, self.truth.examples, time.monotonic()
-        scorer: accuracy.Detections | accuracy.Classes | accuracy.Masks = accuracy.Detections(task.min_score)
-        if task.kind != "detection":
-            scorer = accuracy.Classes() if task.kind == "classification" else accuracy.Masks()
+        scorer = accuracy.SCORERS[task.kind](getattr(task, "min_score", 0))
         progress(f"scoring {self.name} on {len(examples):,} pictures")
         for count, (_, truth, result) in enumerate(self.results(examples, accuracy.FAINTEST), 1):
             scorer.add(truth, result)
@@ -70,12 +75,13 @@ class Contestant:
 
 def _source_outputs(done: Finished, pictures: Pictures) -> Outputs:
     assert done.plan
-    model, rest = run(done.plan, done.workspace, "normalise")["normalise"], iter(pictures)
+    results, rest = run(done.plan, done.workspace, "normalise"), iter(pictures)
+    model, settings = results["normalise"], completed(done.plan, results["recognise"]).settings
     inputs, ranges = model.normalised.graph.inputs, model.normalised.ranges
     while group := list(itertools.islice(rest, AT_ONCE)):
-        samples = samples_of([picture for _, picture in group], done.plan.recipe.settings, inputs, ranges, model.images)
+        samples = samples_of([picture for _, picture in group], settings, inputs, ranges, model.images)
         with Workspace(cache=False) as passing:
-            reference = reference_for(done.plan, passing, model.normalised, samples)
+            reference = reference_for(model, passing, samples)
             yield from ((*each, outputs) for each, outputs in zip(group, reference.outputs, strict=True))
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from edgedeploy.compare.accuracy import TITLES
 from edgedeploy.compare.results import Comparison, Entry, Figure
 from edgedeploy.contracts.manifest import Label
 from edgedeploy.support.units import shown_shares, shown_size
-from edgedeploy.tasks.accuracy import TITLES
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgedeploy.recipe.task import Task
 from edgedeploy.samples.labelled import masks
 from edgedeploy.samples.labelled.data import Data, Example, bad_data
+from edgedeploy.standalone.results import Entry, label_of
 from edgedeploy.support.errors import UsageError
-from edgedeploy.tasks.results import Result, label_of
+from edgedeploy.tasks.task import Task
 
 _SHOWN = 3
 
@@ -67,10 +67,10 @@ class Truth:
         is_binary = len(task.labels) <= 2 and masks.are_black_and_white(each.mask for each in examples if each.mask)
         return cls(task, examples, numbers, is_binary)
 
-    def _entry(self, index: int) -> Result:
-        return {"label": label_of(self.task, index), "class": index}
+    def _entry(self, index: int) -> Entry:
+        return {"label": label_of(self.task.labels, index), "class": index}
 
-    def result(self, example: Example, size: tuple[int, int]) -> Result:
+    def result(self, example: Example, size: tuple[int, int]) -> Entry:
         """What a faultless model would give."""
         example.require_size(size)
         if self.task.kind == "classification":

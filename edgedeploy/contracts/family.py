@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from edgedeploy.contracts.finding import Finding
-from edgedeploy.recipe.base import Section
+from edgedeploy.support.section import Section
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,9 @@ class Family:
     driver: str | None = None  # a subclass of edgedeploy.runtime.driver.Driver
     packagers: Mapping[str, str] = field(default_factory=dict)  # a format's name -> a function of (Build, Path)
     unpacker: str | None = None  # a function from a Path to the artifact inside one of its packages, or None
-    # Functions of (Graph, Task, frame size) that give an edgedeploy.passes.handover.Form, or raise Decline.
-    forms: Sequence[str] = ()
+    # Functions of (Graph, Task, frame size) that give an edgedeploy.passes.handover.ParserHead, or raise Decline.
+    # Under `auto`, a build ends in the first that fits.
+    parser_heads: Sequence[str] = ()
     doctor: Callable[[], list[Finding]] | None = None
     # Keys that any recipe may hold. They change no artifact, and reach the family in the manifest's `settings`.
     recipe_keys: type[Section] | None = None

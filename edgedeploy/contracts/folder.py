@@ -13,8 +13,6 @@ from edgedeploy.contracts.migration import migrated
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.hashing import file_hash
 
-DETECTIONS = "detections.npy"  # of the uncut source for the first sample: rows of class, score and corners as shares
-
 
 class BuildFolder(NamedTuple):
     folder: Path

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from edgedeploy.contracts.set_outputs import SetOutputs
-from edgedeploy.recipe.schema import Color, Layout, Precision, Range
-from edgedeploy.recipe.task import Task
+from edgedeploy.recipe.schema import Anchor, Color, Interpolation, Layout, Precision, Range
 from edgedeploy.support.journal import Rewrite
+from edgedeploy.tasks.task import Task
 
 FORMAT_VERSION = 2
 
@@ -31,6 +32,8 @@ class ImageContract(Record):
     resize: Literal["stretch", "crop", "letterbox"] = "stretch"
     fill: int = 0
     crop_share: float = 1.0
+    anchor: Anchor = "centre"
+    interpolation: Interpolation = "bilinear"
     antialias: bool = True
 
 
@@ -53,6 +56,18 @@ class Port(Record):
     @property
     def graph_name(self) -> str:
         return self.tensor or self.name
+
+
+def frame_size(inputs: Sequence[Port]) -> tuple[int, int] | None:
+    """The width and height of the picture that the model takes."""
+    for port in inputs:
+        if port.image:
+            return port.image.width, port.image.height
+    for port in inputs:
+        sizes = [size if isinstance(size, int) else size.opt for size in port.shape[-3:] if size is not None]
+        if len(sizes) == 3:
+            return (sizes[2], sizes[1]) if sizes[0] <= 4 else (sizes[1], sizes[0])
+    return None
 
 
 class State(Record):
@@ -124,6 +139,7 @@ class Manifest(Record):
     opset: int
     inputs: tuple[Port, ...]  # what `run` takes
     outputs: tuple[Port, ...]  # what `run` gives
+    decoded: tuple[Port, ...] = ()  # what the task's decode graph gives, where that has joined the artifact
     device_inputs: tuple[Port, ...]  # what the artifact takes
     device_outputs: tuple[Port, ...]
     graph_inputs: tuple[Port, ...]  # the user's inputs as model.onnx and host.onnx take them
@@ -171,6 +187,6 @@ class Manifest(Record):
 
     def without_evidence(self) -> dict[str, Any]:
         """For a package or a device: how to run the artifact, with nothing that was measured on the user's samples."""
-        kept = """format_version artifact target backend name key precision opset inputs outputs device_inputs
+        kept = """format_version artifact target backend name key precision opset inputs outputs decoded device_inputs
             device_outputs graph_inputs frozen state nms_caps host_ops runtime details settings options tools"""
         return self.model_dump(mode="json", include=set(kept.split()))

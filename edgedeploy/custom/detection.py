@@ -1,4 +1,4 @@
-"""The detection operators of TensorFlow and TFLite, which have no equal in ONNX: their shapes and their meaning."""
+"""Detection operators with no equal in ONNX: TensorFlow's, TFLite's, and the NMS that ends a decode graph."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from edgedeploy.graph import Builder
 from edgedeploy.graph.core import FLOAT, INT32, Array, CustomOp, Decline, Dim, DType, TensorType, Value
-from edgedeploy.tasks.boxes import by_class, filled, greedy, ranked
+from edgedeploy.standalone.boxes import by_class, filled, greedy, ranked
 
 Attrs = Mapping[str, Any]
 
@@ -40,6 +41,13 @@ def _combined(inputs: Sequence[Array], attrs: Attrs) -> list[Array]:
 
 def box_scales(attrs: Attrs) -> Array:
     return np.array([attrs[f"{name}_scale"] for name in "yxhw"], FLOAT)
+
+
+def centre_size_boxes(op: Builder, offsets: Value, centres: Value, sizes: Value, variances: Value) -> Value:
+    """SSD's decoding, along the last axis: the corners of each box, from its offsets against a prior box."""
+    centres = op.slice(offsets, -1, 0, 2) * (sizes * op.slice(variances, -1, 0, 2)) + centres
+    halves = op.Exp(op.slice(offsets, -1, 2, 4) * op.slice(variances, -1, 2, 4)) * (sizes * 0.5)
+    return op.Concat(centres - halves, centres + halves, axis=offsets.rank - 1)
 
 
 def post_process_rows(attrs: Attrs) -> int:
@@ -75,9 +83,24 @@ def _post_process(inputs: Sequence[Array], attrs: Attrs) -> list[Array]:
     return [np.stack(field) for field in zip(*images, strict=True)]
 
 
+def _select_types(inputs: Sequence[Value], attrs: Attrs) -> list[TensorType]:
+    return [(dtype, (inputs[1].dims[0], attrs["limit"])) for dtype in (INT32, FLOAT)]
+
+
+def _select(inputs: Sequence[Array], attrs: Attrs) -> list[Array]:
+    """NMS within each class, of boxes that have one class each. Gives the survivors' indices, and 1 for each."""
+    images = []
+    for boxes, scores, classes in zip(*inputs, strict=True):
+        order = ranked(scores, scores > attrs["threshold"])
+        kept = order[greedy(boxes[order], attrs["limit"], attrs["iou"], classes[order])]
+        images.append([filled(kept, attrs["limit"]).astype(INT32), filled(np.ones(len(kept)), attrs["limit"])])
+    return [np.stack(field) for field in zip(*images, strict=True)]
+
+
+SELECT = CustomOp("SelectDetections", _select_types, _select)
 COMBINED = CustomOp("CombinedNonMaxSuppression", _combined_types, _combined, domain="ai.onnx.converters.tensorflow")
 POST_PROCESS = CustomOp("TFLite_Detection_PostProcess", _post_process_types, _post_process, domain="tflite")
 
 BUILT_IN: dict[str, CustomOp] = {each.name: each for each in (COMBINED, POST_PROCESS)}
-FUSED_OPS = frozenset(f"custom::{name}" for name in BUILT_IN)
+FUSED_OPS = frozenset(f"custom::{name}" for name in (*BUILT_IN, SELECT.name))
 NMS_OPS = FUSED_OPS | {"NonMaxSuppression"}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from edgedeploy.graph.core import FLOAT, INT32, Array, CustomOp, Decline, DType, TensorType, Value
-from edgedeploy.tasks.boxes import by_class, filled, greedy, ranked
+from edgedeploy.standalone.boxes import by_class, filled, greedy, ranked
 
 Attrs = Mapping[str, Any]
 

@@ -1,19 +1,16 @@
-"""Finds devices, and times, flashes or packages a build for them."""
+"""Finds devices, and times or flashes a build on them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from edgedeploy.pipeline import registry
+from edgedeploy.pipeline.targets import registry
 from edgedeploy.runtime import on_device
-from edgedeploy.runtime.destination import require_no_builds_file
 from edgedeploy.runtime.driver import Device, Driver, Flashed, FlashRequest, Timing
 from edgedeploy.runtime.stored import require_sound_artifact
-from edgedeploy.support.disk import disk_errors
-from edgedeploy.support.errors import EdgeDeployError, UsageError, did_you_mean
+from edgedeploy.support.errors import EdgeDeployError, UsageError
 
 if TYPE_CHECKING:
     from edgedeploy.runtime.build import Build
@@ -82,37 +79,3 @@ def flash(build: Build, addresses: Sequence[str], request: FlashRequest) -> list
     for address in dict.fromkeys(addresses):
         groups.setdefault(on_device.driver_for(address, build), []).append(address)
     return [result for driver, group in groups.items() for result in driver.flash(group, build, request)]
-
-
-def _packagers(backend: str | None = None, target: str | None = None) -> dict[str, str]:
-    """Where several families have a format, that of the target's own family counts."""
-    families = sorted(registry.families().values(), key=lambda each: any(p.name == target for p in each.profiles))
-    return {
-        name: packager
-        for family in families
-        if any(backend in (None, profile.backend) for profile in family.profiles)
-        for name, packager in family.packagers.items()
-    }
-
-
-def package(build: Build, format_name: str, out: Path) -> None:
-    backend = build.manifest.backend
-    own = _packagers(backend, build.manifest.target)
-    if format_name not in _packagers():
-        raise UsageError("unknown-format", f"there is no format '{format_name}'", did_you_mean(format_name, [*own]))
-    if format_name not in own:
-        message = f"a build for {backend} cannot be packaged as {format_name}"
-        raise UsageError("wrong-format", message, f"choose from {', '.join(own)}")
-    out = out.absolute()
-    if out.resolve().is_relative_to(build.folder.resolve()):
-        raise UsageError(
-            "bad-out", f"{out} is inside the build folder, which a rebuild replaces", "choose another --out"
-        )
-    require_no_builds_file(out)
-    require_sound_artifact(build)
-    try:
-        with disk_errors():
-            out.parent.mkdir(parents=True, exist_ok=True)
-            resolve_name(own[format_name])(build, out)
-    except OSError as error:
-        raise UsageError("bad-out", f"cannot write {out}: {error.strerror or error}", "choose another --out") from None

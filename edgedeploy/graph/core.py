@@ -294,3 +294,12 @@ def with_subgraphs(nodes: Collection[Node]) -> Iterator[Node]:
         for body in node.attrs.values():
             if isinstance(body, Graph):
                 yield from with_subgraphs(body.nodes)
+
+
+def descendants(graph: Graph, roots: Iterable[Node]) -> set[Node]:
+    """These nodes, and all that follows them."""
+    tail = set(roots)
+    for node in graph.nodes:
+        if any(value.node in tail for value in node.inputs):
+            tail.add(node)
+    return tail

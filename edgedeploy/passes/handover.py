@@ -15,7 +15,7 @@ HANDOVER = CustomOp(
 
 
 @dataclass(frozen=True)
-class Form:
+class ParserHead:
     graph: Graph  # gives the source's outputs, and `handed` too
     handed: tuple[str, ...]
     keys: Mapping[str, Any]  # of the recipe: those that describe the form, and those that it needs

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from edgedeploy.graph import Graph
+from edgedeploy.graph.core import descendants
 from edgedeploy.passes.capabilities import Capabilities
 from edgedeploy.passes.handover import is_handover
 from edgedeploy.passes.legalise.driver import Legalised, Obstacle, legalise, polished
@@ -20,7 +21,7 @@ from edgedeploy.passes.legalise.ranks import lower_ranks
 from edgedeploy.passes.nms.placement import Detections, lower_detections
 from edgedeploy.passes.optimise import optimise
 from edgedeploy.passes.rules.registry import Rule
-from edgedeploy.passes.split import split, tail_of, why_not, with_less_to_send
+from edgedeploy.passes.split import split, why_not, with_less_to_send
 from edgedeploy.recipe.nms import Nms
 from edgedeploy.support.journal import Journal, Rewrite, largest_bound
 
@@ -77,7 +78,7 @@ def rewrite_for(
     dequantised = dequantise(graph, journal, keeps_rounding=keeps_rounding)
     in_float = widen_small_integers(dequantised, widening)
     journal.extend(widening)
-    # A form for the device's decoder is found by the exporter's own nodes, and is then lowered like them.
+    # A head for the device's parser is found by the exporter's own nodes, and is then lowered like them.
     reshaped = reshape(in_float) if reshape else in_float
     # The rules cannot lower a rank: they refuse the Reshape that makes the tensor before they see what reads it.
     low_ranks = lower_ranks(reshaped, journal)
@@ -108,7 +109,7 @@ def place(dialect: Dialect, rewritten: Rewritten, journal: Journal, *, may_split
     """Moves what stays illegal to the host, with all that follows it, and finishes the device's part."""
     whole, legal, host = rewritten.whole, rewritten.legal, None
     if obstacles := [*_sent_to_host(rewritten), *legal.obstacles]:
-        tail = tail_of(whole, [obstacle.node for obstacle in obstacles])
+        tail = descendants(whole, [obstacle.node for obstacle in obstacles])
         reason = why_not(whole, tail) if may_split else "the recipe has `split: false`"
         if reason is None:
             parts = split(whole, with_less_to_send(whole, tail), dialect.capabilities)

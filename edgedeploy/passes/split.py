@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from edgedeploy.graph import Builder, Graph, Node, Value, placeholder, rewrite, traits
@@ -21,14 +20,6 @@ _PORT_ADAPTERS = frozenset({"Cast", "Reshape", "Identity"})
 class Split:
     device: Graph
     host: Graph
-
-
-def tail_of(graph: Graph, roots: Collection[Node]) -> set[Node]:
-    tail = set(roots)
-    for node in graph.nodes:
-        if any(value.node in tail for value in node.inputs):
-            tail.add(node)
-    return tail
 
 
 def may_move(node: Node) -> bool:

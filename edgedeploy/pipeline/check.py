@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from edgedeploy.passes.legalise.obstacles import Blocker, blockers
 from edgedeploy.passes.lower import host_ops
-from edgedeploy.pipeline.recipes import Recipe
 from edgedeploy.pipeline.runner import run
 from edgedeploy.pipeline.session import Session
-from edgedeploy.pipeline.target import target_refusal
+from edgedeploy.pipeline.targets.dialect import target_refusal
+from edgedeploy.pipeline.targets.recipes import Recipe
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Journal, Rewrite
 

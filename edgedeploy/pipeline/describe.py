@@ -18,11 +18,11 @@ from edgedeploy.graph.onnx_file import read_model
 from edgedeploy.graph.schemas import numpy_type
 from edgedeploy.graph.trace import model_opset
 from edgedeploy.passes.normalise.opsets import all_nodes
-from edgedeploy.pipeline import registry
-from edgedeploy.pipeline.auto import find_keys
-from edgedeploy.pipeline.recipes import Recipe, load_recipe
 from edgedeploy.pipeline.runner import run
 from edgedeploy.pipeline.session import Session
+from edgedeploy.pipeline.steps.recognise import Questions
+from edgedeploy.pipeline.targets import registry
+from edgedeploy.pipeline.targets.recipes import Recipe, load_recipe
 from edgedeploy.recipe.schema import Source
 from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.progress import logger
@@ -61,9 +61,10 @@ def recognised_keys(source: Source, inputs: Sequence[str] = ()) -> dict[str, Any
     """What `auto` assumes for any target. Where it would ask, the keys end there."""
     recipe = _recipe(source, inputs, auto=True)
     with Session() as session:
-        plan = session.plan_as_written(recipe, registry.backend_names()[0])
         try:
-            return find_keys(recipe, plan, run(plan, session, "import")["import"])[0].keys
+            return run(session.plan(recipe, registry.backend_names()[0]), session, "recognise")["recognise"].keys
+        except Questions as asked:
+            return asked.keys
         except ModelError as error:
             logger.warning("warning: the model was not recognised: %s", error.message)
             return {}
@@ -72,7 +73,7 @@ def recognised_keys(source: Source, inputs: Sequence[str] = ()) -> dict[str, Any
 def describe_model(source: Source | str | os.PathLike[str], inputs: Sequence[str] = ()) -> dict[str, Any]:
     """Takes a model or a recipe. An open axis is a string, and the shape of a tensor of unknown rank is None."""
     with Session() as session:
-        plan = session.plan_as_written(_recipe(source, inputs), registry.backend_names()[0])
+        plan = session.plan(_recipe(source, inputs), registry.backend_names()[0])
         found = run(plan, session, "import")["import"]
         model, weights = read_model(found.path)
         outputs = [_output(port) for port in model.graph.output]

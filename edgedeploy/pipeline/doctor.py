@@ -8,7 +8,7 @@ import shutil
 
 from edgedeploy._version import __version__
 from edgedeploy.contracts.finding import Finding
-from edgedeploy.pipeline import registry
+from edgedeploy.pipeline.targets import registry
 from edgedeploy.support import extras
 from edgedeploy.support.paths import cache_root
 

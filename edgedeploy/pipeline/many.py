@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from edgedeploy.contracts.folder import BuildFolder
-from edgedeploy.pipeline.recipes import Recipe
 from edgedeploy.pipeline.session import Session
+from edgedeploy.pipeline.targets.recipes import Recipe
 from edgedeploy.support.errors import EdgeDeployError, UsageError, as_error
 
 Outcome = tuple[str, str, BuildFolder | EdgeDeployError]

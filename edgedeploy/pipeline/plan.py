@@ -6,7 +6,7 @@ import hashlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,43 +14,55 @@ from typing import Any
 from edgedeploy import sources
 from edgedeploy._version import __version__
 from edgedeploy.contracts.manifest import Manifest
-from edgedeploy.pipeline.assumptions import Assumptions
-from edgedeploy.pipeline.recipes import Resolved
+from edgedeploy.pipeline.targets import registry
+from edgedeploy.pipeline.targets.recipes import Recipe, Resolved
+from edgedeploy.sources.locating.companions import companion_files
 from edgedeploy.support import extras
 from edgedeploy.support.hashing import value_hash
+
+# Each is a slower way to do a step. The runner takes it, once, after an error that it may avoid.
+FALLBACKS = {
+    "no_parser_head": "leave the decoding to the host, if the device cannot make what its parser reads",
+    "keep_rounding": "round as a quantised source does, if its results depend on that",
+    "no_shortlist": "send all the scores to the host's NMS, if a shortlist changes the results",
+    "all_in_fp32": "compute in FP32, if the vendor's own rounding misses the tolerance",
+    "search_every_sample": "look for a miscompiled node on every sample, if the artifact fails verification",
+}
 
 
 @dataclass(frozen=True)
 class Step:
-    """steps.py has the function of each name."""
+    """runner.py has the function of each name."""
 
     name: str
     summary: str
     settings: Mapping[str, Any]
     tools: Mapping[str, str]
-    key: str  # chains the settings, the content of the files that they name, the tools and the key before
+    key: str  # covers the settings, the content of the files that they name, the tools, the fallbacks and its needs
     needs: tuple[str, ...]  # the steps whose results it takes
     shared: bool  # no target bears on it, so builds that run together compute it once
+    fallbacks: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Plan:
-    name: str
-    recipe: Resolved
+    written: Recipe
+    recipe: Resolved  # as written; `recognise` adds what `auto` finds
     source: sources.Located
     steps: tuple[Step, ...]
     like: Manifest | None = None  # the build that the source, its portable.onnx, came from; its contract is kept
-    stand_in: int | None = None  # a size for the axes that the recipe leaves open
-    assumed: Assumptions = field(default_factory=Assumptions)  # by auto; its keys are in `recipe` already
-    keeps_rounding: bool = False  # of a quantised source, after a first run has shown that it matters
-    may_shortlist: bool = True  # the boxes for NMS on the host, unless a first run has failed with that
-    all_in_fp32: bool = False  # after a first run in which the vendor's own rounding has missed the tolerance
+    stand_in: int | None = None  # for `check`: a size for the axes that the recipe leaves open
+    out: Path | None = None  # where `publish` puts the build
+
+    @property
+    def name(self) -> str:
+        return self.written.name
 
     @property
     def target(self) -> str:
         return self.recipe.profile.name
 
-    def key(self, step: str = "verify") -> str:
+    def key(self, step: str = "publish") -> str:
         return next(each.key for each in self.steps if each.name == step)
 
     @property
@@ -94,20 +106,15 @@ def _launchers(definitions: Sequence[Path]) -> list[Path]:
 
 
 def make_plan(
-    name: str,
-    recipe: Resolved,
-    source: sources.Located,
-    like: Manifest | None = None,
-    stand_in: int | None = None,
-    assumed: Assumptions | None = None,
+    written: Recipe, recipe: Resolved, source: sources.Located, like: Manifest | None, stand_in: int | None
 ) -> Plan:
     """The whole order of a build."""
-    settings, backend, request = recipe.settings, recipe.backend, import_request(recipe)
+    settings, backend, target = recipe.settings, recipe.backend, recipe.profile.name
     values, options = settings.model_dump(), recipe.options.model_dump()
     of_families = {key: value for section in recipe.family_settings for key, value in section.model_dump().items()}
-    steps: list[Step] = []
-    assumed = assumed or Assumptions()
-    form = assumed.form and [assumed.form, code_version(assumed.form.partition(".")[0]), values["task"]]
+    heads = registry.parser_heads(target) if settings.auto else []
+    offered = {"keep_rounding", *backend.fallbacks, *(["no_parser_head"] if heads else [])}
+    steps: dict[str, Step] = {}
 
     def keys(names: str) -> dict[str, Any]:
         return {key: values[key] for key in names.split()}
@@ -121,44 +128,72 @@ def make_plan(
         tools: Mapping[str, str] | None = None,
         hidden: object = None,  # also decides the result, and is not worth printing
         shared: bool = False,
+        fallbacks: str = "",
     ) -> None:
-        key = value_hash([steps[-1].key if steps else None, step, chosen, tools, hidden])
-        steps.append(Step(step, summary, chosen, tools or {}, key, tuple(needs.split()), shared))
+        own = tuple(name for name in fallbacks.split() if name in offered)
+        key = value_hash([[steps[name].key for name in needs.split()], step, chosen, tools, hidden, own])
+        steps[step] = Step(step, summary, chosen, tools or {}, key, tuple(needs.split()), shared, own)
 
-    shapes = repr(request.shapes) if source.kind in sources.SIZED_KINDS else None
     frame = {"frame": backend.frame.model_dump()} if any(entry.image for entry in settings.inputs.values()) else {}
+    model = keys("rename inputs batch") | frame | settings.nms.edits
+    said = written.written(target) if settings.auto else {}
+    probed = [said.get("task"), said.get("inputs"), backend.frame.model_dump(), settings.samples, stand_in]
+    request = import_request(recipe)
     add(
         "import",
         f"read the {source.kind.replace('_', ' ')} source as ONNX",
         keys("custom_ops")
         | {"signature": settings.source.signature, "outputs": request.outputs, "frozen": request.frozen},
         tools=_core_tools() | sources.tool_versions(source),
-        hidden=[sources.fingerprint(source), settings.source.allow_code, request.ranks, shapes],
+        hidden=[sources.fingerprint(source), settings.source.allow_code, request.key(source.kind)],
+        shared=True,
+    )
+    add(
+        "recognise",
+        "with auto, find the size, preprocessing and task that the recipe leaves out",
+        {"auto": settings.auto or None},
+        needs="import",
+        hidden=settings.auto and [model, probed, companion_files(source)],
         shared=True,
     )
     add(
         "normalise",
         "fix shapes, fold constants, unroll loops, bake in images",
-        keys("rename inputs batch") | frame | settings.nms.edits,
-        needs="import",
+        model,
+        needs="recognise",
         hidden=stand_in,
         shared=True,
+    )
+    add(
+        "decode",
+        "write the task's decoding as a graph, and join it to the model if that is asked for",
+        keys("task") | of_families,
+        needs="normalise",
+        hidden=[
+            (settings.task or settings.auto)
+            and [settings.samples, values["nms"], backend.wants_decoding(recipe.options)],
+            [(name, code_version(name.partition(".")[0])) for name in heads],
+        ],
+        fallbacks="no_parser_head",
     )
     add(
         "legalise",
         f"rewrite what {backend.name} cannot run",
         keys("opset nms rules") | {"backend": backend.name},
-        needs="normalise",
+        needs="decode",
         tools=_backend_tools(recipe),
-        hidden=[options, settings.split, form],
+        hidden=[options, settings.split],
+        fallbacks="keep_rounding no_shortlist",
     )
-    add("split", "move a tail that stays illegal to the host", keys("split"), needs="legalise")
+    add("split", "move a tail that stays illegal to the host", keys("split"), needs="decode legalise")
+    add("reference", "run the source in its own runtime", keys("samples"), needs="normalise")
     add(
         "precision",
         f"make the graph hold in {settings.precision} on the samples",
-        keys("precision samples tolerance task"),
+        keys("precision tolerance"),
         hidden=like and like.key,
-        needs="normalise split",
+        needs="normalise decode split reference",
+        fallbacks="all_in_fp32",
     )
     add(
         "compile",
@@ -166,15 +201,17 @@ def make_plan(
         options,
         needs="normalise precision",
         hidden=_launchers(settings.custom_ops),
+        fallbacks="search_every_sample",
     )
+    add("verify", "compare what it made with the reference", {}, needs="precision compile")
     add(
-        "verify",
-        "compare what it made with the source's own runtime",
-        of_families,
-        needs="import normalise precision compile",
-        hidden=[name, recipe.profile.name, assumed.notes, assumed.warnings],
+        "publish",
+        "write the build folder",
+        {},
+        needs="normalise decode precision compile verify",
+        hidden=[written.name, target],
     )
-    return Plan(name, recipe, source, tuple(steps), like, stand_in, assumed)
+    return Plan(written, recipe, source, tuple(steps.values()), like, stand_in)
 
 
 def _core_tools() -> dict[str, str]:

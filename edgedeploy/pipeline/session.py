@@ -4,52 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 from pathlib import Path
 
 from edgedeploy import sources
 from edgedeploy.contracts.folder import BuildFolder, open_folder
 from edgedeploy.contracts.manifest import Manifest
-from edgedeploy.pipeline import registry
-from edgedeploy.pipeline.assumptions import Assumptions
-from edgedeploy.pipeline.plan import Plan, code_version, make_plan
-from edgedeploy.pipeline.publish import check_destination, publish
-from edgedeploy.pipeline.recipes import Recipe
+from edgedeploy.pipeline.destination import check_destination, put_in_place
+from edgedeploy.pipeline.plan import Plan, make_plan
+from edgedeploy.pipeline.targets.recipes import Recipe
 from edgedeploy.pipeline.workspace import Workspace
-from edgedeploy.sources.companions import companion_files
 from edgedeploy.support.disk import disk_errors
 from edgedeploy.support.errors import UsageError, as_error
-from edgedeploy.support.hashing import value_hash
 from edgedeploy.support.progress import progress
 
 
 class Session(Workspace):
-    def plan_as_written(
-        self, recipe: Recipe, target: str, like: Manifest | None = None, stand_in: int | None = None
-    ) -> Plan:
+    def plan(self, recipe: Recipe, target: str, *, like: Manifest | None = None, stand_in: int | None = None) -> Plan:
         resolved = recipe.resolve(target)
         source, auto = resolved.settings.source, resolved.settings.auto
         located = self.shared(f"source {source!r} {auto}", lambda: sources.locate(source, with_companions=auto))
-        return make_plan(recipe.name, resolved, located, like, stand_in)
-
-    def plan(self, recipe: Recipe, target: str, *, like: Manifest | None = None, stand_in: int | None = None) -> Plan:
-        plan = self.plan_as_written(recipe, target, like, stand_in)
-        if not plan.recipe.settings.auto:
-            return plan
-        assumed = self._assumed(recipe, plan)
-        return make_plan(recipe.name, recipe.over(assumed.keys).resolve(target), plan.source, like, stand_in, assumed)
-
-    def _assumed(self, recipe: Recipe, plan: Plan) -> Assumptions:
-        def recognise(folder: Path) -> None:
-            from edgedeploy.pipeline.auto import assume
-
-            (folder / "assumed.json").write_text(json.dumps(dataclasses.asdict(assume(recipe, plan, self))))
-
-        forms = [code_version(form.partition(".")[0]) for form in registry.forms(plan.target)[:1]]
-        key = value_hash(
-            ["auto", plan.key(), recipe.written(plan.target).get("task"), companion_files(plan.source), forms]
-        )
-        return Assumptions(**json.loads((self.stored(key, recognise) / "assumed.json").read_text()))
+        return make_plan(recipe, resolved, located, like, stand_in)
 
     def build(self, recipe: Recipe, target: str, out: Path | None = None, like: Manifest | None = None) -> BuildFolder:
         with disk_errors():
@@ -60,16 +34,10 @@ class Session(Workspace):
             if self.reuses and (current := _already_there(out, plan)):
                 progress(f"{plan.name} for {plan.target} is up to date")
                 return current
-            built = self._cached(plan) or self._run(plan)
-            publish(built.folder, out, cached=self.reuses)
-            return BuildFolder(out, built.manifest)
-
-    def _cached(self, plan: Plan) -> BuildFolder | None:
-        folder = self.scratch() / "build"
-        if not self.cache.get(plan.key(), folder):
-            return None
-        progress(f"{plan.name} for {plan.target} comes from the cache")
-        return open_folder(folder)
+            if self.cache.get(plan.key(), folder := self.scratch() / "build"):
+                progress(f"{plan.name} for {plan.target} comes from the cache")
+                return put_in_place(open_folder(folder), out, cached=True)
+            return self._run(dataclasses.replace(plan, out=out))
 
     def _run(self, plan: Plan) -> BuildFolder:
         # The workers start first, so that their imports overlap with ours.
@@ -79,12 +47,9 @@ class Session(Workspace):
         from edgedeploy.pipeline import runner
 
         try:
-            built = runner.build(plan, self)
+            return runner.build(plan, self)
         except MemoryError as error:
             raise as_error(error) from None
-        if self.reuses:
-            self.cache.put(plan.key(), built.folder)
-        return built
 
 
 def _already_there(out: Path, plan: Plan) -> BuildFolder | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from edgedeploy.recipe.document import Place
-from edgedeploy.recipe.forms import Key, Layer, dotted
+from edgedeploy.recipe.shorthand import Key, Layer, dotted
 from edgedeploy.support.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from edgedeploy.recipe.base import Section
+from edgedeploy.support.section import Section
 
 # Candidates are numbered in the device's floats, and FP16 counts exactly only up to 2048.
 MOST_CANDIDATES = 2000

@@ -6,16 +6,18 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, SerializeAsAny, field_validator, model_validator
 
-from edgedeploy.recipe.base import Section
 from edgedeploy.recipe.nms import Nms
-from edgedeploy.recipe.task import Task
 from edgedeploy.support import limits
+from edgedeploy.support.section import Section
+from edgedeploy.tasks.task import Task
 
 Precision = Literal["fp32", "fp16", "int8"]
 Color = Literal["rgb", "bgr", "gray"]
 Layout = Literal["nchw", "nhwc"]
+Anchor = Literal["centre", "top_left"]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 
 
 class Source(Section):
@@ -73,6 +75,9 @@ class Image(Section):
     """The grey of a letterbox's bars."""
     crop_share: float = Field(default=1.0, gt=0, le=1)
     """How much of the picture's side a crop keeps, beyond what the shape takes."""
+    anchor: Anchor = "centre"
+    """Where a letterboxed picture lies. With top_left, the bars are at the right and at the bottom."""
+    interpolation: Interpolation = "bilinear"
     antialias: bool = True
     """false takes each pixel from its four neighbours alone, as OpenCV's and TensorFlow's resizing do."""
 
@@ -83,6 +88,10 @@ class Image(Section):
                 raise ValueError(f"{name} has {len(given)} numbers; give one, or one for each channel")
         if 0 in (self.scale if isinstance(self.scale, tuple) else (self.scale,)):
             raise ValueError("scale is 0; the model gets (pixel - mean) / scale, so use 1 for no scaling")
+        if not self.antialias and self.interpolation in ("bicubic", "lanczos"):
+            raise ValueError(f"{self.interpolation} is Pillow's filter, which always antialiases; remove antialias")
+        if self.anchor != "centre" and self.resize != "letterbox":
+            raise ValueError("anchor places a letterbox; set resize: letterbox, or remove anchor")
         return self
 
 
@@ -127,10 +136,10 @@ class Settings(Section):
     """A ceiling for model.onnx."""
     precision: Precision = "fp16"
     samples: tuple[Path, ...] = ()
-    """Images, or .npz files of one sample each, or folders of them. Seeded random data if absent."""
+    """Images, or .npz files of one sample each, or folders of them. Generated data if absent."""
     tolerance: PositiveFloat | None = None
     """The largest relative L2 error of an output: 0.02, or 0.1 for int8 and quantised sources."""
-    task: Task | None = None
+    task: SerializeAsAny[Task] | None = None
     nms: Nms = Nms()
     split: bool = True
     """Whether a tail that the device cannot run may move to the host."""

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgedeploy.contracts.folder import open_folder
-from edgedeploy.contracts.manifest import Check, Estimate, Label, Manifest
+from edgedeploy.contracts.manifest import Check, Estimate, Label, Manifest, frame_size
 from edgedeploy.support.progress import logger
 
 if TYPE_CHECKING:
     from edgedeploy.graph import Tensors
     from edgedeploy.graph.runner import Runner
-    from edgedeploy.pipeline.backend import Emulator
+    from edgedeploy.pipeline.targets.backend import Emulator
+    from edgedeploy.tasks.decoder import Decoder
 
 PathLike = str | os.PathLike[str]
 
@@ -46,19 +47,27 @@ class Build:
 
     @cached_property
     def emulator(self) -> Emulator | None:
-        from edgedeploy.pipeline import registry
+        from edgedeploy.pipeline.targets import registry
 
         return registry.backend(self.manifest.backend).emulator(self.artifact) if self.artifact else None
 
     @cached_property
     def estimate(self) -> Estimate | None:
         """Of its speed, where its backend has a model of the device. A folder that stores none gets one now."""
-        from edgedeploy.pipeline import registry
+        from edgedeploy.pipeline.targets import registry
 
         if self.manifest.estimate or self.manifest.arithmetic or not self.artifact:
             return self.manifest.estimate
         found = (registry.backend(self.manifest.backend).inspect(self.artifact) or {}).get("estimate")
         return found and Estimate.model_validate(found)
+
+    @cached_property
+    def decoder(self) -> Decoder | None:
+        """Its task's decode graph, for the host."""
+        from edgedeploy.tasks.decoder import Decoder
+
+        task = self.manifest.task
+        return Decoder.of(task, self.sample()[1], frame_size(self.manifest.inputs)) if task else None
 
     def run(self, inputs: Mapping[str, Any], device: str | None = None, *, allow_code: bool = False) -> Tensors:
         """Runs on `device`, or else on the CPU; then runs the host tail.
@@ -71,6 +80,11 @@ class Build:
         An image input takes a frame or the path of an image file. `allow_code` lets the emulation load the
         custom operators' Python files that are stored in the folder.
         """
+        tensors = self.run_and_decode(inputs, device, allow_code=allow_code)
+        return {port.name: tensors[port.name] for port in self.manifest.outputs}
+
+    def run_and_decode(self, inputs: Mapping[str, Any], device: str | None, *, allow_code: bool = False) -> Tensors:
+        """What `run` gives, and the decoded tensors of a build that the task's decode graph has joined."""
         from edgedeploy.runtime import cautions, on_device
 
         # A board may need the graph lowered again.
@@ -81,7 +95,7 @@ class Build:
         else:
             (outputs,) = on_device.run_on_device(build, device, [prepared])
         cautions.check_run(build, prepared, outputs, allow_code, thorough=device is None and not self._has_run)
-        results = build.finish(outputs, prepared)
+        results = build.finish(outputs, prepared, decoded=True)
         self._has_run = True
         self._state = {name: results[each.output].copy() for name, each in self.manifest.state.items() if each.output}
         return results
@@ -126,8 +140,8 @@ class Build:
         checked = checked_inputs(inputs, manifest.inputs, manifest.graph_inputs, manifest.frozen, manifest.state)
         return boundary.prepare(checked, manifest.graph_inputs)
 
-    def finish(self, outputs: Mapping[str, Any], prepared: Mapping[str, Any]) -> Tensors:
-        """From model.onnx's outputs to the source's."""
+    def finish(self, outputs: Mapping[str, Any], prepared: Mapping[str, Any], *, decoded: bool = False) -> Tensors:
+        """From model.onnx's outputs to the source's. With `decoded`, any decoded tensors come too."""
         from edgedeploy.runtime import emulation
         from edgedeploy.verify import boundary
 
@@ -139,7 +153,7 @@ class Build:
         for cap in self.manifest.nms_caps:
             if tensors[cap.flag].any():
                 logger.warning("warning: %s, so it may have lost detections; %s", cap.reached, cap.REMEDY)
-        return boundary.finish(tensors, self.manifest.outputs)
+        return boundary.finish(tensors, self.manifest.outputs + self.manifest.decoded * decoded)
 
     def sample(self) -> tuple[Tensors, Tensors]:
         """Inputs that the build was verified on, and the source's outputs for them."""

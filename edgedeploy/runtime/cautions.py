@@ -15,7 +15,7 @@ from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.passes.precision.emulate import unrounded
 from edgedeploy.passes.precision.narrow_integers import first_wrap
 from edgedeploy.passes.precision.ranges import own_floats, survey
-from edgedeploy.pipeline import registry
+from edgedeploy.pipeline.targets import registry
 from edgedeploy.runtime.emulation import device_graph
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.progress import logger

@@ -6,7 +6,7 @@ import mimetypes
 from collections.abc import Iterable
 from pathlib import Path
 
-from edgedeploy.pipeline.publish import files_of
+from edgedeploy.pipeline.destination import files_of
 from edgedeploy.samples.frames import SUFFIXES
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.writing import require_replaceable

@@ -14,7 +14,7 @@ from edgedeploy.graph.load import load
 from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.precision.emulate import emulate
 from edgedeploy.passes.precision.narrow_integers import with_wrapping
-from edgedeploy.pipeline import registry
+from edgedeploy.pipeline.targets import registry
 from edgedeploy.support.errors import ModelError, UsageError
 
 

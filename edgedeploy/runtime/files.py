@@ -7,8 +7,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from edgedeploy.pipeline import registry
-from edgedeploy.pipeline.backend import Backend, Emulator
+from edgedeploy.pipeline.targets import registry
+from edgedeploy.pipeline.targets.backend import Backend, Emulator
 from edgedeploy.support.errors import UsageError
 
 

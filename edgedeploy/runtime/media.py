@@ -17,11 +17,11 @@ from PIL import Image
 from edgedeploy.runtime.destination import require_no_builds_file
 from edgedeploy.samples import frames
 from edgedeploy.samples.files import list_files
+from edgedeploy.standalone.pictures import VIDEO_SUFFIXES
 from edgedeploy.support import extras
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import logger
 from edgedeploy.support.writing import new_file, require_replaceable
-from edgedeploy.tasks.pictures import VIDEO_SUFFIXES
 
 _ANNOTATED_VIDEO = ".annotated.mp4"
 _USUAL_RATE = 25  # frames a second, for a video that states none

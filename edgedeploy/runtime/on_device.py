@@ -7,7 +7,7 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from edgedeploy.pipeline import registry
+from edgedeploy.pipeline.targets import registry
 from edgedeploy.runtime.driver import Driver
 from edgedeploy.support.errors import UsageError
 

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -13,12 +14,13 @@ from PIL.Image import Image as Picture
 
 from edgedeploy.contracts.manifest import ImageContract, Manifest, Port
 from edgedeploy.graph import Tensors
-from edgedeploy.recipe.task import Task
 from edgedeploy.runtime import media, on_device
 from edgedeploy.samples.frames import frames_for
+from edgedeploy.standalone.drawing import annotated
+from edgedeploy.standalone.results import MIN_SCORE, Entry, without_masks
+from edgedeploy.standalone.transform import fit
 from edgedeploy.support.errors import UsageError
-from edgedeploy.tasks.drawing import annotated
-from edgedeploy.tasks.results import MIN_SCORE, Result, result_of, without_masks
+from edgedeploy.tasks.task import Task
 
 if TYPE_CHECKING:
     from edgedeploy.runtime.build import Build
@@ -55,32 +57,37 @@ def outputs_for(
         for _, stream in itertools.groupby(pictures, lambda each: each[0]):
             build.reset()
             for tag, picture in stream:
-                yield tag, picture, build.run({port.name: frames_for(picture, port)}, device, allow_code=allow_code)
+                yield (
+                    tag,
+                    picture,
+                    build.run_and_decode({port.name: frames_for(picture, port)}, device, allow_code=allow_code),
+                )
         return
     build, rest = on_device.for_device(build, device, allow_code=allow_code), iter(pictures)
     while group := list(itertools.islice(rest, AT_ONCE)):
         prepared = [build.prepare({port.name: frames_for(picture, port)}) for _, picture in group]
-        outputs = map(build.finish, on_device.run_on_device(build, device, prepared), prepared)
+        outputs = map(partial(build.finish, decoded=True), on_device.run_on_device(build, device, prepared), prepared)
         yield from ((*each, tensors) for each, tensors in zip(group, outputs, strict=True))
 
 
 def predict(
     build: Build, paths: Sequence[Path], out: Path | None, min_score: float, device: str | None, allow_code: bool
-) -> Iterator[Result]:
+) -> Iterator[Entry]:
     """Refuses what it can before the first picture is read."""
-    _, contract, task = reading_of(build.manifest, "predict", carries_state=True)
+    _, contract, _ = reading_of(build.manifest, "predict", carries_state=True)
     if not 0 <= min_score <= 1:
         raise UsageError("bad-flag", f"the least score is {min_score:g}", "give --min-score a number from 0 to 1")
     found = media.find_media(paths, out)
     places = media.destinations(found, out) if out else {}
     pictures = ((each, picture) for each in found for picture in media.pictures_in(each))
 
-    def entries() -> Iterator[Result]:
+    def entries() -> Iterator[Entry]:
+        assert build.decoder
         medium, outputs = None, outputs_for(build, pictures, device, allow_code)
         for medium, own in itertools.groupby(outputs, lambda each: each[0]):
             with media.writer(medium, places[medium]) if out else contextlib.nullcontext() as write:
                 for index, (_, picture, tensors) in enumerate(own):
-                    result = result_of(task, contract, tensors, picture.size, min_score)
+                    result = build.decoder.results(tensors, min_score, fit(picture.size, contract))[0].entry()
                     if write:
                         write(annotated(picture, result))
                     yield {"file": medium.name, **({"frame": index} if medium.is_video else {}), **result}
@@ -90,10 +97,8 @@ def predict(
     return entries()
 
 
-def decoded_frame(manifest: Manifest, outputs: Tensors) -> Result:
+def decoded_frame(build: Build, outputs: Tensors) -> Entry:
     """For a frame that stayed on the device, so in the frame's own pixels. Empty for a build with no task."""
-    task, contract = manifest.task, next((port.image for port in manifest.inputs if port.image), None)
-    if task is None or contract is None:
+    if build.decoder is None or not any(port.image for port in build.manifest.inputs):
         return {}
-    whole = contract.model_copy(update={"resize": "stretch"})
-    return without_masks(result_of(task, whole, outputs, (contract.width, contract.height), MIN_SCORE))
+    return without_masks(build.decoder.results(outputs, MIN_SCORE)[0].entry())

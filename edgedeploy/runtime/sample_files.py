@@ -14,9 +14,9 @@ from edgedeploy.recipe.schema import Image, Range
 from edgedeploy.samples.matching import are_pixels, spellings
 from edgedeploy.samples.npz import UNNAMED
 from edgedeploy.samples.wanted import wanted_by
+from edgedeploy.standalone.transform import arrange
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import progress
-from edgedeploy.tasks.framing import arrange
 
 
 def as_inputs(arrays: Tensors, manifest: Manifest) -> Tensors:

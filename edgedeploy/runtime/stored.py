@@ -14,7 +14,7 @@ def check_stored_artifact(build: Build) -> list[Check]:
     if build.manifest.artifact_executed or not build.emulator:
         return []
     inputs, expected = build.sample()
-    return build.judge(expected, build.run(inputs), "emulated")
+    return build.judge(expected, build.run_and_decode(inputs, None), "emulated")
 
 
 def refusal_of(build: Build, checks: Sequence[Check]) -> ModelError | None:

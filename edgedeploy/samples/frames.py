@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from edgedeploy.standalone.pictures import SUFFIXES as SUFFIXES
+from edgedeploy.standalone.pictures import as_shown
+from edgedeploy.standalone.transform import fitted, frames_of
 from edgedeploy.support.errors import UsageError
-from edgedeploy.tasks.framing import fitted, frames_of
-from edgedeploy.tasks.pictures import SUFFIXES as SUFFIXES
-from edgedeploy.tasks.pictures import as_shown
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture

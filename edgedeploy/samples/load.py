@@ -20,10 +20,10 @@ from edgedeploy.samples.npz import TENSOR_SUFFIXES, read_npz
 from edgedeploy.samples.sizes import Draft, Sizes, describe, regroup, shape_at, trial_sizes
 from edgedeploy.samples.synthetic import SCENES, domain_of, draw
 from edgedeploy.samples.wanted import wanted_by
+from edgedeploy.standalone.transform import arrange, fitted
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.journal import Journal
 from edgedeploy.support.spool import Lazy, spool
-from edgedeploy.tasks.framing import arrange, fitted
 
 MAX_FILES = 100  # each is run on the CPU at every level of verification
 RANDOM_SAMPLES = 2

@@ -9,8 +9,8 @@ import numpy as np
 from edgedeploy.graph.core import Array, Dim, Dims, DType, Value, show_dims
 from edgedeploy.recipe.schema import Color, Image, Layout
 from edgedeploy.samples.frames import as_pictures
+from edgedeploy.standalone.transform import arrange
 from edgedeploy.support.errors import UsageError
-from edgedeploy.tasks.framing import arrange
 
 Reading = tuple[Layout, tuple[int, ...], Dims]  # the layout, the axes left out, and all four sizes
 

@@ -7,16 +7,15 @@ from importlib import import_module, metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgedeploy.sources.identity import fingerprint
-from edgedeploy.sources.locating import locate
-from edgedeploy.sources.values import SIZED_KINDS, Imported, Located, Reader, Reference, Request
+from edgedeploy.sources.locating.identity import fingerprint
+from edgedeploy.sources.locating.locate import locate
+from edgedeploy.sources.values import TENSORFLOW_KINDS, Imported, Located, Reader, Reference, Request
 from edgedeploy.support import extras
 
 if TYPE_CHECKING:
     from edgedeploy.graph.core import Tensors
 
 __all__ = [
-    "SIZED_KINDS",
     "Imported",
     "Located",
     "Reference",
@@ -31,10 +30,10 @@ __all__ = [
 
 
 def _reader(located: Located) -> Reader:
-    """A format that needs a vendor's tools is read by the package that has them."""
-    if located.kind in ("openvino_ir", "caffe"):
+    """A format that needs a vendor's tools, or that a plug-in adds, is read by that package."""
+    if located.kind not in (*TENSORFLOW_KINDS, "pytorch"):
         return metadata.entry_points(group="edgedeploy.sources")[located.kind].load()
-    module: Any = import_module(f"{__package__}.{'pytorch' if located.kind == 'pytorch' else 'converted'}")
+    module: Any = import_module(f"{__package__}.{'pytorch.reader' if located.kind == 'pytorch' else 'converted'}")
     return module
 
 
@@ -53,9 +52,9 @@ def warm(located: Located) -> None:
 def import_model(located: Located, request: Request, folder: Path) -> Imported:
     """Writes the source as ONNX in `folder`, unless it already is ONNX."""
     if located.kind == "onnx":
-        from edgedeploy.sources import onnx_source
+        from edgedeploy.sources.onnx_models import ports
 
-        return onnx_source.describe(located, request)
+        return ports.describe(located, request)
     return _reader(located).import_model(located, request, folder)
 
 
@@ -64,7 +63,7 @@ def reference_outputs(
 ) -> Reference:
     """What the source computes for each feed. `second_opinion` runs an ONNX source in onnx.reference."""
     if located.kind == "onnx":
-        from edgedeploy.sources import onnx_reference
+        from edgedeploy.sources.onnx_models import reference
 
-        return onnx_reference.reference_outputs(located, request, feeds, second_opinion=second_opinion)
+        return reference.reference_outputs(located, request, feeds, second_opinion=second_opinion)
     return _reader(located).reference_outputs(located, request, feeds)

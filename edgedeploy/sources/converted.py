@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgedeploy.sources.identity import fingerprint
-from edgedeploy.sources.locating import TITLES
+from edgedeploy.sources.locating.identity import fingerprint
+from edgedeploy.sources.locating.locate import TITLES
 from edgedeploy.sources.runtimes import ask, loaded, saved
 from edgedeploy.sources.values import Imported, Located, Reference, Request
 from edgedeploy.support import extras

@@ -43,7 +43,7 @@ def _libraries(source: dict[str, Any]) -> list[str]:
 
 def _load(source: dict[str, Any]) -> Any:
     _require("torch")
-    from .torch_models import load
+    from .pytorch.torch_models import load
 
     if repr(source) not in _loaded:
         _loaded.clear()
@@ -63,7 +63,7 @@ def _load(source: dict[str, Any]) -> Any:
 @answers
 def import_model(source: dict[str, Any], outputs: list[str] | None, folder: str) -> dict[str, Any]:
     _require("torch", "onnx", *_libraries(source))
-    from .torch_export import export
+    from .pytorch.torch_export import export
 
     model = _load(source)
     for name in set(outputs or ()).difference(model.outputs):

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from edgedeploy.sources import converted, onnx_ops
+from edgedeploy.sources import converted
+from edgedeploy.sources.onnx_models import operators
 from edgedeploy.sources.runtimes import ask
 from edgedeploy.support.errors import UsageError
 
@@ -83,7 +84,7 @@ def scaffold(names: Sequence[str], libraries: Sequence[Path], folder: Path, mode
             raise UsageError("source-not-found", f"the op library {library} does not exist", "correct --library")
     if model and not model.is_file():
         raise UsageError("source-not-found", f"the model {model} does not exist", "give --model your ONNX file")
-    ops = onnx_ops.describe_ops(model, names) if model else _registered(names, libraries)
+    ops = operators.describe_ops(model, names) if model else _registered(names, libraries)
     texts = {folder / f"{_snake(op['name'])}.py": _outline(op) for op in ops}
     for path in texts:
         if path.exists():

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from edgedeploy.graph.core import Tensors
     from edgedeploy.recipe.schema import Range, Source
 
-Kind = Literal["onnx", "saved_model", "keras", "frozen", "tflite", "pytorch", "openvino_ir", "caffe"]
+Kind = str  # a key of locating.locate.TITLES, or the name of an `edgedeploy.sources` entry point
 TENSORFLOW_KINDS = ("saved_model", "keras", "frozen", "tflite")
 SIZED_KINDS = ("pytorch", "openvino_ir", "caffe")  # whose import depends on the sizes of the inputs
 
@@ -37,6 +37,10 @@ class Request:
     custom_ops: tuple[Path, ...] = ()
     shapes: Mapping[str, tuple[int | Range, ...]] = field(default_factory=dict)  # only SIZED_KINDS read them
 
+    def key(self, kind: str) -> str:
+        """What decides the import of that kind of source."""
+        return repr([self.outputs, self.frozen, self.ranks, self.shapes if kind in SIZED_KINDS else None])
+
 
 @dataclass(frozen=True)
 class Imported:
@@ -55,7 +59,10 @@ class Reference:
 
 
 class Reader(Protocol):
-    """A module that knows one or more kinds of source."""
+    """A module that knows one or more kinds of source.
+
+    One for a format that edgedeploy does not know also has `claims(path) -> bool`, which tells it by the file.
+    """
 
     def tool_versions(self, located: Located) -> dict[str, str]: ...
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph.core import Array, Tensors
+from edgedeploy.standalone.finishing import finish as finish
 from edgedeploy.support.errors import UsageError
-from edgedeploy.tasks.finishing import finish as finish
 
 
 def converted(port: Port, array: Array) -> Array:

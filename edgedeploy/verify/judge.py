@@ -10,13 +10,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from edgedeploy.contracts.manifest import DISAGREEMENT, Check, Label, Port
+from edgedeploy.contracts.manifest import DISAGREEMENT, Check, Label, Port, frame_size
 from edgedeploy.contracts.set_outputs import SetOutputs
 from edgedeploy.graph.core import Array, Tensors, show_dims
-from edgedeploy.recipe.task import Task
-from edgedeploy.tasks.tables import task_outputs
+from edgedeploy.standalone.results import DECODED, named_tensors
+from edgedeploy.tasks.decoder import ORIGIN, Decoder, misfits_refused
+from edgedeploy.tasks.task import Task
 from edgedeploy.verify import policy
-from edgedeploy.verify.agreement import task_agreement
+from edgedeploy.verify.decoding import decoding_errors
 from edgedeploy.verify.matching import set_error
 from edgedeploy.verify.metrics import NOT_FINITE, SET, FloatOutput, Measure, Rounding, is_discrete
 from edgedeploy.verify.parts import Parts
@@ -55,6 +56,11 @@ class Judge:
 
         return replace(self, ranks=chosen(self.ranks), in_float=chosen(self.in_float), trials=chosen(self.trials))
 
+    def decoder(self, example: Tensors) -> Decoder:
+        assert self.task
+        with misfits_refused():
+            return Decoder.of(self.task, example, frame_size(self.inputs))
+
     def outputs(
         self, level: str, label: Label, expected: Sequence[Tensors], got: Sequence[Tensors], tolerance: float
     ) -> list[Check]:
@@ -65,10 +71,13 @@ class Judge:
         floats: dict[tuple[str, str], FloatOutput] = {}
         for index, (want, have) in enumerate(zip(expected, got, strict=True)):
             trial = self.trials[index] if self.trials else ""
+            if self.task and named_tensors(have):
+                with np.errstate(all="ignore"):
+                    found[ORIGIN, trial] += decoding_errors(self.decoder(expected[0]), have, tolerance)
             for group in self.sets:
                 ranks = self.ranks[index].get(group.outputs) if self.ranks else None
                 found[", ".join(group.outputs), trial].append(_of_set(group, want, have, tolerance, ranks))
-            for name in (name for name in want if name not in in_sets):
+            for name in (name for name in want if name not in in_sets and not name.startswith(DECODED)):
                 a, b, measures = want[name], have[name], found[name, trial]
                 if a.shape != b.shape:
                     shapes = f"it is {show_dims(b.shape)}, not {show_dims(a.shape)}"
@@ -100,7 +109,8 @@ class Judge:
         checks = self.outputs(level, label, expected, got, self.tolerance)
         if self.task is None:
             return checks
-        agreement = task_agreement(self.task, expected, got, self.inputs)
+        decoder = self.decoder(expected[0])
+        agreement = decoder.agreement(expected, got)
         if not agreement.cases:  # such as no confident detection on any sample, which shows nothing
             return checks
         verdict = Check(
@@ -109,10 +119,10 @@ class Judge:
             output=self.task.kind,
             metric=DISAGREEMENT + agreement.metric,
             error=1 - agreement.value,
-            tolerance=1 - agreement.required,
-            passed=agreement.value >= agreement.required,
+            tolerance=1 - self.task.agreement,
+            passed=agreement.value >= self.task.agreement,
         )
-        decided = set(task_outputs(self.task, list(expected[0]))) if self.by_task else set()
+        decided = set(decoder.graph.inputs) if self.by_task else set()
         decided |= {", ".join(group.outputs) for group in self.sets if decided & set(group.outputs)}
         informing = {"tolerance": None, "passed": None}
         checks = [c.model_copy(update=informing) if c.output in decided and c.error is not None else c for c in checks]

@@ -132,6 +132,18 @@ def _precision_loss(subject: Subject, cause: str, otherwise: str) -> PrecisionLo
     return PrecisionLoss("precision-loss", message, f"raise `tolerance:` if your task can bear this, or {otherwise}")
 
 
+def overruled_by_a_device(subject: Subject, runs: Sequence[LevelRun]) -> list[LevelRun]:
+    """Where the device itself is right, an emulation that fails is the one that is wrong."""
+
+    def holds(run: LevelRun) -> bool:
+        return distance_from_source(subject, run.outputs) <= 1
+
+    if not any(run.label == "device" and run.outputs and holds(run) for run in runs):
+        return list(runs)
+    detail = "edgedeploy misreads it, since the artifact is right on the device"
+    return [LevelRun(run.level, "not run", detail=detail) if run.outputs and not holds(run) else run for run in runs]
+
+
 def check_artifact(subject: Subject, run: LevelRun, rewrites: Sequence[Rewrite]) -> list[Check]:
     """Judges what the vendor's tool made."""
     if not run.outputs:

@@ -13,7 +13,7 @@ import numpy as np
 
 from edgedeploy.contracts.set_outputs import SetOutputs
 from edgedeploy.graph.core import Array, Tensors
-from edgedeploy.tasks.boxes import overlaps
+from edgedeploy.standalone.boxes import overlaps
 from edgedeploy.verify import policy
 from edgedeploy.verify.metrics import coarse_error
 from edgedeploy.verify.ranking import order_error

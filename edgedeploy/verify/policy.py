@@ -51,12 +51,6 @@ CONFIDENT = 0.5  # a detection weighs in full from this score on, and so does th
 SURE, SAME_BOX = 0.9, 0.7  # after a tie, a detection with this score may only give way to a box with this IoU
 NARROW = 16  # a wider field, such as a mask, is judged as a whole, not by its worst number
 
-# A task's results.
-CLASS_TIE = 2**-9  # two classes are tied if their scores differ by this share of the largest: two steps of FP16
-SMALL_CLASS = 32  # pixels; a class with fewer, and with under 1% of them all, is only the noise of a boundary
-MATCH_IOU = 0.5  # boxes that overlap this much are one object, as in mAP50
-SCORE_SLACK = 0.3  # the share of `min_score` by which a confident detection's counterpart may fall below it
-
 
 class Level(Enum):
     """What is compared with what."""

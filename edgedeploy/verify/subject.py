@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from edgedeploy.contracts.manifest import Port
+from edgedeploy.contracts.manifest import NmsCap, Port
 from edgedeploy.graph import Graph, Tensors
 from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.lower import Lowered
@@ -35,6 +35,7 @@ class Subject:
     source_outputs: Sequence[Port]
     policy: Policy
     judge: Judge
+    decoded: tuple[Port, ...] = ()  # what the task's decode graph gives, where that has joined the model
 
     @cached_property
     def feeds(self) -> Sequence[Tensors]:
@@ -62,6 +63,12 @@ class Subject:
         """What `run` gives."""
         return boundary.read_from(self.source_outputs, self.lowered.rewritten.lengths, self.lowered.rewritten.aliases)
 
+    @property
+    def caps(self) -> list[NmsCap]:
+        """Those that can lose detections. Where the task's NMS reaches its cap, the host decodes that frame."""
+        flags = {port.graph_name for port in self.decoded}
+        return [cap for cap in self.lowered.rewritten.detections.caps if cap.flag not in flags]
+
     @cached_property
     def _host(self) -> Runner | None:
         return Runner(self.lowered.host) if self.lowered.host else None
@@ -71,9 +78,10 @@ class Subject:
         return spool(map(Runner(device), self.prepared))
 
     def finish(self, device_outputs: Sequence[Tensors]) -> Sequence[Tensors]:
-        """The source's outputs for each sample, from the device's."""
+        """The source's outputs for each sample, and any decoded tensors, from the device's."""
+        ports = (*self.outputs, *self.decoded)
         tensors = (feed | outputs for feed, outputs in zip(self.prepared, device_outputs, strict=True))
-        return spool(boundary.finish(each | self._host(each) if self._host else each, self.outputs) for each in tensors)
+        return spool(boundary.finish(each | self._host(each) if self._host else each, ports) for each in tensors)
 
     def run_whole(self, graph: Graph) -> Sequence[Tensors]:
         """The source's outputs for each sample, from a graph that has not been split and has the source's ports."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from edgedeploy.contracts.family import Family, Profile
-from edgedeploy_myriad.hardware import STICK_FACTS
+from edgedeploy_myriad.devices.hardware import STICK_FACTS
 
 if TYPE_CHECKING:
     from edgedeploy.contracts.finding import Finding
@@ -14,7 +14,7 @@ __all__ = ["family"]
 
 
 def _doctor() -> list[Finding]:
-    from edgedeploy_myriad.udev import check_udev
+    from edgedeploy_myriad.devices.udev import check_udev
 
     return check_udev("udev rules for NCS2")
 

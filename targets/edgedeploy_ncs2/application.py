@@ -5,10 +5,10 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from edgedeploy.devices.app import Platform, application
+from edgedeploy.packaging.app import Platform, application
 from edgedeploy.runtime.build import Build
-from edgedeploy_myriad import toolchain
-from edgedeploy_myriad.udev import SETUP
+from edgedeploy_myriad.compiling import toolchain
+from edgedeploy_myriad.devices.udev import SETUP
 
 # As `toolchain` assembles it.
 _INSTALL = """\

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from edgedeploy.runtime.driver import Device, Flashed, FlashRequest
 from edgedeploy.support.errors import MissingError, UsageError
 from edgedeploy.support.workers import Worker
-from edgedeploy_myriad import toolchain
-from edgedeploy_myriad.blob import read_blob
-from edgedeploy_myriad.hardware import SHAVES, STICK_MB
-from edgedeploy_myriad.hosted import SEARCH_SECONDS, HostedDriver
+from edgedeploy_myriad.artifact.blob import read_blob
+from edgedeploy_myriad.compiling import toolchain
+from edgedeploy_myriad.devices.hardware import SHAVES, STICK_MB
+from edgedeploy_myriad.devices.hosted import SEARCH_SECONDS, HostedDriver
 
 if TYPE_CHECKING:
     from edgedeploy.runtime.build import Build

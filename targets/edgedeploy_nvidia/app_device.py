@@ -5,9 +5,8 @@ import os
 from typing import Any, Dict, Iterator, Optional, Tuple
 
 import numpy as np
-
-from edgedeploy_trt.scripts.nvidia_stack import ENGINE, Failure
-from edgedeploy_trt.scripts.run_engine import Engine, Tensor
+from nvidia_stack import ENGINE, Failure
+from run_engine import Engine, Tensor
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from edgedeploy.devices.app import Platform, application
-from edgedeploy.devices.standalone import copy_code
+from edgedeploy.packaging.app import Platform, application
 from edgedeploy.runtime.build import Build
 from edgedeploy_nvidia.packaging import BUILT_THERE, copy_build
-from edgedeploy_trt.bundle import SCRIPT_NAMES
-from edgedeploy_trt.library import SCRIPTS
 from edgedeploy_trt.scripts.nvidia_stack import RTX
 
 _ON_A_JETSON = """\
@@ -46,5 +43,3 @@ def _platform(build: Build) -> Platform:
 def package(build: Build, out: Path) -> None:
     with application(build, out, _platform(build)) as folder:
         copy_build(build, folder, with_bundle=True)
-        for name in SCRIPT_NAMES:
-            copy_code(SCRIPTS / name, folder / name)

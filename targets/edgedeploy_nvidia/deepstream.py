@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
 from edgedeploy.contracts.manifest import ImageContract, Port
-from edgedeploy.devices.folders import package_folder
 from edgedeploy.graph import Decline
+from edgedeploy.packaging.fitting import require_fitting
+from edgedeploy.packaging.folders import package_folder
 from edgedeploy.recipe.schema import Range
-from edgedeploy.recipe.task import Task
 from edgedeploy.runtime.build import Build
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import progress
@@ -90,9 +89,9 @@ def _preloaded(build: Build, parser: Parser | None) -> list[str]:
     return [] if not parser and len(libraries) == 1 and re.fullmatch(r"[\w./-]+", libraries[0]) else libraries
 
 
-def _parsing(task: Task, parser: Parser) -> dict[str, object]:
+def _parsing(parser: Parser) -> dict[str, object]:
     keys: dict[str, object] = {"labelfile-path": LABELS, "custom-lib-path": LIBRARY}
-    if task.kind == "classification":
+    if parser.classifies:
         return keys | {
             "network-type": CLASSIFIER,
             "parse-classifier-func-name": "parse_class",
@@ -102,10 +101,10 @@ def _parsing(task: Task, parser: Parser) -> dict[str, object]:
     return keys | {"num-detected-classes": len(parser.labels)}
 
 
-def _label_file(task: Task, parser: Parser) -> str:
+def _label_file(parser: Parser) -> str:
     """A detector's classes are lines, and a classifier's share one. nvinfer splits at ';', and skips an empty name."""
     names = [" ".join(name.replace(";", ",").split()) or str(index) for index, name in enumerate(parser.labels)]
-    return (";" if task.kind == "classification" else "\n").join(names) + "\n"
+    return (";" if parser.classifies else "\n").join(names) + "\n"
 
 
 def config(build: Build, parser: Parser | None) -> str:
@@ -123,24 +122,25 @@ def config(build: Build, parser: Parser | None) -> str:
         "network-input-order": int(frame.layout == "nhwc"),
         "infer-dims": f"{1 if frame.color == 'gray' else 3};{frame.height};{frame.width}",
         "net-scale-factor": 1,
+        "scaling-filter": int(frame.interpolation == "bilinear"),
         "maintain-aspect-ratio": int(frame.resize == "letterbox"),
     }
     if frame.resize == "letterbox":
-        keys["symmetric-padding"] = 1
+        keys["symmetric-padding"] = int(frame.anchor == "centre")
     if (core := read_spec(str(build.folder))["dla_core"]) is not None:
         keys.update({"enable-dla": 1, "use-dla-core": core})
     if plugin_libraries(build) and not _preloaded(build, parser):
         keys["custom-lib-path"] = plugin_libraries(build)[0]
-    if parser and manifest.task:
-        keys |= _parsing(manifest.task, parser)
+    if parser:
+        keys |= _parsing(parser)
     lines = [
         "# The mean and scale are inside the engine, so net-scale-factor stays 1 and there are no offsets.",
         "# onnx-file is left out: nvinfer's own build would drop the precision that was verified.",
         "[property]",
         *(f"{key}={value}" for key, value in keys.items()),
     ]
-    if manifest.task and keys["network-type"] == DETECTOR:
-        lines += ["", "[class-attrs-all]", f"pre-cluster-threshold={manifest.task.min_score}"]
+    if parser and not parser.classifies:
+        lines += ["", "[class-attrs-all]", f"pre-cluster-threshold={parser.min_score}"]
     return "\n".join([*lines, ""])
 
 
@@ -149,7 +149,7 @@ def _differences(build: Build, parser: Parser | None) -> Iterator[str]:
     manifest, frame = build.manifest, _frame(build)
     if frame.resize == "letterbox" and frame.fill:
         yield f"nvinfer pads a frame with black, and the recipe with {frame.fill}, so scores may differ a little."
-    if parser and manifest.task and (manifest.task.keypoints or manifest.task.mask_weights or manifest.task.angle):
+    if parser and any(getattr(manifest.task, key, None) for key in ("keypoints", "mask_weights", "angle")):
         yield "The parser gives upright boxes only. Masks, keypoints and angles are in the tensors on each frame."
     if "host.onnx" in manifest.files:
         yield "DeepStream gives the engine's outputs only. The model's own need host.onnx to be run on them."
@@ -159,12 +159,11 @@ def _differences(build: Build, parser: Parser | None) -> Iterator[str]:
 
 def package(build: Build, out: Path) -> None:
     require_classic(build, "DeepStream")
-    if _frame(build).resize == "crop":
-        message = "nvinfer stretches or letterboxes a frame, and this model takes a crop of its centre"
-        key = shlex.quote(f"inputs.{build.manifest.inputs[0].name}.image.resize=stretch")
-        raise UsageError("cannot-crop", message, f"crop earlier in the pipeline, and build with --set {key}")
-    if build.manifest.device_inputs[0].dtype == "uint8" or _misread_output(build):
-        progress("nvinfer needs float frames, and fixed outputs that start with the batch; lowering the model again")
+    _frame(build)
+    require_fitting(build.manifest.inputs[0], "nvinfer", does=("top_left", "nearest"))
+    lacks_decoding = build.manifest.task and not build.manifest.options.get("nvinfer")
+    if build.manifest.device_inputs[0].dtype == "uint8" or _misread_output(build) or lacks_decoding:
+        progress("nvinfer needs float frames, and decoded outputs that start with the batch; lowering the model again")
         build = lowered_again(build, {"nvinfer": True})
     if port := _misread_output(build):
         raise UsageError(
@@ -175,7 +174,7 @@ def package(build: Build, out: Path) -> None:
         )
     notes, parser = [engine_note(build, "build_engine.py", "DeepStream")], None
     try:
-        parser = parser_for(build.manifest)
+        parser = parser_for(build)
         notes.append(f"There, compile the parser and play a file: make && deepstream-app -c {APPLICATION}")
     except Decline as reason:
         notes.append(f"There is no parser, since {reason}. nvinfer attaches the raw output tensors to each frame.")
@@ -183,8 +182,8 @@ def package(build: Build, out: Path) -> None:
     if libraries := _preloaded(build, parser):
         notes.append(f"Start DeepStream with these in LD_PRELOAD: {', '.join(libraries)}")
     files = {CONFIG: config(build, parser)}
-    if parser and build.manifest.task:
-        files |= {**parser.files, LABELS: _label_file(build.manifest.task, parser), APPLICATION: _PLAYER}
+    if parser:
+        files |= {**parser.files, LABELS: _label_file(parser), APPLICATION: _PLAYER}
     with package_folder(out, notes, [*BUILT_THERE, LIBRARY]) as folder:
         copy_build(build, folder)
         for name, text in files.items():

@@ -49,7 +49,7 @@ def _smoke_test(release: Release) -> str:
     inputs, expected = build.sample()
     prepared = build.prepare(inputs)
     (outputs,), _ = release.run([prepared])
-    checks = build.judge(expected, build.finish(outputs, prepared), "device")
+    checks = build.judge(expected, build.finish(outputs, prepared, decoded=True), "device")
     if failed := failures(checks):
         hint = "build with real samples, or with precision: fp32, to learn whether precision is the cause"
         raise ModelError("smoke-test-failed", f"the smoke test failed: {describe(failed[0])}", hint)

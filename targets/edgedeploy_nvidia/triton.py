@@ -9,7 +9,7 @@ import shlex
 from pathlib import Path
 
 from edgedeploy.contracts.manifest import Manifest
-from edgedeploy.devices.folders import package_folder
+from edgedeploy.packaging.folders import package_folder
 from edgedeploy.recipe.schema import Range
 from edgedeploy.runtime.build import Build
 from edgedeploy.support.errors import UsageError
@@ -68,6 +68,8 @@ def package(build: Build, out: Path) -> None:
         notes.append(f"Send requests to {name}_ensemble. It gives the model's own outputs{results}.")
     if build.manifest.task:
         notes.append(f"{name}_decode needs NumPy in Triton's Python, as NVIDIA's containers have it.")
+    if getattr(build.manifest.task, "prototypes", None):
+        notes.append("For the areas of masks it also needs Pillow: python3 -m pip install pillow")
     if libraries := plugin_libraries(build):
         paths = [f"REPOSITORY/{name}/1/{library}" for library in libraries]
         notes.append(

@@ -1,14 +1,15 @@
-"""The models that follow the engine in a Triton repository: the host tail, the decoding, and their ensemble."""
+"""The models that follow the engine in a Triton repository: the tail, the results, and their ensemble."""
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from edgedeploy.contracts.manifest import ImageContract, Manifest, Port
-from edgedeploy.devices.standalone import Tail, copy_code, copy_decoder, write_description, write_tail
+from edgedeploy.contracts.manifest import ImageContract, Manifest, Port, frame_size
+from edgedeploy.packaging.description import Tail, copy_standalone, write_description, write_tail
 from edgedeploy.runtime.build import Build
-from edgedeploy.tasks.fitting import frame_size
+from edgedeploy.standalone.results import DECODED
 from edgedeploy_nvidia import triton_config
 
 RESULTS = Port(name="results", dtype="object", shape=(None,))  # JSON, for each frame of the batch
@@ -17,8 +18,8 @@ _ON_THE_CPU = "instance_group { kind: KIND_CPU }"
 
 def parts(manifest: Manifest) -> list[str]:
     """What each further model's name ends in. There are none where the engine gives all that there is."""
-    has_tail = "host.onnx" in manifest.files
-    if not (has_tail or manifest.task or any(port.lengths for port in manifest.outputs)):
+    has_tail = "host.onnx" in manifest.files or manifest.task
+    if not (has_tail or any(port.lengths for port in manifest.outputs)):
         return []
     return [*(["tail"] if has_tail else []), "decode", "ensemble"]
 
@@ -36,8 +37,8 @@ def _write_decoder(folder: Path, manifest: Manifest, tail: Tail, reads: list[str
     width, height = frame_size(manifest.inputs) or (1, 1)
     frame = ImageContract(color="rgb", layout="nchw", width=width, height=height)
     write_description(folder, manifest, tail, reads=reads, frame=frame.model_dump())
-    copy_decoder(folder)
-    copy_code(Path(__file__).with_name("triton_model.py"), folder / "model.py")
+    copy_standalone(folder)
+    shutil.copyfile(Path(__file__).with_name("triton_model.py"), folder / "model.py")
 
 
 def write_ensemble(build: Build, name: str, folders: Mapping[str, Path]) -> None:
@@ -49,6 +50,7 @@ def write_ensemble(build: Build, name: str, folders: Mapping[str, Path]) -> None
     given = {port.graph_name: port for port in manifest.graph_inputs}
     made = {port.graph_name: port for port in (*manifest.device_outputs, *tail.outputs)}
     reads = list(dict.fromkeys(each for port in manifest.outputs for each in (port.graph_name, *port.lengths.values())))
+    reads += [port.graph_name for port in tail.outputs if port.graph_name.startswith(DECODED)]
     used = {*reads, *(port.graph_name for port in tail.inputs)}
     # Triton refuses an ensemble with a tensor that nothing reads, or that has two origins.
     inner = {each: each for each in given} | {each: f"edgedeploy/{index}" for index, each in enumerate(made)}

@@ -7,9 +7,9 @@ from typing import Any, Dict, List
 
 import numpy as np
 import triton_python_backend_utils as triton
-
-from edgedeploy.tasks.finishing import finish
-from edgedeploy.tasks.results import results_of, without_masks
+from standalone.finishing import finish
+from standalone.results import named_tensors, results_of, without_masks
+from standalone.transform import fit
 
 
 class TritonPythonModel:
@@ -29,7 +29,8 @@ class TritonPythonModel:
         outputs = finish(given, about.outputs)
         arrays = [np.ascontiguousarray(np.atleast_1d(array)) for array in outputs.values()]
         if about.task:
-            with np.errstate(all="ignore"):
-                results = results_of(about.task, about.frame, outputs, (about.frame.width, about.frame.height))
-                arrays.append(np.array([json.dumps(without_masks(each)).encode() for each in results], object))
+            results = results_of(
+                about.task, named_tensors(given), fit((about.frame.width, about.frame.height), about.frame)
+            )
+            arrays.append(np.array([json.dumps(without_masks(each.entry())).encode() for each in results], object))
         return [triton.Tensor(f"output {index}", array) for index, array in enumerate(arrays)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from edgedeploy.contracts.family import Family, Profile
-from edgedeploy_myriad.hardware import OAK_FACTS
+from edgedeploy_myriad.devices.hardware import OAK_FACTS
 from edgedeploy_oak.recipe_keys import OakKeys
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def _profile(model: str, link: str) -> Profile:
 
 
 def _doctor() -> list[Finding]:
-    from edgedeploy_myriad.udev import check_udev
+    from edgedeploy_myriad.devices.udev import check_udev
     from edgedeploy_oak.sdk import diagnose
 
     return [diagnose(), *check_udev("udev rules for OAK")]
@@ -42,7 +42,11 @@ family = Family(
         "app": "edgedeploy_oak.usb_application:package",
     },
     unpacker="edgedeploy_oak.unpacking:unpack",
-    forms=["edgedeploy_oak.forms:yolo_grids", "edgedeploy_oak.forms:ssd_rows", "edgedeploy_oak.box_table:box_table"],
+    parser_heads=[
+        "edgedeploy_oak.parser_heads:yolo_grids",
+        "edgedeploy_oak.parser_heads:ssd_rows",
+        "edgedeploy_oak.box_table:box_table",
+    ],
     doctor=_doctor,
     recipe_keys=OakKeys,
 )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from edgedeploy.support.progress import progress
 from edgedeploy.support.writing import new_file
-from edgedeploy_myriad.hosted import model_of, table
+from edgedeploy_myriad.devices.hosted import model_of, table
 from edgedeploy_oak import sdk
 from edgedeploy_oak.camera import camera_frame
 from edgedeploy_oak.tokens import new_token, token_folder, token_id

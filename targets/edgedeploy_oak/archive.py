@@ -8,6 +8,7 @@ import tarfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from edgedeploy.packaging.fitting import require_fitting
 from edgedeploy.support.progress import progress
 from edgedeploy.support.writing import new_file
 from edgedeploy_oak.heads import describe_head
@@ -31,6 +32,8 @@ def write_archive(build: Build, out: Path) -> None:
 
 
 def archive_config(manifest: Manifest, file: str) -> dict[str, Any]:
+    for port in manifest.inputs:
+        require_fitting(port, "an archive's resize_mode", does=("crop",))
     head = describe_head(manifest)
     if manifest.host_ops and not head:
         progress("The archive holds only the device's part. Run host.onnx on its outputs, as Build.finish does")

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from edgedeploy.graph.core import show_dims
+from edgedeploy.packaging.fitting import require_fitting
 from edgedeploy.recipe.schema import example_image
+from edgedeploy.standalone.transform import fit
 from edgedeploy.support.errors import UsageError
 
 if TYPE_CHECKING:
@@ -44,7 +48,10 @@ def camera_frame(build: Build) -> dict[str, Any]:
         raise refuse(f"it uses {shaves} shaves, and the camera leaves {FREE_SHAVES}", "set targets.myriad.shaves to 6")
     if _tail_reads(build, port.graph_name):
         raise refuse("its host tail reads the frame, which stays on the device", "cut the model earlier with outputs")
-    return port.image.model_dump()
+    require_fitting(port, "the camera's resizer", does=("crop", "crop_share"))
+    back = fit((WIDTH, HEIGHT), port.image).inverse()
+    region = back.forward(np.array([(0, 0), back.source])) / (WIDTH, HEIGHT)  # normalised corners in the camera's view
+    return port.image.model_dump() | ({"region": region.ravel().tolist()} if port.image.crop_share < 1 else {})
 
 
 def _tail_reads(build: Build, name: str) -> bool:

@@ -21,7 +21,7 @@ import numpy as np
 from edgedeploy.runtime.build import Build
 from edgedeploy.runtime.predict import decoded_frame
 from edgedeploy.support.errors import EdgeDeployError, MissingError, UsageError
-from edgedeploy_myriad.hosted import table, widened
+from edgedeploy_myriad.devices.hosted import table, widened
 from edgedeploy_oak.application import PORT, PROTOCOL, application_name, blob_hash
 from edgedeploy_oak.tokens import find_token
 
@@ -94,7 +94,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         build = Build.open(options.folder)
         frames, manifest = results(build, options.host.removeprefix("oak://"), options.port), build.manifest
         for number, outputs in itertools.islice(frames, options.frames):
-            record = {"frame": number, **decoded_frame(manifest, outputs)}
+            record = {"frame": number, **decoded_frame(build, outputs)}
             if options.raw or not manifest.task:
                 record["outputs"] = {name: array.tolist() for name, array in outputs.items()}
             print(json.dumps(record), flush=True)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from edgedeploy.runtime.driver import Device, Flashed, FlashRequest
 from edgedeploy.support.errors import EdgeDeployError, MissingError
 from edgedeploy.support.workers import Worker
-from edgedeploy_myriad import hosted
+from edgedeploy_myriad.devices import hosted
 from edgedeploy_oak import sdk
 from edgedeploy_oak.camera import camera_frame
 from edgedeploy_oak.discovery import ADVICE, Camera, choose

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from edgedeploy.runtime.driver import Flashed, FlashRequest
 from edgedeploy.support.errors import EdgeDeployError, MissingError, ModelError, UsageError
 from edgedeploy.support.progress import progress
-from edgedeploy_myriad.hosted import BOOT_SECONDS
+from edgedeploy_myriad.devices.hosted import BOOT_SECONDS
 from edgedeploy_oak import sdk
 from edgedeploy_oak.application import application_name, write_application
 from edgedeploy_oak.camera import camera_frame

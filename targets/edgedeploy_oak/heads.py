@@ -10,11 +10,11 @@ from typing import Any
 
 from edgedeploy.contracts.manifest import Manifest, Port
 from edgedeploy.graph.core import show_dims
-from edgedeploy.recipe.task import Task
+from edgedeploy.standalone.results import label_of
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import progress
-from edgedeploy.tasks.results import label_of
-from edgedeploy.tasks.tables import columns_of, names_of
+from edgedeploy.tasks.kinds.detection import Detection
+from edgedeploy.tasks.task import columns_of, names_of
 from edgedeploy_oak.recipe_keys import Head
 
 BOX_AND_SCORE = 5
@@ -22,12 +22,16 @@ ASSUMED_STRIDES = [8, 16, 32]
 USE_AUTO = "remove head and outputs from the recipe, add --auto"
 
 
-def head_keys(task: Task, parser: str, outputs: Sequence[str]) -> dict[str, Any]:
-    keys = {"parser": parser, "outputs": list(outputs), "classes": [label_of(task, i) for i in range(len(task.labels))]}
+def head_keys(task: Detection, parser: str, outputs: Sequence[str]) -> dict[str, Any]:
+    keys = {
+        "parser": parser,
+        "outputs": list(outputs),
+        "classes": [label_of(task.labels, i) for i in range(len(task.labels))],
+    }
     return keys | {"confidence": min(max(task.min_score, 0), 1)} | ({"iou": task.nms_iou} if parser == "yolo" else {})
 
 
-def _head_of_task(task: Task, names: Sequence[str]) -> Head | None:
+def _head_of_task(task: Detection, names: Sequence[str]) -> Head | None:
     """Where the outputs are as one of the parsers reads them."""
     fields = [task.boxes, task.objectness, task.scores, task.classes]
     outputs, grid = names_of(task.boxes, names), task.grid
@@ -52,7 +56,7 @@ def describe_head(manifest: Manifest) -> dict[str, Any] | None:
     if manifest.settings.get("head"):
         return _described(Head.model_validate(manifest.settings["head"]), manifest)
     task, remedy = manifest.task, "build with --target oak and --auto"
-    if not task or task.kind != "detection":
+    if not isinstance(task, Detection):
         return None
     if head := _head_of_task(task, [port.name for port in manifest.outputs]):
         try:
@@ -60,7 +64,7 @@ def describe_head(manifest: Manifest) -> dict[str, Any] | None:
         except UsageError as misfit:
             remedy = misfit.hint or remedy
     if manifest.settings.get("auto") and manifest.target != manifest.backend:
-        remedy = "--format app decodes it on the host"
+        remedy = "remove nms.mode from the recipe" if manifest.decoded else "--format app decodes it on the host"
     progress(f"warning: the archive has no head, so depthai's parser cannot decode it; {remedy}")
     return None
 

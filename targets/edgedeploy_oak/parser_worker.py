@@ -11,7 +11,7 @@ SECONDS = 30
 
 
 def decode(archive: str, frames: List[Dict[str, str]], confidences: List[float]) -> List[List[List[float]]]:
-    """For each frame, whose tensors are .npy files: rows of class, score, and corners as shares."""
+    """For each frame, whose tensors are .npy files: rows of class, score, and normalised corners."""
     opened, results = dai.NNArchive(Path(archive)), []
     for tensors, confidence in zip(frames, confidences):
         with dai.Pipeline(createImplicitDevice=False) as pipeline:

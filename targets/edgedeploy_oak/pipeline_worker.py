@@ -32,7 +32,8 @@ def _frame_type(frame: Json) -> Any:
 
 def _view(frame: Json) -> Tuple[int, int]:
     """The smallest whole 16:9 view that covers the frame."""
-    units = min(max(-(-frame["width"] // 32), -(-frame["height"] // 18)), 60)
+    width, height = (round(frame[side] / frame["crop_share"]) for side in ("width", "height"))
+    units = min(max(-(-width // 32), -(-height // 18)), 60)
     return 32 * units, 18 * units
 
 
@@ -72,11 +73,16 @@ if DEPTHAI_3:
         """The camera itself pads only with black."""
         camera = pipeline.create(dai.node.Camera).build(dai.CameraBoardSocket.CAM_A)
         size, mode = (frame["width"], frame["height"]), frame["resize"].upper()
-        if mode != "LETTERBOX" or not frame["fill"]:
+        if "region" not in frame and (mode != "LETTERBOX" or not frame["fill"]):
             return camera.requestOutput(size, _frame_type(frame), getattr(dai.ImgResizeMode, mode))
         resize = pipeline.create(dai.node.ImageManip)
-        resize.initialConfig.setOutputSize(*size, dai.ImageManipConfig.ResizeMode.LETTERBOX)
-        resize.initialConfig.setBackgroundColor(frame["fill"], frame["fill"], frame["fill"])
+        if "region" in frame:
+            left, top, right, bottom = (round(share * side) for share, side in zip(frame["region"], _view(frame) * 2))
+            resize.initialConfig.addCrop(left, top, right - left, bottom - top)
+            resize.initialConfig.setOutputSize(*size, dai.ImageManipConfig.ResizeMode.STRETCH)
+        else:
+            resize.initialConfig.setOutputSize(*size, dai.ImageManipConfig.ResizeMode.LETTERBOX)
+            resize.initialConfig.setBackgroundColor(frame["fill"], frame["fill"], frame["fill"])
         resize.initialConfig.setFrameType(_frame_type(frame))
         resize.setMaxOutputFrameSize(3 * size[0] * size[1])
         camera.requestOutput(_view(frame), _frame_type(frame), dai.ImgResizeMode.CROP).link(resize.inputImage)
@@ -125,7 +131,9 @@ else:
             resize.initialConfig.setResizeThumbnail(width, height, frame["fill"], frame["fill"], frame["fill"])
         else:
             resize.initialConfig.setResize(width, height)
-            resize.initialConfig.setKeepAspectRatio(frame["resize"] == "crop")
+            resize.initialConfig.setKeepAspectRatio(frame["resize"] == "crop" and "region" not in frame)
+        if "region" in frame:
+            resize.initialConfig.setCropRect(*frame["region"])
         resize.initialConfig.setFrameType(_frame_type(frame))
         resize.setMaxOutputFrameSize(3 * width * height)
         camera.preview.link(resize.inputImage)

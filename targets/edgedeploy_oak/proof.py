@@ -11,17 +11,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from edgedeploy.contracts.folder import DETECTIONS
+from edgedeploy.contracts.manifest import frame_size
 from edgedeploy.graph.core import Array, Tensors
 from edgedeploy.samples.frames import frames_for
 from edgedeploy.samples.synthetic import scene
+from edgedeploy.standalone.boxes import overlaps, partners, ranked
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import logger, progress
 from edgedeploy.support.workers import WorkerFailure
-from edgedeploy.tasks.boxes import overlaps
-from edgedeploy.tasks.fitting import as_rows, frame_size
+from edgedeploy.tasks.decoder import Decoder, misfits_refused
+from edgedeploy.tasks.kinds.detection import Detection
 from edgedeploy_oak import sdk
 from edgedeploy_oak.heads import BOX_AND_SCORE, USE_AUTO
+from edgedeploy_oak.recipe_keys import Head
 
 if TYPE_CHECKING:
     from edgedeploy.runtime.build import Build
@@ -37,7 +39,7 @@ _SECONDS = 300
 @dataclass(frozen=True)
 class Trial:
     outputs: Tensors  # of the simulated blob
-    expected: Array | None  # as `as_rows` gives them
+    expected: Array | None  # the candidates before NMS, the best first: class, score and normalised corners
     is_a_list: bool = False  # the model has chosen them itself, and may have had room for only so many
 
     def threshold(self, confidence: float) -> float:
@@ -48,23 +50,25 @@ class Trial:
 
 def _trials(build: Build) -> Iterator[Trial]:
     """The build has shown that the blob gives the source's outputs. So the task, read from these, stands for it."""
-    manifest, (feed, _) = build.manifest, build.sample()
+    manifest, (feed, example) = build.manifest, build.sample()
     task, size, feeds = manifest.task, frame_size(manifest.inputs), [feed]
+    if task is None and (keys := Head.model_validate(manifest.settings["head"]).as_task()):  # a folder of format 1
+        task = Detection.model_validate(keys)
     assert build.emulator
-    has_task = task is not None and task.kind == "detection"
     for port in manifest.inputs:
-        if has_task and size and port.image:
+        if size and port.image:
             feeds += [
                 feed | {port.name: frames_for(Image.fromarray(scene(size, index)), port)} for index in range(SCENES)
             ]
     for prepared in map(build.prepare, feeds):
         outputs = build.emulator.run(prepared)
-        if task and has_task:
-            yield Trial(
-                outputs, as_rows(task, build.finish(outputs, prepared), size or (1, 1)), is_a_list=bool(task.classes)
-            )
-        else:
-            yield Trial(outputs, np.load(build.folder / DETECTIONS) if DETECTIONS in manifest.files else None)
+        if not isinstance(task, Detection):
+            yield Trial(outputs, None)
+            continue
+        with misfits_refused():
+            found = Decoder.of(task, example, size)(build.finish(outputs, prepared))
+        rows = np.column_stack([found[key][0] for key in ("classes", "scores", "boxes")])
+        yield Trial(outputs, rows[ranked(rows[:, 1], rows[:, 1] > 0)], is_a_list=bool(task.classes))
 
 
 class _WrongHead(Exception):
@@ -93,11 +97,12 @@ def _disagreements(got: Array, trial: Trial, least: float, confidence: float, io
     listed = expected[:, 1].min(initial=1)  # below it, the model may have dropped boxes that the parser keeps
     if len(expected) < 1000 and not (trial.is_a_list and len(expected)):
         listed = min(listed, confidence)
-    for (label, score), box in zip(got[:, :2], boxes, strict=True):
+    alike = (got[:, :1] == expected[:, 0]) & (abs(expected[:, 1] - got[:, 1:2]) <= SAME_SCORE * got[:, 1:2])
+    for (label, score), box, partner in zip(got[:, :2], boxes, partners(boxes, wanted, SAME_BOX, alike), strict=True):
         if score >= max(least, listed) * (1 + SAME_SCORE) and (box[2:] > box[:2]).all():
-            same = (expected[:, 0] == label) & (abs(expected[:, 1] - score) <= SAME_SCORE * score)
-            is_known = overlaps(box, wanted[same]).max(initial=0) >= SAME_BOX
-            yield None if is_known else f"it gives class {label:.0f} at {score:.2g} where the source has no such box"
+            yield (
+                None if partner >= 0 else f"it gives class {label:.0f} at {score:.2g} where the source has no such box"
+            )
     for (label, score), box in zip(expected[:, :2], wanted, strict=True):
         if score < least * (1 + SAME_SCORE) or (box[2:] - box[:2]).min() <= 0.002:
             continue

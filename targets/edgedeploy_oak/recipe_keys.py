@@ -1,10 +1,11 @@
 """The recipe's `head`: a detection head that the device's own parser can decode."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from edgedeploy.recipe.base import Section
+from edgedeploy.support.section import Section
+from edgedeploy.tasks.task import EVERY_OUTPUT
 
 ANCHORED = ("yolov3", "yolov3-tiny", "yolov5", "yolov7")
 Subtype = Literal[
@@ -13,7 +14,7 @@ Subtype = Literal[
 
 
 class Head(Section):
-    """A detection head, for `package --format nn-archive`. Left out, it follows from the task."""
+    """A detection head, for `package --format nn-archive`. It and the task follow from each other."""
 
     main_key = "parser"
 
@@ -46,10 +47,33 @@ class Head(Section):
             raise ValueError(f"{self.subtype} is anchor-free; remove anchors")
         return self
 
+    def as_task(self) -> dict[str, Any] | None:
+        """What depthai's parser reads, as the keys of a task. No task decodes YOLOv6's first release."""
+
+        def columns(first: int, **more: Any) -> dict[str, Any]:
+            return {"output": list(self.outputs) or EVERY_OUTPUT, "first": first, **more}
+
+        task = {"kind": "detection", "labels": list(self.classes), "min_score": self.confidence}
+        if self.parser == "ssd":
+            return task | {
+                "classes": columns(1),
+                "scores": columns(2),
+                "boxes": columns(3),
+                "box_units": "shares",
+                "nms_iou": 1,
+            }
+        task |= {"boxes": columns(0), "scores": columns(5), "axis": 1, "nms_iou": self.iou}
+        if not self.anchors:
+            return None if self.subtype == "yolov6r1" else task | {"box_format": "ltrb", "grid": {"centre": "linear"}}
+        grid = {"anchors": self.model_dump(mode="json")["anchors"], "finest_first": True}
+        if self.subtype in ("yolov5", "yolov7"):
+            return task | {"objectness": columns(4), "grid": grid | {"centre": "doubled", "size": "doubled_squared"}}
+        raw = {"objectness": columns(4, activation="sigmoid"), "scores": columns(5, activation="sigmoid")}
+        return task | raw | {"grid": grid | {"centre": "sigmoid"}}
+
 
 class OakKeys(Section):
     head: Head | None = None
 
-    @property
-    def claims_detections(self) -> bool:
-        return self.head is not None
+    def implied_keys(self) -> dict[str, Any]:
+        return {"task": task} if (task := self.head and self.head.as_task()) else {}

@@ -11,8 +11,8 @@ import zlib
 from pathlib import Path
 
 from edgedeploy.support.errors import UsageError
-from edgedeploy_myriad.blob import is_blob
-from edgedeploy_myriad.hardware import STICK_MB
+from edgedeploy_myriad.artifact.blob import is_blob
+from edgedeploy_myriad.devices.hardware import STICK_MB
 
 SUPERBLOB_HEADER = struct.Struct(">17Q")  # the lengths of the base blob, and of the patches for 1 to 16 shaves
 _CONFIG = "config.json"

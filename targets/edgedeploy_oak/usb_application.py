@@ -5,9 +5,9 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from edgedeploy.devices.app import Platform, application
+from edgedeploy.packaging.app import Platform, application
 from edgedeploy.runtime.build import Build
-from edgedeploy_myriad.udev import SETUP
+from edgedeploy_myriad.devices.udev import SETUP
 
 PLATFORM = Platform(
     title="an OAK",

@@ -9,7 +9,8 @@ import onnx
 import pytest
 
 import edgedeploy
-from edgedeploy.devices.api import package
+from edgedeploy.packaging.api import package
+from edgedeploy.samples.frames import read_frame
 from tests.support.cli import cli
 from tests.support.detectors import DETECTORS, auto_build, expected_of, twin
 
@@ -49,6 +50,42 @@ def test_predict_finds_what_the_trainer_does_and_nothing_else(shared, tmp_path, 
     }
     if target == "oak-d":
         assert proven_head(build, tmp_path)["metadata"]["classes"] == list(build.manifest.task.labels)
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+def test_nms_in_the_engine_gives_the_same_detections_in_each_row_of_a_batch(shared, tmp_path, name):
+    build = auto_build(shared, name, "jetson-orin", tmp_path, nms="native", batch=4)
+    assert not build.manifest.host_ops
+    assert_finds_the_same(build, expected := expected_of(shared, name))
+    (port,), paths = build.manifest.inputs, (list(expected) * 4)[:4]
+    frames = {port.name: np.concatenate([read_frame(path, port)[:1] for path in paths])}
+    assert build.run(frames).keys() == build.sample()[1].keys()
+    tensors = build.run_and_decode(frames, None)
+    if name != "yolo11_nms":  # whose own NMS it is
+        assert (tensors["decoded: complete_above"] < 0.25).all()
+        tensors = {key: array for key, array in tensors.items() if key.startswith("decoded: ")}
+    for path, found in zip(paths, build.decoder.results(tensors, 0.25), strict=True):
+        assert found.classes.tolist() == [each["class"] for each in build.predict(path)[0]["detections"]]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        ({"scores": {"first": 5}}, "other classes or scores"),
+        ({"box_format": "xywh"}, "other boxes"),
+        ({"scores": {"first": 3}}, "its scores would range"),
+    ],
+)
+def test_a_task_that_reads_the_wrong_columns_is_refused(shared, tmp_path, wrong, words):
+    task = {"kind": "detection", "axis": 1, "boxes": {}, "scores": {"first": 4}, "box_format": "cxcywh"}
+    settings = {"inputs.images.image": {"scale": 255}, "samples": str(shared / "shapes/images/val")}
+    with pytest.raises(edgedeploy.EdgeDeployError, match=words):
+        edgedeploy.build(
+            shared / "cases/detectors/yolo11/model.onnx",
+            "jetson-orin",
+            tmp_path,
+            settings=settings | {"task": task | wrong},
+        )
 
 
 def anonymous(shared, name):
@@ -119,9 +156,15 @@ def test_a_head_that_the_user_wrote_is_held_against_the_whole_model(shared, tmp_
         "samples": str(shared / "images/astronaut.png"),
         "head": {"parser": "yolo", "subtype": "yolov5", "anchors": anchors},
     }
-    build = edgedeploy.build(source, "oak-d", tmp_path / "out", settings=settings)
-    with pytest.raises(edgedeploy.EdgeDeployError, match=r"(?s)applies no sigmoid.*add --auto"):
-        package(build, "nn-archive", tmp_path / "net.tar.xz")
+    with pytest.raises(edgedeploy.EdgeDeployError, match=r"(?s)head does not fit.*logits.*add --auto"):
+        edgedeploy.build(source, "oak-d", tmp_path / "out", settings=settings)
+    sigmoids = [node.output[0] for node in onnx.load(source).graph.node if node.op_type == "Sigmoid"][-3:]
+    task = {"kind": "detection", "boxes": {"output": sigmoids}, "objectness": {"output": sigmoids, "first": 4}}
+    task |= {"scores": {"output": sigmoids, "first": 5}, "axis": -1}
+    grid = {"centre": "doubled", "size": "doubled_squared", "anchors": anchors[::-1]}
+    settings |= {"rename": {}, "outputs": sigmoids, "head": None, "task": task | {"grid": grid}}
+    with pytest.raises(edgedeploy.EdgeDeployError, match="other boxes than the YOLO head"):
+        edgedeploy.build(source, "oak-d", tmp_path / "out", settings=settings)
 
 
 def test_the_parser_may_keep_boxes_that_the_models_own_list_has_no_room_for(shared, tmp_path):

@@ -90,7 +90,19 @@ def test_control_characters_in_a_name_do_not_reach_the_terminal(tmp_path):
 
 def test_plan_lists_the_steps(recipe):
     steps = [step["name"] for step in cli("plan", recipe, "-t", "oak", "--json").json["steps"]]
-    assert steps == ["import", "normalise", "legalise", "split", "precision", "compile", "verify"]
+    assert steps == [
+        "import",
+        "recognise",
+        "normalise",
+        "decode",
+        "legalise",
+        "split",
+        "reference",
+        "precision",
+        "compile",
+        "verify",
+        "publish",
+    ]
     assert "shaves: 4" in cli("plan", recipe, "-t", "myriad", "--set", "shaves=4").out
 
 

@@ -6,7 +6,7 @@ import pytest
 from onnx import helper
 
 from edgedeploy.cli import init
-from edgedeploy.pipeline.recipes import load_recipe
+from edgedeploy.pipeline.targets.recipes import load_recipe
 from edgedeploy.support.errors import UsageError
 from tests.support.models import make_model, normal
 

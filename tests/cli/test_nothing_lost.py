@@ -17,7 +17,7 @@ from edgedeploy.graph import export as exporting
 from edgedeploy.graph.load import load
 from edgedeploy.support import limits
 from edgedeploy.support.hashing import tree_hashes
-from edgedeploy_myriad import toolchain
+from edgedeploy_myriad.compiling import toolchain
 from edgedeploy_trt.scripts.build_engine import record_built
 from tests.support.cli import cli
 from tests.support.models import normal

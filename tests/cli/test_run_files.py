@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import edgedeploy
-from edgedeploy.devices import api
+from edgedeploy.packaging import api
 from edgedeploy.support.hashing import file_hash
 from tests.support import blobs
 from tests.support.cli import cli

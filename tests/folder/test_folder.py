@@ -7,7 +7,7 @@ import pytest
 
 import edgedeploy
 from edgedeploy.contracts.migration import migrated
-from edgedeploy.devices.api import package
+from edgedeploy.packaging.api import package
 from edgedeploy.support.errors import UsageError
 from edgedeploy.verify.policy import Policy
 from tests.support.models import assert_same, normal, reference

@@ -8,8 +8,8 @@ import pytest
 
 import edgedeploy
 from edgedeploy.pipeline import plan, runner
-from edgedeploy.pipeline.recipes import load_recipe
 from edgedeploy.pipeline.session import Session
+from edgedeploy.pipeline.targets.recipes import load_recipe
 from edgedeploy.support.cache import Cache
 from edgedeploy.support.workers import Worker
 from tests.support.cli import cli
@@ -84,7 +84,7 @@ def test_each_change_misses_from_its_own_step_on(tmp_path, monkeypatch):
     assert changed(start, keys(recipe, batch=2)) == "normalise"
     assert changed(start, keys(recipe, tolerance=0.5)) == "precision"
     np.savez(tmp_path / "sample.npz", x=normal(1, 3, 8, 8, seed=77))
-    assert changed(start, keys(recipe)) == "precision"
+    assert changed(start, keys(recipe)) == "reference"
     (tmp_path / "mine.py").write_text("# two")
     assert changed(start, keys(recipe)) == "legalise"
     monkeypatch.setattr(plan, "code_version", lambda package: "upgraded")

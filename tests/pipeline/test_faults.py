@@ -79,7 +79,9 @@ def test_a_crashed_compiler_is_reported_with_its_log(earlier, monkeypatch):
         return real(process, *arguments)
 
     monkeypatch.setattr(client._Process, "exchange", crash_first)
-    monkeypatch.setattr("edgedeploy_myriad.local.require_sound_toolchain", bool)  # so it is this model that crashes it
+    monkeypatch.setattr(
+        "edgedeploy_myriad.compiling.local.require_sound_toolchain", bool
+    )  # so it is this model that crashes it
     result = cli("build", recipe, "-t", "myriad", "-o", out, "--no-cache")
     assert (result.code, "signal 11" in result.err, "Traceback" in result.err) == (1, True, False), result.err
     assert Path(result.err.partition("log: ")[2].splitlines()[0]).is_file()

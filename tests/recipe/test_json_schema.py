@@ -5,7 +5,7 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from edgedeploy.pipeline.recipe_schema import json_schema
+from edgedeploy.pipeline.targets.recipe_schema import json_schema
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgedeploy.contracts.family import Profile
-from edgedeploy.pipeline import registry
-from edgedeploy.pipeline.recipes import load_recipe
+from edgedeploy.pipeline.targets import registry
+from edgedeploy.pipeline.targets.recipes import load_recipe
 from edgedeploy.recipe.schema import Range, Settings
 from edgedeploy.support.errors import UsageError
 

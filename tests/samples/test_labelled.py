@@ -98,7 +98,7 @@ def annotated(**keys):
         ({"data.yaml": "val: images\nnames: [a]", "images/a.jpg": None}, "no picture has a label file"),
         ({"a.jpg": None, "x.json": '{"annotations": [],\n}'}, r"x\.json:2: it is not JSON"),
         (annotated(bbox=[1, 2, 3]), r"annotations\[0\]\.bbox"),
-        (annotated(bbox=[0.1, 0.2, 0.3, 0.3]), "shares of the picture"),
+        (annotated(bbox=[0.1, 0.2, 0.3, 0.3]), "boxes are normalised"),
         (annotated(category_id=5), r"annotations\[0\] has category 5"),
         (annotated(image_id=5), r"annotations\[0\] is on image 5"),
         ({"b.jpg": None, "x.json": COCO}, "'a.jpg' is not in"),

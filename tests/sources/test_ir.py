@@ -10,9 +10,9 @@ import yaml
 
 import edgedeploy
 from edgedeploy.graph.runner import Runner
-from edgedeploy.pipeline.recipes import load_recipe
 from edgedeploy.pipeline.runner import run
 from edgedeploy.pipeline.session import Session
+from edgedeploy.pipeline.targets.recipes import load_recipe
 from tests.support.cases import check_cases
 from tests.support.intel import model_optimizer, run_zoo
 from tests.support.ir_zoo import CASES

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import edgedeploy
-from edgedeploy.tasks.recognition import hub
-from edgedeploy.tasks.recognition.clues import Clues
+from edgedeploy.recognition import hub
+from edgedeploy.recognition.metadata import ModelMetadata
 from tests.support.cli import cli
 from tests.support.detectors import expected_of, twin
 from tests.support.models import assert_same
@@ -58,7 +58,7 @@ def test_auto_prepares_a_picture_as_each_of_transformers_processors_does_or_asks
     done = subprocess.run([with_pytorch(), "-I", ZOO.with_name("image_processors.py")], capture_output=True, check=True)
     answer, asked = json.loads(done.stdout.splitlines()[-1]), []
     for name, (config, expected) in answer["processors"].items():
-        image = hub.wish(Clues(False, {}, {}, (), {}, {hub.PREPROCESSOR: config.encode()}, None)).image
+        image = hub.preprocessing(ModelMetadata(False, {}, {}, (), {}, {hub.PREPROCESSOR: config.encode()}, None)).image
         if image is None:
             asked.append(name)
             continue

@@ -26,6 +26,7 @@ def arithmetic(folder, **settings):
 def grids(folder, channels, strides, activation="Identity", height=32, **settings):
     """Takes frames 64 pixels wide. `strides` maps each output's name to its stride."""
     nodes, weights = [], {"w": normal(channels, 3, 1, 1)}
+    weights["w"][4:5] = 9 if activation == "Sigmoid" else weights["w"][4:5]  # a parser skips cells with a low column 4
     for name, stride in strides.items():
         nodes.append(
             helper.make_node("MaxPool", ["x"], [f"p{stride}"], kernel_shape=[stride] * 2, strides=[stride] * 2)

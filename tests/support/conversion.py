@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from edgedeploy_myriad.blob import read_blob
+from edgedeploy_myriad.artifact.blob import read_blob
 from edgedeploy_myriad.simulator import Simulator
 from tests.support.models import normal
 from tests.support.projects import by_ort, parse

@@ -8,8 +8,8 @@ from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.nms.selection import Terms
 from edgedeploy.passes.nms.tensor import Tensor
 from edgedeploy.passes.nms.vendors import DetectionOutput, Native, Plugin, Stage
-from edgedeploy_myriad.detection_output import DETECTION_OUTPUT
-from edgedeploy_myriad.nms_stage import SURVIVORS
+from edgedeploy_myriad.lowering.detection_output import DETECTION_OUTPUT
+from edgedeploy_myriad.lowering.nms_stage import SURVIVORS
 from edgedeploy_trt.nms_plugins import nms_support
 
 EFFICIENT, BATCHED = nms_support((8, 2), None).plugins

@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 
 import edgedeploy
-from edgedeploy.tasks.boxes import overlaps
+from edgedeploy.standalone.boxes import overlaps
 
 DETECTORS = ("yolo11", "yolo11_nms", "yolo26", "yolo11_seg", "yolov8_pose", "yolov5n")
 

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from edgedeploy_myriad import toolchain
+from edgedeploy_myriad.compiling import toolchain
 
 
 def run_zoo(name, folder):

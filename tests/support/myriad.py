@@ -10,7 +10,7 @@ from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph import BOOL, INT32, INT64, Builder, Graph, placeholder
 from edgedeploy.graph.export import export
 from edgedeploy.graph.runner import Runner
-from edgedeploy.pipeline.backend import Compiled, CompileJob
+from edgedeploy.pipeline.targets.backend import Compiled, CompileJob
 from edgedeploy_myriad import backend
 from edgedeploy_myriad.options import MyriadOptions
 

@@ -13,10 +13,10 @@ from PIL import Image
 import edgedeploy
 from edgedeploy.pipeline.describe import recognised_keys
 from edgedeploy.recipe.schema import Source
+from edgedeploy.recognition import hub
+from edgedeploy.recognition.labels import read_labels
 from edgedeploy.sources.tflite.file import schema
 from edgedeploy.support.errors import UsageError
-from edgedeploy.tasks.recognition import hub
-from edgedeploy.tasks.recognition.labels import read_labels
 from tests.support.cli import cli
 from tests.support.models import make_model, normal
 

@@ -12,11 +12,11 @@ from edgedeploy.graph.load import load
 from edgedeploy.passes import lower
 from edgedeploy.passes.precision.emulate import emulate
 from edgedeploy.pipeline import runner
-from edgedeploy.pipeline.recipes import load_recipe
 from edgedeploy.pipeline.session import Session
+from edgedeploy.pipeline.targets.recipes import load_recipe
 from edgedeploy.verify import levels
 from edgedeploy.verify.fidelity import Miscompilation, behind_decisions, differing
-from edgedeploy_myriad import local
+from edgedeploy_myriad.compiling import local
 from tests.support.mutations import Classes, Detections, Landmarks, Mask, Ranking, zeroed_column
 
 SEEDS = 5
@@ -125,7 +125,7 @@ def test_a_build_whose_compiler_zeroes_a_score_beside_pixel_boxes_is_refused(sha
 
     convert = local.convert
     monkeypatch.setattr(local, "convert", faulty)
-    monkeypatch.setattr("edgedeploy_myriad.failures.SEARCH_SECONDS", 0)  # no node is to blame
+    monkeypatch.setattr("edgedeploy_myriad.compiling.failures.SEARCH_SECONDS", 0)  # no node is to blame
     source, settings = detector(shared, "detectors/yolo11")
     with pytest.raises(edgedeploy.EdgeDeployError, match=r"in the blob.*output 'output0'.*'compile'"):
         edgedeploy.build(source, "myriad", tmp_path / "out", settings=settings, cache=False)

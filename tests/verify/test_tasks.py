@@ -2,11 +2,9 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from edgedeploy.recipe.task import Task
 from edgedeploy.support.errors import UsageError
-from edgedeploy.tasks.decoding import detections
-from edgedeploy.tasks.fitting import decoding_of
-from edgedeploy.verify.agreement import task_agreement
+from edgedeploy.tasks.decoder import Decoder, misfits_refused
+from edgedeploy.tasks.task import Task
 
 BOXES = {"kind": "detection", "boxes": "boxes", "scores": "scores"}
 A, B = [0, 0, 10, 10], [20, 20, 40, 30]
@@ -17,13 +15,15 @@ def tensors(outputs):
 
 
 def agree(task, expected, got):
-    found = task_agreement(Task.model_validate(task), [tensors(expected)], [tensors(got)], ())
+    found = Decoder.of(Task.model_validate(task), tensors(expected), None).agreement(
+        [tensors(expected)], [tensors(got)]
+    )
     return pytest.approx(found.value), found.cases
 
 
 def decode(task, outputs, size=None):
-    (found,) = detections(Task.model_validate(task), tensors(outputs), size, 0.5)
-    return found.corners.round(4).tolist(), found.classes.tolist()
+    (found,) = Decoder.of(Task.model_validate(task), tensors(outputs), size).results(tensors(outputs), 0.5)
+    return found.boxes.astype(float).round(4).tolist(), found.classes.tolist()
 
 
 def test_top_k_is_the_share_of_the_best_classes_that_stay():
@@ -127,7 +127,7 @@ def test_a_mask_of_one_channel_is_cut_at_the_score():
     ],
 )
 def test_a_task_that_does_not_fit_the_model_says_how(task, message):
-    with pytest.raises(UsageError, match=message), decoding_of(["boxes", "scores"]):
+    with pytest.raises(UsageError, match=message), misfits_refused():
         decode(task, {"boxes": [[A, B]], "scores": [[1, 1]]})
 
 

@@ -17,27 +17,24 @@ from typing import Any
 from edgedeploy.graph import Builder, Graph, Value, placeholder, rewrite
 from edgedeploy.graph.load import declared_inputs
 from edgedeploy.graph.onnx_file import read_skeleton
+from edgedeploy.graph.plain import save_plain
 from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.normalise.names import match
-from edgedeploy.pipeline.evidence import samples_for
-from edgedeploy.pipeline.folder import save_plain
 from edgedeploy.pipeline.plan import Plan
-from edgedeploy.pipeline.recipes import load_recipe
-from edgedeploy.pipeline.reference import reference_for
 from edgedeploy.pipeline.runner import run
 from edgedeploy.pipeline.session import Session
-from edgedeploy.pipeline.values import Model
+from edgedeploy.pipeline.steps.values import Model
+from edgedeploy.pipeline.targets.recipes import load_recipe
 from edgedeploy.runtime.build import Build
 from edgedeploy.support.errors import EdgeDeployError, ModelError, UsageError
-from edgedeploy.support.journal import Journal
 from edgedeploy.verify.blame import REPORT
 from edgedeploy.verify.judge import Judge, describe, failures
 from edgedeploy.verify.metrics import Rounding
 from edgedeploy.verify.policy import Level, Policy
 from edgedeploy.verify.sets import find_sets
-from edgedeploy_myriad import local
-from edgedeploy_myriad.blob import restamp
-from edgedeploy_myriad.compiler import recompile
+from edgedeploy_myriad.artifact.blob import restamp
+from edgedeploy_myriad.compiling import local
+from edgedeploy_myriad.compiling.compiler import recompile
 from edgedeploy_myriad.conversion.flags import Flags, bad_flag
 from edgedeploy_myriad.conversion.onnx_names import as_optimizer_reads
 from edgedeploy_myriad.conversion.ports import Adapter, adapters, by_input, port_named
@@ -107,8 +104,8 @@ def _cut(graph: Graph, names: Sequence[str], shapes: Mapping[str, Sequence[int]]
 
 
 def _require_faithful_import(plan: Plan, session: Session, model: Model) -> None:
-    samples = samples_for(plan.recipe.settings, model, Journal())
-    reference, runner = reference_for(plan, session, model.normalised, samples), Runner(model.graph)
+    expected = run(plan, session, "reference")["reference"]
+    samples, reference, runner = expected.samples, expected.reference, Runner(model.graph)
     policy = Policy(quantised_source=model.quantised, source_rounds=model.quantised or model.normalised.narrow_floats)
     judge, got = Judge.under(policy, find_sets(model.graph), None, ()), [runner(each.feed) for each in samples.items]
     judge = dataclasses.replace(judge, rounding=Rounding.THE_SOURCES)

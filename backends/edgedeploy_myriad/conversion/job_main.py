@@ -17,16 +17,16 @@ from typing import Any
 from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph.load import declared_inputs
 from edgedeploy.graph.onnx_file import read_model
-from edgedeploy.sources import formats
+from edgedeploy.sources.locating import formats
 from edgedeploy.support import limits
 from edgedeploy.support.errors import UsageError, as_error
 from edgedeploy.support.workers.host import die_with_parent
-from edgedeploy_myriad import local
-from edgedeploy_myriad.blob import restamp
+from edgedeploy_myriad.artifact.blob import restamp
+from edgedeploy_myriad.compiling import local
+from edgedeploy_myriad.compiling.remote import LOWERED
 from edgedeploy_myriad.conversion.config import SUFFIXES, in_zoo, read_config
 from edgedeploy_myriad.conversion.convert import Job, convert, stamp_of, zipped
 from edgedeploy_myriad.conversion.flags import Flags, read_flags
-from edgedeploy_myriad.remote import LOWERED
 
 _KINDS = {"onnx": "onnx", "tf": "frozen", "dldt": "openvino_ir", "caffe": "caffe"}
 _UPLOADED = "$REQUEST/"

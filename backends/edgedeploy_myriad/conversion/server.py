@@ -23,11 +23,11 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Message
 
-from edgedeploy.pipeline.backend import Service
+from edgedeploy.pipeline.targets.backend import Service
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import logger, progress
 from edgedeploy.support.workers import stop_workers
-from edgedeploy_myriad import local, toolchain
+from edgedeploy_myriad.compiling import local, toolchain
 from edgedeploy_myriad.conversion.config import zoo_models
 from edgedeploy_myriad.conversion.jobs import job_folder, run_job
 

@@ -10,7 +10,7 @@ from edgedeploy.support.errors import ModelError
 from edgedeploy.support.paths import save_log
 from edgedeploy.support.workers import Worker
 from edgedeploy.support.workers.environments import COMMAND_WORKER
-from edgedeploy_myriad import toolchain
+from edgedeploy_myriad.compiling import toolchain
 
 
 def convert(proto: Path, weights: Path, folder: Path) -> Path:

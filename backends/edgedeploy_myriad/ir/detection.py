@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from edgedeploy.custom.detection import centre_size_boxes
 from edgedeploy.custom.nms_plugins import BATCHED
 from edgedeploy.graph import FLOAT, Builder, Decline, Result, Value, constant
 from edgedeploy_myriad.ir.formulas import fixed, formula, vector
@@ -16,7 +17,7 @@ from edgedeploy_myriad.ir.network import Layer, working_type
 def _priors(
     layer: Layer, cells: Value, picture: Value, sides: Sequence[Sequence[float]], steps: Sequence[float], offset: float
 ) -> Value:
-    """[2, 4 * priors]: for each cell, the corners of a box of each of these sides, as shares; then their variances."""
+    """[2, 4 * priors]: for each cell, the corners of a box of each of these sides, normalised; then their variances."""
     counts, size = np.array(fixed(cells, "grid")[::-1]), np.array(fixed(picture, "picture's size")[::-1])
     step = np.array(steps) if any(steps) else size / counts
     centres = (np.indices(counts[::-1].tolist())[::-1].reshape(2, -1).T + offset) * step
@@ -57,16 +58,13 @@ def _decoded(op: Builder, layer: Layer, locations: Value, priors: Value) -> Valu
     count = priors.dim(2) // 4
     offsets = op.reshape(locations, [locations.dims[0], count, locations.dim(1) // (4 * count), 4])
     table = op.reshape(priors, [priors.dims[0], priors.dim(1), count, 1, 4])
-    if not layer.flag("variance_encoded_in_target"):
-        offsets = offsets * op.Gather(table, 1, axis=1)
+    variances = constant([1] * 4, FLOAT) if layer.flag("variance_encoded_in_target") else op.Gather(table, 1, axis=1)
     corners = op.Gather(table, 0, axis=1)
     if layer.text("code_type", "corner").endswith("center_size"):
         low, high = op.slice(corners, 3, 0, 2), op.slice(corners, 3, 2)
-        centres = op.slice(offsets, 3, 0, 2) * (high - low) + (low + high) * 0.5
-        halves = op.Exp(op.slice(offsets, 3, 2)) * ((high - low) * 0.5)
-        boxes = op.Concat(centres - halves, centres + halves, axis=3)
+        boxes = centre_size_boxes(op, offsets, (low + high) * 0.5, high - low, variances)
     else:
-        boxes = corners + offsets
+        boxes = corners + offsets * variances
     return op.Clip(boxes, 0.0, 1.0) if layer.flag("clip_before_nms") else boxes
 
 

@@ -13,7 +13,7 @@ from edgedeploy.sources.values import Imported, Located, Reference, Request
 from edgedeploy.support import extras
 from edgedeploy.support.errors import MissingError
 from edgedeploy.support.workers import Worker
-from edgedeploy_myriad import toolchain
+from edgedeploy_myriad.compiling import toolchain
 
 if TYPE_CHECKING:
     from edgedeploy.graph import Tensors
@@ -56,7 +56,7 @@ def _as_ir(located: Located) -> Iterator[tuple[Path, Path, Path]]:
 
 
 def import_model(located: Located, request: Request, folder: Path) -> Imported:
-    from edgedeploy.pipeline.folder import save_plain
+    from edgedeploy.graph.plain import save_plain
     from edgedeploy_myriad.ir.convert import as_graph
     from edgedeploy_myriad.ir.network import read_network
 

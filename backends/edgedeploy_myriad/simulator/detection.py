@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgedeploy.graph.core import Array
-from edgedeploy.tasks.boxes import by_class, greedy, ranked
+from edgedeploy.standalone.boxes import by_class, greedy, ranked
 from edgedeploy_myriad.simulator.faults import UnknownStage
 from edgedeploy_myriad.simulator.memory import Tensor
 from edgedeploy_myriad.simulator.registry import stage

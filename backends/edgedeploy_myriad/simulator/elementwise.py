@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 
 from edgedeploy.graph.core import Array
+from edgedeploy_myriad.artifact.stages import NAMES
 from edgedeploy_myriad.simulator.faults import StageFault
 from edgedeploy_myriad.simulator.memory import Tensor
 from edgedeploy_myriad.simulator.registry import stage
-from edgedeploy_myriad.stages import NAMES
 
 # NumPy has no erf. Between these points a straight line is within 1e-7 of it.
 _ERF_POINTS = np.linspace(-4, 4, 8193)

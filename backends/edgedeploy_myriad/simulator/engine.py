@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgedeploy.graph.core import Array
-from edgedeploy_myriad.blob import EngineTask
+from edgedeploy_myriad.artifact.blob import EngineTask
 from edgedeploy_myriad.simulator.faults import StageFault, UnknownStage
 from edgedeploy_myriad.simulator.memory import Tensor
 from edgedeploy_myriad.simulator.windows import Window, convolve, fold

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from edgedeploy.graph.core import Array, Tensors
-from edgedeploy_myriad.blob import Blob, BlobPort, BlobStage
+from edgedeploy_myriad.artifact.blob import Blob, BlobPort, BlobStage
+from edgedeploy_myriad.artifact.stages import name_of
 from edgedeploy_myriad.simulator import detection, elementwise, layers, movement, recurrent, reductions  # noqa: F401
 from edgedeploy_myriad.simulator.engine import run_engine
 from edgedeploy_myriad.simulator.faults import StageFault, UnknownStage
 from edgedeploy_myriad.simulator.memory import CMX_SLICE_BYTES, Memory, Tensor
 from edgedeploy_myriad.simulator.registry import KERNELS
-from edgedeploy_myriad.stages import name_of
 
 LARGEST_MEMORY = 1 << 30  # twice what any Myriad X has
 SHAPE_SUFFIX = "@shape"  # of the output that holds another output's true shape

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from edgedeploy.graph.core import Array
-from edgedeploy_myriad.blob import Address, Blob, Buffer, Region
+from edgedeploy_myriad.artifact.blob import Address, Blob, Buffer, Region
 from edgedeploy_myriad.simulator.faults import StageFault
 
 CMX_SLICE_BYTES = 128 << 10

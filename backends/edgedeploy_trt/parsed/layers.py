@@ -12,7 +12,7 @@ import numpy as np
 from edgedeploy.graph import Node, constant, schemas
 from edgedeploy.graph.core import Array
 from edgedeploy.graph.kernels import run_node
-from edgedeploy.tasks.boxes import by_class
+from edgedeploy.standalone.boxes import by_class
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

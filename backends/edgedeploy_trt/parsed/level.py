@@ -17,10 +17,10 @@ from edgedeploy.graph.export import export
 from edgedeploy.graph.kernels import CannotRun, run_node
 from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.precision.emulate import unrounded
-from edgedeploy.pipeline.backend import CompileJob
+from edgedeploy.pipeline.targets.backend import CompileJob
 from edgedeploy.support.spool import spool
 from edgedeploy.support.workers import WorkerFailure
-from edgedeploy.verify.fidelity import Miscompilation, behind_decisions, decides, differing
+from edgedeploy.verify.fidelity import Miscompilation, decides, differing
 from edgedeploy.verify.levels import LevelRun
 from edgedeploy_trt.diagnose import cause_of
 from edgedeploy_trt.element_types import has_int64
@@ -132,8 +132,7 @@ def parsed_network(job: CompileJob, library: Library) -> LevelRun:
             parsed.program(names, quantises=False)(_widened(job.feeds[0])) if job.precision == "int8" else outputs[0]
         )
         wrong = differing(Runner(unrounded(job.graph, {}))(job.feeds[0]), first)
-        suspect = set(wrong) - behind_decisions(job.graph) or (wrong and not job.holds(outputs))
-        fault = _first_wrong_layer(parsed, job.graph, job.feeds[0]) if suspect else None
+        fault = _first_wrong_layer(parsed, job.graph, job.feeds[0]) if wrong else None
     except WorkerFailure as failure:
         return LevelRun(LEVEL, "not run", detail=f"the parser here did not read it: {cause_of(failure.cause)}")
     except UnknownLayer as unknown:

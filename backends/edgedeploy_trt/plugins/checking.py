@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 from edgedeploy.custom.definition import Definition
-from edgedeploy.pipeline.backend import CompileJob
+from edgedeploy.pipeline.targets.backend import CompileJob
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.paths import save_log
 from edgedeploy_trt.plugins.generate import bare_call, declaration_of

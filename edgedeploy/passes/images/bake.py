@@ -12,9 +12,9 @@ from edgedeploy.passes.images.advice import advise
 from edgedeploy.passes.images.channels import Reordering
 from edgedeploy.recipe.schema import Frame, Image
 from edgedeploy.samples.wanted import Wanted, wanted_by
+from edgedeploy.standalone.transform import LUMA
 from edgedeploy.support.errors import UsageError, did_you_mean
 from edgedeploy.support.journal import Journal, Rewrite
-from edgedeploy.tasks.framing import LUMA
 
 
 def bake_images(
@@ -35,7 +35,7 @@ def bake_images(
             layout=image.frame.layout or default.layout or wanted.layout,
             width=wanted.width,
             height=wanted.height,
-            **image.model_dump(include={"resize", "fill", "crop_share", "antialias"}),
+            **image.model_dump(include={"resize", "fill", "crop_share", "anchor", "interpolation", "antialias"}),
         )
         channels, size = 1 if contract.color == "gray" else 3, (wanted.height, wanted.width)
         dims = (channels, *size) if contract.layout == "nchw" else (*size, channels)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from edgedeploy.custom.detection import COMBINED, box_scales
+from edgedeploy.custom.detection import COMBINED, SELECT, box_scales, centre_size_boxes
 from edgedeploy.graph import FLOAT, INT32, Builder, Decline, Node, Value, constant
 from edgedeploy.passes.nms.selection import Method, Picks, Problem, best_of
 from edgedeploy.passes.padding.arrays import count_true, counting, take
@@ -130,10 +131,8 @@ def _combined(op: Builder, node: Node, method: Method | None) -> list[Value]:
 def _decoded(op: Builder, node: Node) -> Value:
     """[B, N, 1, 4] corners, from offsets against anchors of centre and size."""
     anchors = op.Reshape(node.inputs[2], [1, -1, 4])
-    deltas, scales, sizes = node.inputs[0], box_scales(node.attrs), op.slice(anchors, 2, 2, 4)
-    centres = op.slice(deltas, 2, 0, 2) * (sizes / scales[:2]) + op.slice(anchors, 2, 0, 2)
-    halves = op.Exp(op.slice(deltas, 2, 2, 4) / scales[2:]) * (sizes * 0.5)
-    return op.Unsqueeze(op.Concat(centres - halves, centres + halves, axis=2), [2])
+    centres, sizes, variances = op.slice(anchors, 2, 0, 2), op.slice(anchors, 2, 2, 4), 1 / box_scales(node.attrs)
+    return op.Unsqueeze(centre_size_boxes(op, node.inputs[0], centres, sizes, constant(variances)), [2])
 
 
 def _post_process(op: Builder, node: Node, method: Method | None) -> list[Value]:
@@ -163,6 +162,19 @@ def _post_process(op: Builder, node: Node, method: Method | None) -> list[Value]
     return [*(_field(op, field, valid, rows) for field in (found, labels, best)), op.cast(_count(op, picks), FLOAT)]
 
 
+def _select(op: Builder, node: Node, method: Method | None) -> list[Value]:
+    (boxes, scores, classes), attrs = node.inputs, node.attrs
+    assert method  # it is added only for a mode on the device
+    iou, threshold = (constant(float(attrs[key])) for key in ("iou", "threshold"))
+    problem = Problem(scores, partial(take, op, boxes), attrs["limit"], iou, threshold)
+    if attrs.get("classes") != 1:
+        problem = replace(problem, labels=partial(take, op, classes), classes=attrs.get("classes"))
+    picks = method.select(op, problem)
+    return [picks.index, op.cast(picks.valid, FLOAT)]
+
+
 def lower_fused(op: Builder, node: Node, method: Method | None) -> list[Value]:
-    """The node's four outputs, by `method`, or by ONNX's NonMaxSuppression if there is none."""
-    return (_combined if node.custom is COMBINED else _post_process)(op, node, method)
+    """The node's outputs, by `method`, or by ONNX's NonMaxSuppression if there is none."""
+    return (_combined if node.custom is COMBINED else _select if node.custom is SELECT else _post_process)(
+        op, node, method
+    )

@@ -9,7 +9,6 @@ from edgedeploy.graph import Builder, Graph, Node, Result, Value, rewrite
 from edgedeploy.graph.core import ancestors
 from edgedeploy.passes.nms.idioms import suppresses
 from edgedeploy.recipe.nms import Nms
-from edgedeploy.support.errors import UsageError
 
 
 def _raised(op: Builder, threshold: Value | None, nms: Nms) -> Value | np.ndarray | None:
@@ -24,7 +23,7 @@ def _lowered(op: Builder, count: Value | None, nms: Nms) -> Value | None:
 
 def _limited(op: Builder, node: Node, nms: Nms) -> Result:
     if node.op == "If":
-        branches = {key: _in_graph(node.attrs[key], nms) for key in ("then_branch", "else_branch")}
+        branches = {key: with_limits(node.attrs[key], nms) for key in ("then_branch", "else_branch")}
         return op.copy(node, None, **branches)
     if node.op == "NonMaxSuppression":
         most, iou, threshold = map(node.optional, (2, 3, 4))
@@ -54,13 +53,10 @@ def _last(graph: Graph) -> set[Node]:
     return set(found).difference(ancestors(value for node in found for value in node.inputs))
 
 
-def _in_graph(graph: Graph, nms: Nms) -> Graph:
+def with_limits(graph: Graph, nms: Nms) -> Graph:
     last = _last(graph)
     return rewrite(graph, lambda op, node: _limited(op, node, nms) if node.output.node in last else None)
 
 
-def with_limits(graph: Graph, nms: Nms) -> Graph:
-    if not _last(graph):
-        key = next(iter(nms.edits))
-        raise UsageError("no-nms", f"the recipe sets nms.{key}, but the model has no NMS", f"remove nms.{key}")
-    return _in_graph(graph, nms)
+def has_nms(graph: Graph) -> bool:
+    return bool(_last(graph))

@@ -36,7 +36,6 @@ _RULES = {
     Stage: "nms_stage",
     Tensor: "nms_tensor",
 }
-ON_THE_DEVICE = tuple(_RULES.values())  # the rewrites that put NMS there
 _MOST_NODES = 5000  # in a padded tail; compilers slow down past that, and the host is quicker anyway
 _MOST_STAGES = 8  # of a device's NMS stage. A cascade with 4 compiles in seconds, and one with 12 not in five minutes
 
@@ -47,6 +46,8 @@ class Detections:
     host: frozenset[Node] = frozenset()  # these go to the host even if they are legal, with all that follows them
     caps: Sequence[NmsCap] = ()  # their flags are outputs of `graph`
     fault: str | None = None  # what keeps a tail of run-time shapes off the device
+    on_device: frozenset[str] = frozenset()  # the user's names of the NMS nodes that run there
+    shortlisted: bool = False
 
 
 def _tail(graph: Graph) -> list[Node]:
@@ -139,7 +140,7 @@ def _on_host(graph: Graph, reason: str, journal: Journal, candidates: int | None
     journal.rewrites.append(Rewrite(_STEP, short.restoring.origin, "TopK", shortlist.RULE, saving))
     journal.note(f"NMS runs on the host: {reason}. With nms.candidates, {saving}")
     graph, caps = with_flags(short.graph, [short.cap], journal)
-    return Detections(graph, frozenset([short.restoring, *host]), caps)
+    return Detections(graph, frozenset([short.restoring, *host]), caps, shortlisted=True)
 
 
 def _standard(graph: Graph) -> Graph:
@@ -180,15 +181,15 @@ def _without_nms(graph: Graph, capabilities: Capabilities, opset: int, journal: 
 
 
 @dataclass(frozen=True)
-class _Form:
+class _Trial:
     method: Method
     result: PaddedGraph
     fault: str | None  # why some of it cannot run on the device
 
 
-def _forms(
+def _trials(
     graph: Graph, capabilities: Capabilities, opset: int, mode: str, terms: Terms, reasons: list[str]
-) -> Iterator[_Form]:
+) -> Iterator[_Trial]:
     """`reasons` gets the cause for each method that fails."""
     first = next(node for node in with_subgraphs(graph.nodes) if node.op in NMS_OPS)
     for method in _methods(capabilities, mode, terms):
@@ -204,7 +205,7 @@ def _forms(
             continue
         fault = _fault(graph, result, capabilities, opset)
         reasons += [fault] if fault else []
-        yield _Form(method, result, fault)
+        yield _Trial(method, result, fault)
 
 
 def _mode_with_a_cap(graph: Graph, capabilities: Capabilities) -> str | None:
@@ -217,18 +218,19 @@ def _mode_with_a_cap(graph: Graph, capabilities: Capabilities) -> str | None:
     return None
 
 
-def _on_device(graph: Graph, form: _Form, capabilities: Capabilities, nms: Nms, journal: Journal) -> Detections:
+def _on_device(graph: Graph, trial: _Trial, capabilities: Capabilities, nms: Nms, journal: Journal) -> Detections:
     """Raises Decline."""
-    method, result = form.method, form.result
+    method, result = trial.method, trial.result
     if nms.mode == "auto" and (growth := _growth(graph, result)) > _MOST_NODES:
         raise Decline(f"{method.name} would take {growth:,} more nodes, and the compiler many minutes")
     passed_on = [node.origin for node, _ in result.left if node.op in NMS_OPS]
     native = caps_of_native_nodes(result.graph, passed_on, capabilities.nms.native_candidates)
     if native and nms.mode == "auto" and not nms.candidates:
-        raise Decline(f"{form.fault}, and the native operator considers only {native[0].candidates:,} candidates")
+        raise Decline(f"{trial.fault}, and the native operator considers only {native[0].candidates:,} candidates")
     _report(graph, result, method, capabilities, journal)
     flagged, caps = with_flags(result.graph, [*method.caps, *native], journal)
-    return Detections(flagged, caps=caps)
+    on_device = frozenset(node.origin for node in graph.nodes if suppresses(node))
+    return Detections(flagged, caps=caps, on_device=on_device)
 
 
 def lower_detections(
@@ -261,14 +263,14 @@ def lower_detections(
         )
     host_serves = nms.mode == "auto" and may_split and _suits_the_host(graph, tail)
     reasons: list[str] = []
-    forms: list[_Form] = []
+    trials: list[_Trial] = []
     for terms in _terms(nms, host_serves):
-        for form in _forms(graph, capabilities, opset, nms.mode, terms, reasons):
-            if form.fault is None:
-                return _on_device(graph, form, capabilities, nms, journal)
-            forms.append(form)
-    if forms and not host_serves:  # the split decides what becomes of the nodes that are left
-        best = min(forms, key=lambda form: (_left_dynamic(form.result), _growth(graph, form.result) > _MOST_NODES))
+        for trial in _trials(graph, capabilities, opset, nms.mode, terms, reasons):
+            if trial.fault is None:
+                return _on_device(graph, trial, capabilities, nms, journal)
+            trials.append(trial)
+    if trials and not host_serves:  # the split decides what becomes of the nodes that are left
+        best = min(trials, key=lambda trial: (_left_dynamic(trial.result), _growth(graph, trial.result) > _MOST_NODES))
         try:
             return _on_device(graph, best, capabilities, nms, journal)
         except Decline as reason:

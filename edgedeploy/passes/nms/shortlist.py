@@ -12,11 +12,11 @@ import numpy as np
 
 from edgedeploy.graph import INT32, Builder, Graph, Node, Result, Value, rewrite, traits
 from edgedeploy.graph.bounds import bounds
-from edgedeploy.graph.core import ancestors
+from edgedeploy.graph.core import ancestors, descendants
 from edgedeploy.passes.cheapest_cut import bytes_sent, widened
 from edgedeploy.passes.nms.idioms import suppresses
 from edgedeploy.passes.nms.selection import Cap
-from edgedeploy.passes.split import may_move, tail_of
+from edgedeploy.passes.split import may_move
 
 RULE = "nms_shortlist"
 _LEAST_SAVING = 250_000  # bytes; Gigabit Ethernet carries fewer in about the time that the device takes to sort
@@ -59,7 +59,7 @@ def _best_rows(op: Builder, table: Value, axis: int, count: int) -> Value:
 
 
 def _bytes(graph: Graph, *first_on_the_host: Node) -> int:
-    tail = tail_of(graph, [*filter(suppresses, graph.nodes), *first_on_the_host])
+    tail = descendants(graph, [*filter(suppresses, graph.nodes), *first_on_the_host])
     return int(bytes_sent(graph, widened(graph, tail, may_move)))
 
 
@@ -68,7 +68,7 @@ def shortlisted(graph: Graph, count: int) -> Shortlist | None:
     table = _table_of_scores(graph)
     if table is None or table.node is None or (total := max(table.shape)) <= count:
         return None
-    behind_nms = tail_of(graph, list(filter(suppresses, graph.nodes)))
+    behind_nms = descendants(graph, list(filter(suppresses, graph.nodes)))
     if table.node in ancestors(value for value in graph.outputs.values() if value.node not in behind_nms):
         return None
     origin = f"{table.node.origin}/shortlist"

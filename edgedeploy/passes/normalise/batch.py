@@ -9,19 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from edgedeploy.graph import (
-    Axis,
-    Builder,
-    Decline,
-    Dim,
-    Graph,
-    Node,
-    Result,
-    Value,
-    placeholder,
-    rewrite,
-    traits,
-)
+from edgedeploy.graph import Axis, Builder, Decline, Dim, Graph, Node, Result, Value, placeholder, rewrite, traits
+from edgedeploy.graph.core import ancestors, descendants
 from edgedeploy.graph.sizes import items_of
 from edgedeploy.passes.normalise.shapes import BATCH
 from edgedeploy.support.errors import ModelError
@@ -272,3 +261,32 @@ def free_batch(graph: Graph, axes: Mapping[str, int], stored: int) -> Graph:
 def fix_batch(graph: Graph, axes: Mapping[str, int], size: int) -> Graph:
     inputs = with_batch(graph, axes, size)
     return rewrite(graph, replace={graph.inputs[name]: inputs[name] for name in axes}, inputs=inputs)
+
+
+def with_nms_for_each_row(graph: Graph, axes: Mapping[str, int], size: int) -> Graph | None:
+    """For a batch of 1 whose NMS takes the first row, as exporters write it: each row gets a copy of that tail."""
+    before_nms = ancestors(value for node in graph.nodes if node.op == "NonMaxSuppression" for value in node.inputs)
+    picks = {node for node in before_nms if node.op == "Gather" and not node.attribute("axis", 0)}
+    tail = descendants(
+        graph,
+        [node for node in picks if (node.inputs[0].known_dims or ())[:1] == (1,) and node.inputs[1].const is not None],
+    )
+    are_rows = all(value.node in tail and (value.known_dims or ())[:1] == (1,) for value in graph.outputs.values())
+    if not are_rows or any(node.op in traits.HEAVY for node in tail):
+        return None
+    crossing = {
+        v: None for node in graph.nodes if node in tail for v in node.inputs if v.const is None and v.node not in tail
+    }
+    head = free_batch(Graph(graph.inputs, {str(index): value for index, value in enumerate(crossing)}), axes, 1)
+    fixed, op, rows = fix_batch(head, axes, size), Builder(), []
+    for row in range(size):
+        with op.at("the rows of the batch"):
+            swaps = {
+                value: op.slice(fixed.outputs[name], batch_axes(free)[0], row, row + 1)
+                if batch_axes(free)
+                else fixed.outputs[name]
+                for value, (name, free) in zip(crossing, head.outputs.items(), strict=True)
+            }
+        rows.append(rewrite(graph, builder=op, replace=swaps, inputs=fixed.inputs).outputs)
+    with op.at("the rows of the batch"):
+        return Graph(fixed.inputs, {name: op.Concat(*(each[name] for each in rows), axis=0) for name in graph.outputs})

@@ -15,7 +15,15 @@ from edgedeploy.graph.load import declared_inputs
 from edgedeploy.graph.schemas import numpy_type
 from edgedeploy.graph.trace import Tracer, model_opset, needed_nodes, reads
 from edgedeploy.passes.normalise import classifiers, names, opsets
-from edgedeploy.passes.normalise.batch import KeepsUnitAxes, batch_axes, check_rows, fix_batch, free_batch, with_batch
+from edgedeploy.passes.normalise.batch import (
+    KeepsUnitAxes,
+    batch_axes,
+    check_rows,
+    fix_batch,
+    free_batch,
+    with_batch,
+    with_nms_for_each_row,
+)
 from edgedeploy.passes.normalise.plugins import without_plugins
 from edgedeploy.passes.normalise.shapes import Batch, input_shapes
 from edgedeploy.passes.rules.fused import RUNTIMES_OWN, translate, unfuse
@@ -145,14 +153,17 @@ def normalise(
     doubt = None
     if batch := shapes.batch:
         size = batch.wanted if isinstance(batch.wanted, int) else None
+        as_traced = without_plugins(trace(KeepsUnitAxes(), shapes.dims), KeepsUnitAxes(), Journal())
+        copies = (
+            with_nms_for_each_row(as_traced, batch.axes, size)
+            if size and batch.stored == 1 and not batch.is_open
+            else None
+        )
         try:
-            graph = free_batch(
-                without_plugins(trace(KeepsUnitAxes(), shapes.dims), KeepsUnitAxes(), Journal()),
-                batch.axes,
-                batch.stored,
-            )
+            graph = copies or free_batch(as_traced, batch.axes, batch.stored)
             row_axes = {name: axes[0] for name, value in graph.outputs.items() if (axes := batch_axes(value))}
-            graph = fix_batch(graph, batch.axes, size) if size else graph
+            row_axes = dict.fromkeys(graph.outputs, 0) if copies else row_axes
+            graph = fix_batch(graph, batch.axes, size) if size and not copies else graph
         except ModelError as refusal:
             if not batch.is_open or refusal.code != "batch-mixes-rows":
                 raise

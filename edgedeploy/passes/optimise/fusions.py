@@ -1,4 +1,4 @@
-"""Finds activations and normalisations that an exporter has spelt out, for a target that has each as one kernel.
+"""Finds activations and normalisations that an exporter has decomposed, for a target that has each as one kernel.
 
 The first line of a fold's docstring is the reason that the manifest gives.
 """

@@ -12,7 +12,7 @@ from edgedeploy.passes.padding.padded import HANDLERS, Operands, Padded, Padding
 from edgedeploy.passes.padding.stacking import stack_branches
 
 Twins = dict[Value, Padded]  # each tensor that has been visited -> its padded form
-Form = Callable[[Node, Operands], Sequence[Padded]]  # raises Decline if the node has none
+PaddingRule = Callable[[Node, Operands], Sequence[Padded]]  # raises Decline if the node has none
 
 
 def depends_on_data(value: Value) -> bool:
@@ -65,11 +65,11 @@ class Padder:
         for node in graph.nodes:
             self.visit(node, self.plain_or_padded, twins)
 
-    def visit(self, node: Node, form: Form, twins: Twins) -> None:
+    def visit(self, node: Node, rule: PaddingRule, twins: Twins) -> None:
         operands = twins_of(node.operands, twins)
         with self.op.at(node.origin):
             try:
-                results = form(node, operands)
+                results = rule(node, operands)
             except Decline as reason:
                 results = self.left_dynamic(node, operands, reason)
         record(node, results, twins)

@@ -98,7 +98,7 @@ def read_coco(path: Path) -> Data:
             raise bad_data(path, f"annotations[{index}] has a negative width or height")
         on_image[_key(each.image_id)].append(each)
     if file.annotations and max(max(each.bbox) for each in file.annotations) <= 1:
-        raise bad_data(path, "its boxes are shares of the picture", "give them in pixels, as COCO's format has them")
+        raise bad_data(path, "its boxes are normalised", "give them in pixels, as COCO's format has them")
     examples = []
     for image, picture in zip(file.images, _pictures(path, [each.file_name for each in file.images]), strict=True):
         things = []

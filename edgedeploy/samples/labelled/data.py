@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from edgedeploy.samples.files import list_files
+from edgedeploy.standalone.pictures import SUFFIXES
 from edgedeploy.support.errors import UsageError
-from edgedeploy.tasks.pictures import SUFFIXES
 
 SPLITS = ("val", "valid", "validation", "test")  # the parts that are meant for scoring, the likeliest first
 _SAME_SHAPE = 0.02  # by which the sides of a resized picture may stray from their ratio
@@ -17,7 +17,7 @@ _SAME_SHAPE = 0.02  # by which the sides of a resized picture may stray from the
 
 class Thing(NamedTuple):
     label: int  # among the data's own classes
-    box: tuple[float, float, float, float]  # left, top, right, bottom, as shares of the picture
+    box: tuple[float, float, float, float]  # left, top, right, bottom, normalised
     is_crowd: bool = False
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from edgedeploy.graph.core import Array
 from edgedeploy.samples.frames import open_picture
 from edgedeploy.samples.labelled.data import SPLITS, Data, Example, bad_data, pictures_under
-from edgedeploy.tasks.pictures import opened
+from edgedeploy.standalone.pictures import opened
 
 IGNORED = 255
 _FOLDERS = ("masks", "annotations", "labels")

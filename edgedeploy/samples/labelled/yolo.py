@@ -9,14 +9,14 @@ from typing import Any
 
 import yaml
 
+from edgedeploy.recognition.labels import MOST_CLASSES
 from edgedeploy.samples.labelled.data import SPLITS, Data, Example, Thing, bad_data, pictures_under, read_text
 from edgedeploy.support.progress import logger
-from edgedeploy.tasks.recognition.labels import MOST_CLASSES
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _CLASS_FILES = ("classes.txt", "obj.names", "classes.names", "labels/classes.txt")
 _OVERHANG = 0.5  # by which a share may pass the picture's edge
-_LINE = "write each line as: class x y width height, with the centre and the size as shares of the picture"
+_LINE = "write each line as: class x y width height, with the centre and the size normalised to 0..1"
 
 
 def _settings(path: Path) -> dict[str, Any]:

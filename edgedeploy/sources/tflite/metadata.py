@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from edgedeploy.sources.companions import LARGEST
+from edgedeploy.sources.locating.companions import LARGEST
 from edgedeploy.sources.tflite.file import schema
 from edgedeploy.support.errors import UsageError
 

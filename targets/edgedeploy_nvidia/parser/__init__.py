@@ -1,7 +1,4 @@
-"""nvinfer's parser for a build's task: parser.cpp as it is, and a task.h that says where the numbers are.
-
-The task's own decoder finds the places, when it is given outputs in which each number is its own address.
-"""
+"""nvinfer's parser: parser.cpp as it is, and a task.h that names the engine's decoded outputs."""
 
 from __future__ import annotations
 
@@ -10,23 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
-import numpy as np
-
-from edgedeploy.contracts.manifest import Manifest, Port
-from edgedeploy.graph import Decline
-from edgedeploy.graph.core import Array, Tensors
-from edgedeploy.recipe.task import Columns, Grid, Task
-from edgedeploy.tasks import decoding, tables
-from edgedeploy.tasks.finishing import finish
-from edgedeploy.tasks.fitting import frame_size
-from edgedeploy.tasks.results import label_of
+from edgedeploy.graph import Builder, Decline
+from edgedeploy.runtime.build import Build
+from edgedeploy.standalone.results import DECODED, label_of
+from edgedeploy.tasks.decoder import ORIGIN
+from edgedeploy.tasks.kinds.classification import Classification
+from edgedeploy.tasks.kinds.detection import Detection
+from edgedeploy.tasks.outputs import Outputs
 from edgedeploy_nvidia.packaging import quoted
 
 HERE = Path(__file__).parent
 LIBRARY = "libparser.so"
 UNNAMED_CLASSES = 1000  # allowed for, where a model gives a class's number and has no labels
-_SPACING = 1 << 32  # between the addresses of two outputs
 _C_TYPES = {"float32": "float", "int32": "int32_t", "int64": "int64_t"}
 
 
@@ -34,123 +26,48 @@ _C_TYPES = {"float32": "float", "int32": "int32_t", "int64": "int64_t"}
 class Parser:
     files: dict[str, str]
     labels: Sequence[str]  # one for each class that it may give
+    classifies: bool
+    min_score: float
 
 
-def _braced(*parts: object) -> str:
-    return "{" + ", ".join(map(str, parts)) + "}"
-
-
-def _frame_shape(port: Port) -> list[int]:
-    return [size for size in port.shape[1:] if isinstance(size, int)]
-
-
-def _addresses(manifest: Manifest, ports: Sequence[Port], length: int = _SPACING) -> Tensors:
-    """The outputs for one frame, with each padded axis cut at this length."""
-    tensors = {}
-    for number, port in enumerate(manifest.device_outputs):
-        shape = [port.shape[0] if isinstance(port.shape[0], int) else 1, *_frame_shape(port)]
-        tensors[port.graph_name] = number * _SPACING + np.arange(math.prod(shape)).reshape(shape)
-    lengths = {name: np.array(length) for port in ports for name in port.lengths.values()}
-    return {
-        port.name: finish(tensors | (lengths if port.lengths else {}), [port.model_copy(update={"dtype": "int64"})])[
-            port.name
-        ]
-        for port in ports
+def _outputs(build: Build) -> list[str]:
+    """The C++ constant for each tensor that the parser may read. `length` is the true number of padded rows."""
+    made = {port.graph_name: port for port in build.manifest.device_outputs}
+    ports = {port.name.removeprefix(DECODED): port for port in build.manifest.decoded}
+    names: dict[str, str] = {
+        key: ports[key].graph_name for key in ("boxes", "scores", "classes", "angles") if key in ports
     }
+    if lengths := ports["scores"].lengths:
+        names["length"] = lengths[max(lengths)]
+    lines = []
+    for key in ("boxes", "scores", "classes", "angles", "length"):
+        if key in names and names[key] not in made:
+            raise Decline("its outputs are computed by host.onnx, which DeepStream does not run")
+        port = made.get(names.get(key, ""))
+        size = port and math.prod(size for size in port.shape[1:] if isinstance(size, int))
+        value = port and f"{quoted(port.graph_name)}, {size}, element<{_C_TYPES[port.dtype]}>"
+        lines.append(f"const Output {key.upper()} = {{{value or ''}}};")
+    return lines
 
 
-def _field(table: Array, given: str | Columns | None, count: int | None) -> str:
-    """`table` is [rows, columns] of addresses. Its rows are split wherever their spacing changes."""
-    spec, (own, covered) = tables.columns_of(given), tables.column_span(given, table.shape[1], count)
-    span = covered if spec.activation == "softmax" else own
-    rest, runs = table[:, span.start : span.stop], []
-    while len(rest):
-        steps = np.diff(rest[:, 0])
-        step = int(steps[0]) if len(steps) and abs(steps[0]) < _SPACING // 2 else 0
-        rows = 1 + int(np.cumprod(steps == step).sum())
-        output, start = divmod(int(rest[0, 0]), _SPACING)
-        runs.append(_braced(output, rows, start, step, rest[0, 1] - rest[0, 0] if len(span) > 1 else 0))
-        rest = rest[rows:]
-    activation = f"Activation::{spec.activation}"
-    return _braced(
-        _braced(*runs), len(span), own.start - span.start, len(own), activation, spec.power, spec.scale, spec.zero_point
-    )
-
-
-def _blocks(cells: tables.Cells) -> list[str]:
-    firsts = np.flatnonzero(~cells.place.any(1))
-    return [_braced(_braced(*cells.counts[row].astype(int)), _braced(*cells.unit[row])) for row in firsts]
-
-
-def _counts(manifest: Manifest, task: Task, ports: Sequence[Port], outputs: Tensors) -> list[str]:
-    """The task's own count, and the true length of padded boxes."""
-    made = [port.graph_name for port in manifest.device_outputs]
-    places = [int(outputs[task.count].flat[0])] if task.count else []
-    if lengths := {name for port in ports for name in port.lengths.values()}:
-        if sum(part.size // part.shape[-1] for part in tables.box_parts(task, _addresses(manifest, ports, 1))) != 1:
-            raise Decline("the data decides the size of an output, and not as the number of boxes")
-        places += [made.index(name) * _SPACING for name in sorted(lengths)]
-    return [_field(np.array([[place]]), None, 1) for place in places]
-
-
-def _read_ports(manifest: Manifest, task: Task) -> list[Port]:
-    names = tables.task_outputs(task, [port.name for port in manifest.outputs])
-    ports, made = (
-        [port for port in manifest.outputs if port.name in names],
-        {p.graph_name: p for p in manifest.device_outputs},
-    )
-    for port in ports:
-        for name in (port.graph_name, *port.lengths.values()):
-            if name not in made:
-                raise Decline(f"'{port.name}' is computed by host.onnx, which DeepStream does not run")
-            if made[name].dtype not in _C_TYPES:
-                raise Decline(f"'{port.name}' is {made[name].dtype}")
-    return ports
-
-
-def parser_for(manifest: Manifest) -> Parser:
+def parser_for(build: Build) -> Parser:
     """Raises Decline."""
-    task = manifest.task
-    if task is None or task.kind == "segmentation":
-        raise Decline("its task is segmentation" if task else "the build has no task, which --auto can find")
-    task = task.model_copy(update={"keypoints": None, "mask_weights": None, "prototypes": None})
-    ports, fields = (
-        _read_ports(manifest, task),
-        dict.fromkeys(("boxes", "scores", "objectness", "classes", "angle"), "{}"),
-    )
-    outputs, counts, blocks = _addresses(manifest, ports), [], []
-    if task.kind == "classification":
-        scores = decoding.class_table(task, outputs)[:1]
+    task, decoder = build.manifest.task, build.decoder
+    if not decoder or not isinstance(task, Classification | Detection):
+        raise Decline(f"its task is {task.kind}" if task else "the build has no task, which --auto can find")
+    example, classifies = build.sample()[1], isinstance(task, Classification)
+    if isinstance(task, Detection):
+        ports = ((name, array.dtype, array.shape) for name, array in example.items())
+        with Builder().at(ORIGIN) as op:
+            classes = task.class_count(Outputs.like(op, ports, decoder.size)) or UNNAMED_CLASSES
     else:
-        parts = tables.box_parts(task, outputs)
-        for key, count in (("boxes", 4), ("objectness", 1), ("classes", 1), ("angle", 1)):
-            if given := getattr(task, key):
-                fields[key] = _field(tables.table_of(task, outputs, given, parts)[0], given, count)
-        scores, counts = tables.table_of(task, outputs, task.scores, parts)[0], _counts(manifest, task, ports, outputs)
-        blocks = _blocks(tables.cells_of(task, parts, frame_size(manifest.inputs))) if task.grid else []
-    fields["scores"] = _field(scores, task.scores, 1 if task.classes else None)
-    classes = len(tables.column_span(task.scores, scores.shape[1])[0])
-    if task.classes:
-        classes = len(task.labels) or UNNAMED_CLASSES
-    labels = [label_of(task, index) for index in range(max(classes, 2 if task.kind == "classification" else 1))]
-    header = jinja2.Template(
-        (HERE / "task.h.j2").read_text("utf-8"), trim_blocks=True, keep_trailing_newline=True
-    ).render(
-        outputs=[
-            _braced(
-                quoted(port.graph_name), math.prod(_frame_shape(port)), f"element<{_C_TYPES.get(port.dtype, 'char')}>"
-            )
-            for port in manifest.device_outputs
-        ],
-        rows=len(scores),
-        fields=fields,
-        counts=counts,
-        blocks=blocks,
-        task=task,
-        grid=task.grid or Grid(),
-        decoding=decoding,
-        labels=list(map(quoted, labels)) if task.kind == "classification" else [],
-    )
-    return Parser(
-        {"task.h": header, **{name: (HERE / name).read_text("utf-8") for name in ("parser.cpp", "Makefile")}}, labels
-    )
+        classes = decoder(example)["scores"].shape[1]
+    labels = [label_of(task.labels, index) for index in range(classes)]
+    header = [
+        "// The engine's decoded outputs, each with its name and its size for one frame. edgedeploy wrote this file.",
+        *_outputs(build),
+        f"const double NMS_IOU = {getattr(task, 'nms_iou', 1)};",
+        f"const std::vector<const char*> LABELS = {{{', '.join(map(quoted, labels * classifies))}}};",
+    ]
+    files = {name: (HERE / name).read_text("utf-8") for name in ("parser.cpp", "Makefile")}
+    return Parser(files | {"task.h": "\n".join([*header, ""])}, labels, classifies, getattr(task, "min_score", 0))

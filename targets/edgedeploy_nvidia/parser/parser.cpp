@@ -1,94 +1,47 @@
-// Turns the engine's outputs into DeepStream's boxes or classes. task.h says where each number is.
+// Hands the engine's decoded outputs to DeepStream. nvinfer would clip boxes before its own NMS, so NMS is done here.
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <string>
 #include <vector>
 
 #include "nvdsinfer_custom_impl.h"
-#include "task.h"
 
 namespace {
 
+template <typename Element>
+double element(const void* buffer, long index) { return static_cast<const Element*>(buffer)[index]; }
+
+struct Output { const char* name; unsigned size; double (*at)(const void*, long); };
+
+#include "task.h"
+
 using Layers = std::vector<NvDsInferLayerInfo>;
-using Buffers = std::vector<const void*>;  // in the order of OUTPUTS
 
-bool find_buffers(const Layers& layers, Buffers& buffers) {
-    for (const Output& output : OUTPUTS) {
-        auto layer = std::find_if(layers.begin(), layers.end(), [&](const NvDsInferLayerInfo& each) {
-            return std::strcmp(each.layerName, output.name) == 0 && each.inferDims.numElements == output.size;
-        });
-        if (layer == layers.end()) {
-            std::fprintf(stderr, "the engine has no output '%s' of %u numbers; build it from this package\n",
-                         output.name, output.size);
-            return false;
-        }
-        buffers.push_back(layer->buffer);
-    }
-    return true;
-}
+// One output of this frame. It has no buffer if the task lacks it.
+struct Tensor {
+    const Output& output;
+    const void* buffer;
+    double operator[](long index) const { return output.at(buffer, index); }
+};
 
-double sigmoid(double x) { return 0.5 + 0.5 * std::tanh(x / 2); }
-
-// One row of a field, activated. It is empty for a field that the task lacks.
-void read(const Buffers& buffers, const Field& field, long row, std::vector<double>& values) {
-    values.clear();
-    if (field.runs.empty()) return;
-    const Run* run = field.runs.data();
-    for (; row >= run->rows; ++run) row -= run->rows;
-    for (int column = 0; column < field.covered; ++column) {
-        long index = run->start + row * run->row_step + column * run->column_step;
-        values.push_back((OUTPUTS[run->output].at(buffers[run->output], index) - field.zero_point) * field.scale);
+Tensor find(const Layers& layers, const Output& output, bool& is_whole) {
+    if (!output.name) return {output, nullptr};
+    for (const NvDsInferLayerInfo& layer : layers) {
+        if (!std::strcmp(layer.layerName, output.name) && layer.inferDims.numElements == output.size) return {output, layer.buffer};
     }
-    if (field.activation == Activation::softmax) {
-        double largest = *std::max_element(values.begin(), values.end()), sum = 0;
-        for (double& value : values) sum += value = std::exp(value - largest);
-        for (double& value : values) value /= sum;
-    }
-    values.erase(values.begin(), values.begin() + field.skipped);
-    values.resize(field.count);
-    for (double& value : values) {
-        if (field.activation == Activation::sigmoid) value = sigmoid(value);
-        if (field.power != 1) value = std::pow(std::max(value, 0.0), field.power);
-    }
+    std::fprintf(stderr, "the engine has no output '%s' of %u numbers; build it from this package\n", output.name, output.size);
+    is_whole = false;
+    return {output, nullptr};
 }
 
 struct Box {
-    double low[2], high[2];  // across, down
+    double low[2], high[2];  // across and down, in the network's pixels
     double angle, score;
     int label;
 };
-
-// The corners, from a box's four numbers and, in a grid, from the cell that its row stands for.
-void place(Box& box, const std::vector<double>& numbers, long row) {
-    const Block* block = BLOCKS.data();
-    if (!BLOCKS.empty()) {
-        for (; row >= block->cells[0] * block->cells[1]; ++block) row -= block->cells[0] * block->cells[1];
-    }
-    for (int axis = 0; axis < 2; ++axis) {
-        int source = FORMAT == Format::yxyx && BLOCKS.empty() ? 1 - axis : axis;
-        double a = numbers[source], b = numbers[source + 2];
-        if (!BLOCKS.empty()) {
-            double cell = axis ? row / block->cells[0] : row % block->cells[0], cells = block->cells[axis];
-            if (FORMAT == Format::ltrb) {
-                a = (cell + 0.5 - a) / cells;
-                b = (cell + 0.5 + b) / cells;
-            } else {
-                double offset = CENTRE == Centre::sigmoid   ? sigmoid(a)
-                                : CENTRE == Centre::tanh    ? std::tanh(a)
-                                : CENTRE == Centre::doubled ? 2 * a - 0.5
-                                                            : a;
-                a = (cell + offset) / cells;
-                b = SIZE == Size::sigmoid ? sigmoid(b) : (SIZE == Size::exp ? std::exp(b) : 4 * b * b) * block->unit[axis];
-            }
-        }
-        bool is_centred = BLOCKS.empty() ? FORMAT == Format::cxcywh : FORMAT != Format::ltrb;
-        box.low[axis] = is_centred ? a - b / 2 : a;
-        box.high[axis] = is_centred ? a + b / 2 : FORMAT == Format::xywh ? a + b : b;
-        if (box.low[axis] > box.high[axis]) std::swap(box.low[axis], box.high[axis]);
-    }
-}
 
 double side(const Box& box, int axis) { return box.high[axis] - box.low[axis]; }
 
@@ -120,39 +73,9 @@ double oriented_overlap(const Box& a, const Box& b) {
     return 1 - std::sqrt(std::max(1 - std::exp(-apart - unlike), 0.0));
 }
 
-std::vector<Box> candidates(const Buffers& buffers, const NvDsInferParseDetectionParams& wanted) {
-    std::vector<Box> boxes;
-    std::vector<double> values;
-    double rows = ROWS;
-    for (const Field& count : COUNTS) {
-        read(buffers, count, 0, values);
-        rows = std::min(rows, values[0]);
-    }
-    for (long row = 0; row < rows; ++row) {
-        Box box = {};
-        read(buffers, SCORES, row, values);
-        auto best = std::max_element(values.begin(), values.end());
-        box.score = *best;
-        box.label = best - values.begin();
-        read(buffers, OBJECTNESS, row, values);
-        if (!values.empty()) box.score *= values[0];
-        read(buffers, CLASSES, row, values);
-        if (!values.empty()) box.label = std::lround(values[0]);
-        bool is_known = box.label >= 0 && box.label < int(wanted.numClassesConfigured);
-        if (!is_known || !(box.score >= wanted.perClassPreclusterThreshold[box.label])) continue;
-        read(buffers, ANGLE, row, values);
-        if (!values.empty()) box.angle = values[0];
-        read(buffers, BOXES, row, values);
-        place(box, values, row);
-        if (std::isfinite(side(box, 0) + side(box, 1))) boxes.push_back(box);
-    }
-    std::stable_sort(boxes.begin(), boxes.end(), [](const Box& a, const Box& b) { return a.score > b.score; });
-    return boxes;
-}
-
 // Greedy, within each class.
 std::vector<Box> suppress(const std::vector<Box>& boxes) {
-    auto overlap = ANGLE.runs.empty() ? upright_overlap : oriented_overlap;
+    auto overlap = ANGLES.name ? oriented_overlap : upright_overlap;
     std::vector<Box> kept;
     for (const Box& box : boxes) {
         auto hides = [&](const Box& better) { return better.label == box.label && overlap(better, box) > NMS_IOU; };
@@ -161,28 +84,34 @@ std::vector<Box> suppress(const std::vector<Box>& boxes) {
     return kept;
 }
 
-bool are_pixels(const std::vector<Box>& boxes) {
-    return UNITS == Units::pixels || (UNITS == Units::unknown && std::any_of(boxes.begin(), boxes.end(), [](const Box& box) {
-        return std::max(box.high[0], box.high[1]) > LARGEST_SHARE;
-    }));
-}
-
 }  // namespace
 
 // Boxes are in the network's pixels. An oriented one becomes the upright box around it.
 extern "C" bool parse_boxes(const Layers& layers, const NvDsInferNetworkInfo& network,
                             const NvDsInferParseDetectionParams& wanted,
                             std::vector<NvDsInferObjectDetectionInfo>& objects) {
-    Buffers buffers;
-    if (!find_buffers(layers, buffers)) return false;
-    std::vector<Box> boxes = suppress(candidates(buffers, wanted));
+    bool is_whole = true;
+    Tensor corners = find(layers, BOXES, is_whole), scores = find(layers, SCORES, is_whole);
+    Tensor classes = find(layers, CLASSES, is_whole), angles = find(layers, ANGLES, is_whole);
+    Tensor length = find(layers, LENGTH, is_whole);
+    if (!is_whole) return false;
     const double frame[2] = {double(network.width), double(network.height)};
-    const double unit[2] = {are_pixels(boxes) ? 1 : frame[0], are_pixels(boxes) ? 1 : frame[1]};
-    for (const Box& box : boxes) {
+    std::vector<Box> boxes;
+    for (long row = 0; row < SCORES.size && (!length.buffer || row < length[0]); ++row) {
+        Box box = {{}, {}, angles.buffer ? angles[row] : 0, scores[row], int(std::lround(classes[row]))};
+        bool is_known = box.label >= 0 && box.label < int(wanted.numClassesConfigured);
+        if (!is_known || !(box.score >= wanted.perClassPreclusterThreshold[box.label])) continue;
+        for (int axis = 0; axis < 2; ++axis) {
+            box.low[axis] = std::min(corners[4 * row + axis], corners[4 * row + axis + 2]) * frame[axis];
+            box.high[axis] = std::max(corners[4 * row + axis], corners[4 * row + axis + 2]) * frame[axis];
+        }
+        if (std::isfinite(side(box, 0) + side(box, 1))) boxes.push_back(box);
+    }
+    std::stable_sort(boxes.begin(), boxes.end(), [](const Box& a, const Box& b) { return a.score > b.score; });
+    for (const Box& box : suppress(boxes)) {
         double low[2], high[2], c = std::abs(std::cos(box.angle)), s = std::abs(std::sin(box.angle));
         for (int axis = 0; axis < 2; ++axis) {
-            double centre = (box.low[axis] + box.high[axis]) / 2 * unit[axis];
-            double half = (side(box, axis) * unit[axis] * c + side(box, 1 - axis) * unit[1 - axis] * s) / 2;
+            double centre = (box.low[axis] + box.high[axis]) / 2, half = (side(box, axis) * c + side(box, 1 - axis) * s) / 2;
             low[axis] = std::min(std::max(centre - half, 0.0), frame[axis]);
             high[axis] = std::min(std::max(centre + half, 0.0), frame[axis]);
         }
@@ -200,12 +129,11 @@ extern "C" bool parse_boxes(const Layers& layers, const NvDsInferNetworkInfo& ne
 
 extern "C" bool parse_class(const Layers& layers, const NvDsInferNetworkInfo&, float threshold,
                             std::vector<NvDsInferAttribute>& attributes, std::string& description) {
-    Buffers buffers;
-    if (!find_buffers(layers, buffers)) return false;
-    std::vector<double> scores;
-    read(buffers, SCORES, 0, scores);
-    if (scores.size() == 1) scores = {1 - scores[0], scores[0]};
-    size_t best = std::max_element(scores.begin(), scores.end()) - scores.begin();
+    bool is_whole = true;
+    Tensor scores = find(layers, SCORES, is_whole);
+    if (!is_whole) return false;
+    size_t best = 0;
+    for (size_t label = 1; label < LABELS.size(); ++label) best = scores[label] > scores[best] ? label : best;
     if (scores[best] >= threshold) {
         NvDsInferAttribute attribute = {};
         attribute.attributeValue = best;

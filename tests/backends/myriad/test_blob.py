@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from edgedeploy.support.errors import UsageError
 from edgedeploy_myriad import backend
-from edgedeploy_myriad.blob import read_blob, restamp
+from edgedeploy_myriad.artifact.blob import read_blob, restamp
 
 BLOBS = ["face_landmark_2021.4_6shave.blob", "pointcloud_640x400.blob", "PDPostProcessing_top2_sh1.blob"]
 TYPES = {"FP16": "float16", "U8F": "uint8", "INT": "int32"}

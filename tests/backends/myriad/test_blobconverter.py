@@ -11,7 +11,7 @@ import yaml
 
 from edgedeploy import EdgeDeployError
 from edgedeploy_myriad import blobconverter
-from edgedeploy_myriad.blob import read_blob
+from edgedeploy_myriad.artifact.blob import read_blob
 from tests.support.conversion import FRAME, TUTORIAL, answer, assert_computes, save_net
 from tests.support.intel import model_optimizer, run_zoo
 from tests.support.models import normal

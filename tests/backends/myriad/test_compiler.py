@@ -11,9 +11,10 @@ from edgedeploy.graph import Graph
 from edgedeploy.graph.export import export
 from edgedeploy.support.errors import MissingError, ModelError
 from edgedeploy.support.workers import WorkerFailure
-from edgedeploy_myriad import backend, failures, local, recompile, toolchain
-from edgedeploy_myriad.blob import read_blob
-from edgedeploy_myriad.spelling import respell
+from edgedeploy_myriad import backend, recompile
+from edgedeploy_myriad.artifact.blob import read_blob
+from edgedeploy_myriad.compiling import failures, local, toolchain
+from edgedeploy_myriad.workarounds.fusions import respell
 from tests.support.models import assert_same
 from tests.support.myriad import Sketch, compile_graph
 

@@ -8,9 +8,9 @@ import pytest
 
 from edgedeploy.support.distance import relative_error
 from edgedeploy.support.journal import Journal
-from edgedeploy_myriad.blob import read_blob
+from edgedeploy_myriad.artifact.blob import read_blob
+from edgedeploy_myriad.artifact.stages import name_of
 from edgedeploy_myriad.polish import polish
-from edgedeploy_myriad.stages import name_of
 from tests.support.models import assert_same
 from tests.support.myriad import Sketch, build_sketch
 

@@ -9,7 +9,7 @@ from edgedeploy import EdgeDeployError
 from edgedeploy.passes.legalise.driver import find_obstacle
 from edgedeploy.support.journal import Journal
 from edgedeploy_myriad.capabilities import MyriadCapabilities
-from edgedeploy_myriad.operators import OPERATORS
+from edgedeploy_myriad.lowering.operators import OPERATORS
 from tests.support.models import assert_same
 from tests.support.myriad import Sketch, compile_graph, ops_of
 

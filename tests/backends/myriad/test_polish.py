@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from edgedeploy.passes.legalise.driver import find_obstacle
 from edgedeploy.passes.optimise import optimise
 from edgedeploy.support.journal import Journal
-from edgedeploy_myriad.blob import read_blob
+from edgedeploy_myriad.artifact.blob import read_blob
 from edgedeploy_myriad.capabilities import MyriadCapabilities
 from tests.support.models import assert_same
 from tests.support.myriad import Sketch, compile_graph, ops_of, random_network

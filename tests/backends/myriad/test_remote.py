@@ -17,8 +17,8 @@ from edgedeploy.graph.export import export
 from edgedeploy.graph.load import load
 from edgedeploy.support.errors import MissingError, ModelError, UsageError
 from edgedeploy.support.workers import WorkerFailure
-from edgedeploy_myriad import local
-from edgedeploy_myriad.remote import type_flags
+from edgedeploy_myriad.compiling import local
+from edgedeploy_myriad.compiling.remote import type_flags
 from tests.support.myriad import Sketch, compile_graph
 
 pytest.importorskip("blobconverter")

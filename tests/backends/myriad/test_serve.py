@@ -18,7 +18,7 @@ import pytest
 import yaml
 
 import edgedeploy
-from edgedeploy_myriad.blob import read_blob
+from edgedeploy_myriad.artifact.blob import read_blob
 from tests.support.cli import cli
 from tests.support.conversion import FRAME, TUTORIAL, answer, assert_computes, save_net
 from tests.support.intel import model_optimizer, run_zoo

@@ -16,7 +16,7 @@ import edgedeploy
 from edgedeploy.graph.load import load
 from edgedeploy.graph.runner import Runner
 from edgedeploy.support.distance import relative_error
-from edgedeploy_myriad.blob import Address, Region, read_blob
+from edgedeploy_myriad.artifact.blob import Address, Region, read_blob
 from edgedeploy_myriad.simulator import Simulator, StageFault, UnknownStage
 from tests.support.cli import cli
 from tests.support.myriad import Sketch, build_sketch, compile_graph
@@ -126,7 +126,7 @@ def test_tensors_are_stored_in_fp16_and_in_32_bit_integers(tmp_path):
 
 
 def test_a_batch_runs_through_the_blobs_own_loop(tmp_path, monkeypatch):
-    monkeypatch.setattr("edgedeploy_myriad.kernels.WINDOWS", {})  # the engine needs no loop
+    monkeypatch.setattr("edgedeploy_myriad.lowering.kernels.WINDOWS", {})  # the engine needs no loop
 
     def draw(op, s):
         x = op.Conv(s.f(3, 2, 5, 12), s.w(2, 2, 1, 3), pads=[0, 0, 0, 1], strides=[2, 2])

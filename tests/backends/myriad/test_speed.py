@@ -9,8 +9,8 @@ import pytest
 
 import edgedeploy
 from benchmarks.speed import stock_route
-from edgedeploy_myriad import speed
-from edgedeploy_myriad.blob import read_blob
+from edgedeploy_myriad.artifact.blob import read_blob
+from edgedeploy_myriad.speed import estimate
 from tests.support.cli import cli
 from tests.support.myriad import Sketch, build_sketch
 from tests.support.projects import small_project
@@ -24,8 +24,8 @@ def published(shared):
 
 def test_the_prices_are_what_the_script_fits(published):
     prices = fit_speed.fit(published, published.ms > 0)
-    assert dict(zip(fit_speed.PRIORS, prices, strict=True)) == pytest.approx(speed.FITTED, rel=0.005)
-    assert fit_speed.spread(fit_speed.left_out_ratios(published)) == speed.SPREAD
+    assert dict(zip(fit_speed.PRIORS, prices, strict=True)) == pytest.approx(estimate.FITTED, rel=0.005)
+    assert fit_speed.spread(fit_speed.left_out_ratios(published)) == estimate.SPREAD
 
 
 def test_the_error_with_each_family_left_out(published):

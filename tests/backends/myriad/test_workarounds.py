@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from edgedeploy.support.errors import ModelError
-from edgedeploy_myriad import attempts, polish
+from edgedeploy_myriad import polish
+from edgedeploy_myriad.compiling import attempts
 from tests.support.models import assert_same
 from tests.support.myriad import Sketch, build_sketch, compile_graph
 

@@ -12,7 +12,7 @@ from edgedeploy.graph.export import export
 from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.legalise.driver import find_obstacle
 from edgedeploy.passes.precision.typed import write_half
-from edgedeploy.pipeline.backend import CompileJob
+from edgedeploy.pipeline.targets.backend import CompileJob
 from edgedeploy.recipe.schema import Range
 from edgedeploy_trt import backend
 from edgedeploy_trt.capabilities import TensorRtCapabilities

@@ -12,7 +12,7 @@ from edgedeploy.graph.load import load
 from edgedeploy.graph.runner import Runner
 from edgedeploy.passes.legalise.integers import widen_small_integers
 from edgedeploy.passes.legalise.quantised import dequantise
-from edgedeploy.sources.unsigned import with_unsigned_weights
+from edgedeploy.sources.onnx_models.unsigned import with_unsigned_weights
 from edgedeploy.support.journal import Journal
 from tests.support.models import Const, assert_same, make_model, normal, reference, single_node
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import edgedeploy
-from edgedeploy.passes.split import tail_of, with_less_to_send
+from edgedeploy.graph.core import descendants
+from edgedeploy.passes.split import with_less_to_send
 from tests.support.detection import by_runtime, crowd, distinct, nms_model
 from tests.support.myriad import Sketch
 from tests.support.projects import project, small_project
@@ -39,7 +40,7 @@ def test_a_limit_for_a_model_with_no_nms_is_refused(tmp_path):
 
 def crossing(draw):
     graph = Sketch(lambda op, s: draw(op, s, op.Conv(s.f(1, 3, 32, 32), s.w(20, 3, 1, 1)))).graph
-    tail = with_less_to_send(graph, tail_of(graph, [node for node in graph.nodes if node.op == "NonZero"]))
+    tail = with_less_to_send(graph, descendants(graph, [node for node in graph.nodes if node.op == "NonZero"]))
     sent = {value for node in tail for value in node.inputs if value.node and value.node not in tail}
     return sorted((value.node.op, value.size) for value in sent)
 

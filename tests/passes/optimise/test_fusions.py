@@ -39,7 +39,7 @@ def gelu(op, s, x):
         (layer_norm, "LayerNormalization"),
     ],
 )
-def test_a_spelt_out_form_becomes_the_targets_own_kernel(draw, kernel):
+def test_a_decomposed_form_becomes_the_targets_own_kernel(draw, kernel):
     assert optimised(draw) == [kernel]
 
 

@@ -4,8 +4,8 @@ import re
 import subprocess
 from pathlib import Path
 
-from edgedeploy.devices.api import package
-from edgedeploy_myriad import toolchain
+from edgedeploy.packaging.api import package
+from edgedeploy_myriad.compiling import toolchain
 from tests.support import detectors
 from tests.support.detectors import assert_same_detections, auto_build, printed, run_application
 

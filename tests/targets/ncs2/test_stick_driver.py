@@ -8,8 +8,8 @@ import pytest
 from edgedeploy.devices import api
 from edgedeploy.runtime.driver import FlashRequest
 from edgedeploy.support.errors import MissingError, UsageError
-from edgedeploy_myriad import toolchain
-from edgedeploy_myriad.udev import check_udev
+from edgedeploy_myriad.compiling import toolchain
+from edgedeploy_myriad.devices.udev import check_udev
 from edgedeploy_ncs2.driver import SCRIPT, StickDriver
 from tests.support import blobs
 

@@ -5,19 +5,23 @@ import sys
 import cv2
 import pytest
 
-from edgedeploy.devices.api import package
+from edgedeploy.packaging.api import package
 from edgedeploy.support.errors import UsageError
 from tests.support.detectors import assert_same_detections, auto_build, printed, run_application
 from tests.support.nvidia import build_model, dense_model, fake_machine, python_3_6
 
 
 @pytest.mark.parametrize(
-    ("name", "target", "machine"),
-    [("yolo11_seg", "jetson-nano", ("8.2.1.8", 53)), ("yolo11_nms", "jetson-orin", ("10.3.0", 87))],
+    ("name", "target", "machine", "nms"),
+    [
+        ("yolo11_seg", "jetson-nano", ("8.2.1.8", 53), "auto"),
+        ("yolo11_nms", "jetson-orin", ("10.3.0", 87), "auto"),
+        ("yolov8_pose", "jetson-orin", ("10.3.0", 87), "native"),
+    ],
 )
-def test_the_application_builds_its_engine_and_finds_what_predict_does(shared, tmp_path, name, target, machine):
+def test_the_application_builds_its_engine_and_finds_what_predict_does(shared, tmp_path, name, target, machine, nms):
     build, app, picture = (
-        auto_build(shared, name, target, tmp_path),
+        auto_build(shared, name, target, tmp_path, nms=nms),
         tmp_path / "app",
         shared / "shapes/images/val/002.jpg",
     )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgedeploy.devices.api import package
+from edgedeploy.packaging.api import package
 from edgedeploy.samples.frames import read_picture
 from edgedeploy.support.errors import UsageError
 from tests.support.detectors import assert_same_detections, auto_build

@@ -7,7 +7,7 @@ import pytest
 from onnx import helper
 
 from edgedeploy import EdgeDeployError
-from edgedeploy.devices.api import package
+from edgedeploy.packaging.api import package
 from edgedeploy_trt.scripts.build_engine import record_built
 from tests.support.models import make_model, normal, reference
 from tests.support.nvidia import build_model, dense_model

@@ -7,17 +7,15 @@ from ctypes import c_char_p, c_float, c_int, c_uint, c_void_p
 
 import numpy as np
 import pytest
-from onnx import helper
 from PIL import Image
 
-from edgedeploy.devices.api import package
+from edgedeploy.packaging.api import package
 from edgedeploy.runtime.emulation import device_runner
 from edgedeploy.samples.frames import read_picture
-from edgedeploy.tasks.results import result_of
 from edgedeploy_nvidia.board import lowered_again
 from tests.support.detectors import assert_same_detections, auto_build, expected_of
-from tests.support.models import make_model, normal
 from tests.support.nvidia import FAKES, build_model
+from tests.support.tasks import TASKS, columns, head
 from tests.targets.nvidia.test_packages import NAME, detector
 
 
@@ -90,9 +88,11 @@ def boxes_only(detections):
     return [{key: each[key] for key in ("label", "score", "box")} for each in detections]
 
 
-@pytest.mark.parametrize("name", ["yolo11", "yolo11_nms", "yolo26", "yolov8_pose"])
-def test_the_parser_gives_the_boxes_of_predict(shared, tmp_path, name):
-    build = auto_build(shared, name, "jetson-orin", tmp_path, precision="fp32")
+@pytest.mark.parametrize(
+    ("name", "nms"), [("yolo11", "auto"), ("yolo11_nms", "auto"), ("yolo26", "auto"), ("yolov8_pose", "native")]
+)
+def test_the_parser_gives_the_boxes_of_predict(shared, tmp_path, name, nms):
+    build = auto_build(shared, name, "jetson-orin", tmp_path, precision="fp32", nms=nms)
     nvinfer = Nvinfer(build, tmp_path / "package")
     for path in list(expected_of(shared, name))[:6]:
         frame = read_picture(path, build.manifest.inputs[0].image)
@@ -101,63 +101,8 @@ def test_the_parser_gives_the_boxes_of_predict(shared, tmp_path, name):
         assert_same_detections(got, boxes_only(build.predict(tmp_path / "frame.png")[0]["detections"]), pixels=0.02)
 
 
-def head(folder, shapes, task):
-    """A model whose outputs have these shapes. The test chooses what they hold."""
-    nodes = [helper.make_node("ReduceMean", ["x"], ["mean"], keepdims=0)]
-    nodes += [helper.make_node("Mul", ["mean", f"w{index}"], [name]) for index, name in enumerate(shapes)]
-    weights = {f"w{index}": 1 + normal(*shape, scale=0.1) for index, shape in enumerate(shapes.values())}
-    model = make_model(nodes, {"x": normal(1, 3, 32, 64)}, list(shapes), weights, opset=17)
-    return build_model(folder, model, "jetson-orin", precision="fp32", task=task, **{"inputs.x.image": {"scale": 255}})
-
-
-def columns(output, first, count=None, **more):
-    return {"output": output, "first": first, "count": count, **more}
-
-
-GRIDS, SIGMOID = ["fine", "coarse"], {"activation": "sigmoid"}
-ANCHORS = [[[4, 6], [9, 7]], [[16, 8], [20, 20]]]
-TASKS = {
-    "anchors": (
-        {"fine": (1, 14, 4, 8), "coarse": (1, 14, 2, 4)},
-        {
-            "boxes": columns(GRIDS, 0),
-            "objectness": columns(GRIDS, 4, **SIGMOID),
-            "scores": columns(GRIDS, 5, **SIGMOID),
-            "axis": 1,
-            "grid": {"centre": "sigmoid", "anchors": ANCHORS},
-        },
-    ),
-    "doubled": (
-        {"fine": (1, 2, 4, 8, 7), "coarse": (1, 2, 2, 4, 7)},
-        {
-            "boxes": columns(GRIDS, 0, **SIGMOID),
-            "scores": columns(GRIDS, 5, power=0.5),
-            "grid": {"centre": "doubled", "size": "doubled_squared", "anchors": ANCHORS},
-        },
-    ),
-    "distances": (
-        {"y": (1, 7, 40)},
-        {"boxes": "y", "scores": columns("y", 4), "axis": 1, "box_format": "ltrb", "grid": {"strides": [8, 16]}},
-    ),
-    "listed": (
-        {NAME: (1, 20, 4), "scores": (1, 20), "classes": (1, 20), "count": (1, 1)},
-        {"boxes": NAME, "scores": "scores", "classes": "classes", "count": "count", "box_format": "yxyx", "nms_iou": 1},
-    ),
-    "background": (
-        {"boxes": (1, 30, 4), "logits": (1, 30, 3)},
-        {"boxes": "boxes", "scores": columns("logits", 1, activation="softmax", scale=3), "box_format": "xywh"},
-    ),
-    "oriented": (
-        {"y": (1, 60, 7)},
-        {
-            "boxes": columns("y", 0, scale=32),
-            "scores": columns("y", 4, 2),
-            "angle": columns("y", 6, scale=3),
-            "box_format": "cxcywh",
-            "box_units": "pixels",
-        },
-    ),
-}
+def decoded_by_the_engine(build, outputs):
+    return {f"decoded_{name}": array for name, array in build.decoder(outputs).items()}
 
 
 @pytest.mark.parametrize("name", TASKS)
@@ -166,7 +111,8 @@ def test_the_parser_reads_each_kind_of_task_as_the_decoder_does(tmp_path, name):
     build = head(tmp_path, shapes, {"kind": "detection", "min_score": 0.3, **task})
     nvinfer, random = Nvinfer(build, tmp_path / "package"), np.random.default_rng(0)
     outputs = {key: random.random(shape, "float32") * (12 if key == "count" else 1) for key, shape in shapes.items()}
-    expected = result_of(build.manifest.task, build.manifest.inputs[0].image, outputs, (64, 32), 0.3)["detections"]
+    expected = build.decoder.results(outputs, 0.3)[0].entry()["detections"]
+    outputs = decoded_by_the_engine(build, outputs)
     assert_same_detections(nvinfer.parse(outputs), boxes_only(expected), pixels=0.02)
     assert nvinfer.parse({key: array[..., 1:] for key, array in outputs.items()}) is True  # it refuses another engine
 
@@ -183,7 +129,11 @@ def test_a_classifier_gets_its_parser_and_its_labels_stay_text(tmp_path):
     task = {"kind": "classification", "scores": {"activation": "softmax"}, "labels": ["a;b", NAME + "??/", ""]}
     nvinfer = Nvinfer(head(tmp_path, {"y": (1, 3, 1, 1)}, task), tmp_path / "package")
     logits = np.log(np.float32([0.2, 0.7, 0.1])).reshape(1, 3, 1, 1)
-    assert nvinfer.parse({"y": logits}) == {"label": NAME + "??/", "score": 0.7, "class": 1}
+    assert nvinfer.parse(decoded_by_the_engine(nvinfer.build, {"y": logits})) == {
+        "label": NAME + "??/",
+        "score": 0.7,
+        "class": 1,
+    }
     assert [line.split(";") for line in nvinfer.labels] == [["a,b", 'x "é"\\ } $(y)??/', "2"]]
 
 

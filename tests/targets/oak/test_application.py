@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgedeploy.devices.api import package
+from edgedeploy.packaging.api import package
 from edgedeploy_oak import sdk
 from tests.support.detectors import assert_same_detections, auto_build, printed, run_application
 from tests.targets.oak.conftest import FAKE

@@ -8,7 +8,7 @@ from onnx import helper
 from edgedeploy.devices import api
 from edgedeploy.runtime import on_device
 from edgedeploy.support.errors import EdgeDeployError, MissingError, UsageError
-from edgedeploy_myriad import hosted
+from edgedeploy_myriad.devices import hosted
 from edgedeploy_oak.camera import camera_frame
 from edgedeploy_oak.discovery import Camera, choose
 from tests.support.blobs import ANSWERS, FEED, ODD_NAME, altered, built

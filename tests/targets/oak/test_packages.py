@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from edgedeploy.devices import api
+from edgedeploy.packaging import api
 from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.writing import new_file
 from edgedeploy_myriad import recompile
@@ -90,7 +90,10 @@ def test_depthai_decodes_an_anchored_head(tmp_path):
 
 
 def test_grids_of_logits_are_refused_since_depthai_applies_no_sigmoid(tmp_path):
-    build = grids(tmp_path, 7, {"a_yolo": 8}, head={"parser": "yolo", "subtype": "yolov8"})
+    head = {"parser": "yolo", "subtype": "yolov8"}
+    with pytest.raises(UsageError, match=r"the recipe's head does not fit.*as logits do"):
+        grids(tmp_path, 7, {"a_yolo": 8}, head=head)
+    build = altered(grids(tmp_path, 7, {"a_yolo": 8}), settings={"head": head})  # as a folder of format 1 has it
     with pytest.raises(UsageError, match="applies no sigmoid"):
         packaged(build, tmp_path)
     assert not (tmp_path / "net.tar.xz").exists()

@@ -1,0 +1,1 @@
+"""From model.onnx to a blob that has been executed."""

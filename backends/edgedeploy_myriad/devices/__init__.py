@@ -1,0 +1,1 @@
+"""What the devices with a Myriad X have in common."""

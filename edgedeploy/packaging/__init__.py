@@ -1,0 +1,1 @@
+"""Writes a build as an application, or as another tool takes it."""

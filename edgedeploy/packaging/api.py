@@ -1,0 +1,50 @@
+"""Finds the family that has a package format, and lets it write the package."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from edgedeploy.pipeline.targets import registry
+from edgedeploy.runtime.destination import require_no_builds_file
+from edgedeploy.runtime.stored import require_sound_artifact
+from edgedeploy.support.disk import disk_errors
+from edgedeploy.support.errors import UsageError, did_you_mean
+
+if TYPE_CHECKING:
+    from edgedeploy.runtime.build import Build
+
+
+def _packagers(backend: str | None = None, target: str | None = None) -> dict[str, str]:
+    """Where several families have a format, that of the target's own family counts."""
+    families = sorted(registry.families().values(), key=lambda each: any(p.name == target for p in each.profiles))
+    return {
+        name: packager
+        for family in families
+        if any(backend in (None, profile.backend) for profile in family.profiles)
+        for name, packager in family.packagers.items()
+    }
+
+
+def package(build: Build, format_name: str, out: Path) -> None:
+    backend = build.manifest.backend
+    own = _packagers(backend, build.manifest.target)
+    if format_name not in _packagers():
+        raise UsageError("unknown-format", f"there is no format '{format_name}'", did_you_mean(format_name, [*own]))
+    if format_name not in own:
+        message = f"a build for {backend} cannot be packaged as {format_name}"
+        raise UsageError("wrong-format", message, f"choose from {', '.join(own)}")
+    out = out.absolute()
+    if out.resolve().is_relative_to(build.folder.resolve()):
+        raise UsageError(
+            "bad-out", f"{out} is inside the build folder, which a rebuild replaces", "choose another --out"
+        )
+    require_no_builds_file(out)
+    require_sound_artifact(build)
+    try:
+        with disk_errors():
+            out.parent.mkdir(parents=True, exist_ok=True)
+            resolve_name(own[format_name])(build, out)
+    except OSError as error:
+        raise UsageError("bad-out", f"cannot write {out}: {error.strerror or error}", "choose another --out") from None

@@ -1,0 +1,63 @@
+"""The step `precision`: repairs and rounds the lowered graph, and holds each stage against the reference."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from edgedeploy.graph.export import is_named_after
+from edgedeploy.graph.kernels import CannotRun
+from edgedeploy.graph.load import load
+from edgedeploy.passes.precision import Evidence, apply_precision
+from edgedeploy.passes.precision.emulate import emulate
+from edgedeploy.passes.precision.verified import Verified
+from edgedeploy.pipeline.plan import Plan
+from edgedeploy.pipeline.steps.evidence import examine_lowering
+from edgedeploy.pipeline.steps.publish import STORED_SAMPLES
+from edgedeploy.pipeline.steps.values import Context, Decoded, Expected, Model, Placed, Rounded
+from edgedeploy.support.journal import largest_bound
+from edgedeploy.verify import levels
+
+
+def _verified_choices(plan: Plan, model: Model) -> Verified | None:
+    """What a build that is lowered again takes over. Its source is portable.onnx, in the verified build's folder."""
+    if plan.like is None:
+        return None
+    custom_ops = {**model.custom_ops, **plan.recipe.backend.custom_ops()}
+    graph = load(plan.source.path.with_name("model.onnx"), custom_ops, verbatim=True)
+    reasons = {each.node: each.reason for each in plan.like.rewrites if each.rule == "keep_fp32"}
+    names = {node.origin for node in model.graph.nodes}
+    in_fp32 = {name: reason for origin, reason in reasons.items() for name in names if is_named_after(name, origin)}
+    return Verified(graph, in_fp32, has_half=plan.like.float_precision == "fp16")
+
+
+def choose_precision(context: Context, model: Model, decoded: Decoded, placed: Placed, expected: Expected) -> Rounded:
+    """The lowered graph must hold on them in FP32 before anything is rounded."""
+    dialect, lowered, precision = placed.dialect, placed.lowered, context.settings.precision
+    subject, checks = examine_lowering(context, model, decoded, lowered, expected)
+    if not dialect.capabilities.has_int64:
+        levels.require_32_bits_to_do(subject, dialect.capabilities.name)
+    distance, miss = partial(levels.distance_from_source, subject), partial(levels.first_miss, subject)
+    verified = _verified_choices(context.plan, model)
+    evidence = Evidence(
+        subject.prepared, subject.samples.real, distance, miss, verified, "all_in_fp32" in context.fallbacks
+    )
+    try:
+        result = apply_precision(
+            lowered.device, dialect.capabilities, dialect.opset, precision, evidence, context.journal, dialect.rules
+        )
+        typed = dialect.capabilities.typed
+        emulation = emulate(
+            result.graph, "fp16" if result.fp16_beside_int8 else precision, typed=typed, fp32_nodes=result.fp32_nodes
+        )
+        repaired = result.before_rounding or result.graph
+        if repaired is not lowered.device and precision == "fp16":
+            checks += levels.check_repairs(subject, repaired, largest_bound(context.journal.rewrites))
+        outputs = result.outputs or subject.run_device(emulation)
+        checks += levels.check_precision(subject, emulation, outputs)
+    except CannotRun as error:
+        message = f"verification failed: in {precision.upper()}, {error}; the step 'precision' introduced it"
+        raise levels.PrecisionLoss(
+            "precision-loss", message, "cut the graph before that node with `outputs:`"
+        ) from None
+    most = STORED_SAMPLES if context.recipe.backend.lowers_again else 1
+    return Rounded(dialect, result, subject, tuple(checks), levels.representative_samples(subject, outputs, most))

@@ -1,0 +1,1 @@
+"""Backends and device families, and a recipe resolved for one of them."""

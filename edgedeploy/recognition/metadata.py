@@ -1,0 +1,104 @@
+"""What recognition is given, and what it finds."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from edgedeploy.graph import Graph, Tensors, Value, traits
+from edgedeploy.standalone.transform import Size
+from edgedeploy.support.errors import UsageError
+
+Keys = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    is_planar: bool  # its framework puts the channels first
+    inputs: Mapping[str, Value]  # as declared, by the recipe's names
+    outputs: Mapping[str, str]  # the source's name of each -> the recipe's
+    operators: Collection[str]
+    metadata: Mapping[str, str]
+    files: Mapping[str, bytes]  # those packed into the model, then those beside it
+    graph_for: Callable[[str, Sequence[int]], Graph]  # with that shape for that input
+
+    @property
+    def picture(self) -> str | None:
+        """The input that takes a picture: the only one with such a shape, or else the only one in colour."""
+
+        def having(*counts: int) -> list[str]:
+            ranked = {name: value.dims for name, value in self.inputs.items() if len(value.known_dims or ()) == 4}
+            return [name for name, dims in ranked.items() if dims[1] in counts or dims[3] in counts]
+
+        wholly_open = [name for name, value in self.inputs.items() if len(value.known_dims or "1234") == 4]
+        found = having(3) or having(1) or (wholly_open if len(self.inputs) == 1 and _is_open(self.inputs) else [])
+        return found[0] if len(found) == 1 else None
+
+    def text(self, name: str) -> str:
+        try:
+            return self.files.get(name, b"").decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise unreadable(name, "it is not UTF-8 text") from None
+
+    def json(self, name: str) -> Keys:
+        try:
+            data = json.loads(self.files.get(name, b"{}"))
+        except (ValueError, RecursionError) as error:
+            raise unreadable(name, f"it is not JSON ({error})") from None
+        return data if isinstance(data, dict) else {}
+
+
+def _is_open(inputs: Mapping[str, Value]) -> bool:
+    return not any(isinstance(size, int) for value in inputs.values() for size in (value.known_dims or ())[1:])
+
+
+def unreadable(name: str, cause: str) -> UsageError:
+    hint = "correct it, move it away, or write the recipe without auto"
+    return UsageError("bad-companion", f"auto cannot read the model's {name}: {cause}", hint)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a model wants its picture. None stands for what it does not say."""
+
+    why: str
+    image: Keys | None
+    size: Size | None = None
+    outputs: tuple[str, ...] | None = None  # those that matter
+    filled: Mapping[str, Sequence[int | None]] = field(default_factory=dict)  # inputs of ones, with their shapes
+
+
+@dataclass(frozen=True)
+class ProbeOutputs:
+    """The model at its size, and what it gives for a few samples."""
+
+    graph: Graph
+    size: Size | None  # of its frame
+    feeds: Sequence[Tensors]
+    outputs: Sequence[Tensors]
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: array.shape for name, array in self.outputs[0].items()}
+
+
+@dataclass(frozen=True)
+class RecognisedTask:
+    why: str
+    task: Keys
+    classes: int | None = None  # how many there are
+
+
+def score_columns(name: str, value: Value) -> Keys:
+    """How to read an output of class scores as probabilities, from the nodes that make it."""
+    keys: Keys = {"output": name}
+    while node := value.made_by(*traits.COPYING, "Cast", "QuantizeLinear", "DequantizeLinear", "Resize"):
+        if node.op == "QuantizeLinear" and "scale" not in keys and not value.is_float and node.inputs[1].size == 1:
+            zero = node.optional(2)
+            keys |= {"scale": float(node.inputs[1].array.item()), "zero_point": zero.ints()[0] if zero else 0}
+        elif node.op == "DequantizeLinear":
+            keys.setdefault("scale", 1.0)
+        value = node.inputs[0]
+    return keys if value.made_by("Softmax", "Sigmoid", "ArgMax") else keys | {"activation": "softmax"}

@@ -1,0 +1,5 @@
+"""From a picture to a frame, and from decoded tensors to results.
+
+Applications and servers get a copy of this folder. So it imports only NumPy, Pillow and its own files, and it runs on
+Python 3.6, which JetPack 4 has.
+"""

@@ -1,0 +1,5 @@
+"""A file for each kind of task, named as the recipe's `task.kind` is, with one subclass of `Task`.
+
+A recipe is checked against their keys, and an unchanged rebuild loads no numerical library.
+So they import none at the top.
+"""
