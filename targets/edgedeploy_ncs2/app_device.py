@@ -29,6 +29,7 @@ def connect(description: Any, address: Optional[str], camera: bool) -> Iterator[
     core.set_property("MYRIAD", {"MYRIAD_THROUGHPUT_STREAMS": "1"})  # one frame at a time, with room for any blob
     network = core.import_model(Path(__file__).with_name("model.blob").read_bytes(), f"MYRIAD.{address or sticks[0]}")
     request = network.create_infer_request()
+    request.set_callback(lambda _: None, None)  # the default one of 2022.1 writes to freed memory
 
     def infer(frame: Any) -> Dict[str, Any]:
         entry = request.get_tensor(network.inputs[0]).data

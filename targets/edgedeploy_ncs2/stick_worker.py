@@ -34,6 +34,7 @@ def _load(device: str, model: Json) -> Any:
 
 def _request(network: Any, model: Json, feed: List[str]) -> Any:
     request = network.create_infer_request()
+    request.set_callback(lambda _: None, None)  # the default one of 2022.1 writes to freed memory
     for port, path in zip(model["inputs"], feed):
         data = tensor_of(request, network.inputs, port["name"])
         data[...] = np.load(path).reshape(data.shape)
