@@ -16,7 +16,7 @@ from tests.support.nvidia import build_model, dense_model, fake_machine, python_
     [
         ("yolo11_seg", "jetson-nano", ("8.2.1.8", 53), "auto"),
         ("yolo11_nms", "jetson-orin", ("10.3.0", 87), "auto"),
-        ("yolov8_pose", "jetson-orin", ("10.3.0", 87), "native"),
+        ("yolo11_seg", "jetson-orin", ("10.3.0", 87), "native"),
     ],
 )
 def test_the_application_builds_its_engine_and_finds_what_predict_does(shared, tmp_path, name, target, machine, nms):
