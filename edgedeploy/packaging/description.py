@@ -76,11 +76,8 @@ def _with_decoding(build: Build, host: Graph, given: Mapping[str, Port]) -> Grap
         return host.outputs.get(name) or inputs[name]
 
     with Builder().at(ORIGIN) as op:
-        ports = {port.name: port for port in build.manifest.outputs}
-        tables = {
-            name: Table(_finished(op, ports[name], tensor), example[name].shape) for name in build.decoder.graph.inputs
-        }
-        tables = {name: tables[name] for name in ports if name in tables}
+        read = (port for port in build.manifest.outputs if port.name in build.decoder.graph.inputs)
+        tables = {port.name: Table(_finished(op, port, tensor), example[port.name].shape) for port in read}
         decoded = build.decoder.task.decode(op, Outputs(op, tables, build.decoder.size))
     return Graph(inputs, {**host.outputs, **{DECODED + name: value for name, value in decoded.items()}})
 

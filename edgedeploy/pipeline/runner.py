@@ -49,7 +49,7 @@ _MAY_AVOID: dict[str, Callable[[ModelError, Mapping[str, Any]], bool]] = {
     "no_parser_head": lambda error, done: isinstance(error, lower.HeadNotMade),
     "keep_rounding": lambda error, done: isinstance(error, RoundingMatters),
     "no_shortlist": lambda error, done: (
-        error.code in _WRONG_RESULT and "split" in done and done["legalise"].shortlisted
+        error.code in _WRONG_RESULT and "split" in done and done["legalise"].rewritten.detections.shortlisted
     ),
     "all_in_fp32": lambda error, done: isinstance(error, PrecisionLoss),
     "search_every_sample": lambda error, done: error.code in _WRONG_RESULT and "compile" in done,

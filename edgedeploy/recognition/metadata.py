@@ -10,6 +10,8 @@ from typing import Any
 from edgedeploy.graph import Graph, Tensors, Value, traits
 from edgedeploy.standalone.transform import Size
 from edgedeploy.support.errors import UsageError
+from edgedeploy.tasks.decoder import Decoder
+from edgedeploy.tasks.task import Task
 
 Keys = dict[str, Any]
 
@@ -82,6 +84,10 @@ class ProbeOutputs:
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: array.shape for name, array in self.outputs[0].items()}
+
+    def decoded(self, task: Task) -> list[Tensors]:
+        """Raises Misfit."""
+        return list(map(Decoder.of(task, self.outputs[0], self.size), self.outputs))
 
 
 @dataclass(frozen=True)

@@ -101,3 +101,7 @@ def anchored(graph: Graph, size: Size) -> list[AnchoredGrid]:
     """YOLOv5's and YOLOv7's grids, the finest first."""
     found = (_anchored_grid(graph, node, size) for node in graph.nodes if node.op == "Sigmoid")
     return sorted(filter(None, found), key=lambda grid: -grid.raw.shape[-1])
+
+
+def has_grids(graph: Graph, size: Size | None) -> bool:
+    return bool(anchor_free(graph) or (size and anchored(graph, size)))

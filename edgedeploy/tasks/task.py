@@ -119,9 +119,10 @@ class Task(Section):
             return handler({})
         if (kind := kinds().get(str(given["kind"]))) is None:
             raise ValueError(f"there is no kind '{given['kind']}'; {did_you_mean(str(given['kind']), list(kinds()))}")
-        foreign = given.keys() & Task.all_keys().keys() - kind.model_fields.keys()
+        known = Task.all_keys()
+        foreign = given.keys() & known.keys() - kind.model_fields.keys()
         for key in sorted(foreign):
-            if given[key] != Task.all_keys()[key].default:
+            if given[key] != known[key].default:
                 raise ValueError(f"'{key}' does not apply to {given['kind']}")
         return kind.model_validate({key: value for key, value in given.items() if key not in foreign})
 

@@ -1,4 +1,4 @@
-"""What a build may get wrong. Every bound is here, and docs/verification.md states them."""
+"""What a build may get wrong. docs/verification.md states these bounds; a task's own are in tasks/kinds/."""
 
 from __future__ import annotations
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from edgedeploy.graph import FLOAT, Builder, Decline, Graph, Value
 from edgedeploy.passes.handover import ParserHead
+from edgedeploy.recognition import yolo_head
 from edgedeploy.standalone.transform import Size
 from edgedeploy.tasks.kinds.detection import Detection
 from edgedeploy.tasks.outputs import Outputs, Table
@@ -49,7 +50,7 @@ def _as_grids(op: Builder, boxes: Value, scores: Value, size: Size) -> list[Valu
 
 def box_table(graph: Graph, task: Detection, size: Size) -> ParserHead:
     parser_heads.require_plain_boxes(graph, task)
-    if parser_heads.has_grids(graph, size) or parser_heads.is_a_list(graph, task):
+    if yolo_head.has_grids(graph, size) or parser_heads.is_a_list(graph, task):
         raise Decline("the device cannot make the tensors that the parser reads")
     if task.count or (task.classes and not task.labels) or (task.grid and task.grid.anchors):
         raise Decline("its outputs have no form that the parser reads")

@@ -83,10 +83,6 @@ def _anchored(op: Builder, found: Sequence[yolo_head.AnchoredGrid]) -> tuple[lis
     return grids, swaps
 
 
-def has_grids(graph: Graph, size: Size) -> bool:
-    return bool(yolo_head.anchor_free(graph) or yolo_head.anchored(graph, size))
-
-
 def yolo_grids(graph: Graph, task: Detection, size: Size) -> ParserHead:
     """The model's own grids, with their activations. Its decoding moves to the host."""
     require_plain_boxes(graph, task)

@@ -14,7 +14,7 @@ from PIL import Image
 from edgedeploy.contracts.manifest import frame_size
 from edgedeploy.graph.core import Array, Tensors
 from edgedeploy.samples.frames import frames_for
-from edgedeploy.samples.synthetic import scene
+from edgedeploy.samples.synthetic import SCENES, scene
 from edgedeploy.standalone.boxes import overlaps, partners, ranked
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import logger, progress
@@ -28,7 +28,6 @@ from edgedeploy_oak.recipe_keys import Head
 if TYPE_CHECKING:
     from edgedeploy.runtime.build import Build
 
-SCENES = 3  # generated pictures, beside the stored sample
 SAME_BOX = 0.85  # the IoU
 SAME_SCORE = 0.1  # the relative difference
 LEAST_SHARE = 0.95  # of the detections that must agree; the rest may lie at a threshold

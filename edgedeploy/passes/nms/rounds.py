@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgedeploy.graph import FLOAT, INT32, Builder, Decline, Value
-from edgedeploy.passes.nms.selection import Cap, Method, Picks, Problem, ordered
+from edgedeploy.passes.nms.selection import Cap, Method, Picks, Problem, ordered, top
 from edgedeploy.passes.padding.arrays import take
 
 
@@ -45,12 +45,12 @@ class InRounds(Method):
     def select(self, op: Builder, problem: Problem) -> Picks:
         total, limit = problem.total, min(problem.limit, problem.total)
         if limit == 1:
-            best, index = _top(op, problem.scores, 1)
+            best, index = top(op, problem.scores, 1)
             return Picks(index, op.Greater(problem.passed(op, best), 0.5))
         count = min(self.room(problem), self.terms.candidates or total, total)
         if count < total and not self.terms.capped:
             return self._exactly(op, problem, count)
-        best, index = _top(op, problem.scores, count)
+        best, index = top(op, problem.scores, count)
         passed = problem.passed(op, best)
         picks = self._round(op, problem, index, passed)
         if count < total:
@@ -66,7 +66,7 @@ class InRounds(Method):
             raise Decline(f"it has {problem.total:,} candidates, and only {count:,} can be considered at a time")
         live, out = problem.live_scores(op)
         for _ in range(further + 1):
-            best, index = _top(op, live, count)
+            best, index = top(op, live, count)
             picks = self._round(op, problem, index, op.cast(op.Greater(best, out), FLOAT))
             struck = op.ScatterElements(live, index, op.Expand(out, op.Shape(best)), axis=1)
             # A pick that is not valid repeats the best candidate, which survives if it takes part at all.
@@ -85,8 +85,3 @@ class InRounds(Method):
         )
         ranks = self.survivors(op, problem, ranked, min(problem.limit, count))
         return Picks(take(op, index, op.cast(ranks, INT32)), op.Greater(ranks, 0.5))
-
-
-def _top(op: Builder, scores: Value, count: int) -> tuple[Value, Value]:
-    best, index = op.node("TopK", [scores, [count]], {"axis": 1}, 2)
-    return best, op.cast(index, INT32)

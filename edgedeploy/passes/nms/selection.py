@@ -136,9 +136,15 @@ class Method(ABC):
         raise Decline("it takes one class at a time")
 
 
+def top(op: Builder, scores: Value, count: int) -> tuple[Value, Value]:
+    """The `count` best of each list, and their indices as int32."""
+    best, index = op.node("TopK", [scores, [count]], {"axis": 1}, 2)
+    return best, op.cast(index, INT32)
+
+
 def best_of(op: Builder, scores: Value, valid: Value, count: int) -> Picks:
     """The `count` best entries among those that are valid."""
-    index = op.cast(op.node("TopK", [beyond(op, scores, valid), [count]], {"axis": 1}, 2)[1], INT32)
+    _, index = top(op, beyond(op, scores, valid), count)
     return Picks(index, op.Greater(take(op, op.cast(valid, FLOAT), index), 0.5))
 
 

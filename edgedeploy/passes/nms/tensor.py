@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from edgedeploy.graph import INT32, Builder, Decline, Value
 from edgedeploy.passes.nms.rounds import InRounds, Ranked
-from edgedeploy.passes.nms.selection import Picks, Problem
+from edgedeploy.passes.nms.selection import Picks, Problem, top
 from edgedeploy.passes.padding.arrays import row_starts
 from edgedeploy.recipe.nms import MOST_CANDIDATES
 
@@ -69,8 +69,8 @@ class Tensor(InRounds):
         (live, out), starts, found = problem.live_scores(op), row_starts(op, areas), []
         outs = op.Expand(out, op.Shape(starts))
         for _ in range(steps):
-            best, index = op.node("TopK", [live, [1]], {"axis": 1}, 2)
-            found.append((best, index := op.cast(index, INT32)))
+            best, index = top(op, live, 1)
+            found.append((best, index))
             sides = op.ReduceSum(op.Min(edges, op.Gather(all_edges, index + starts, axis=0)), [2], keepdims=0)
             shared = op.ReduceProd(op.Relu(sides), [2], keepdims=0)
             hidden = op.Greater(shared * (problem.iou + 1.0) - areas, op.Gather(all_areas, index + starts, axis=0))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from edgedeploy.graph import INT32, Builder, CustomOp, Decline, Value
 from edgedeploy.passes.capabilities import NmsPlugin
 from edgedeploy.passes.nms.rounds import InRounds, Ranked
-from edgedeploy.passes.nms.selection import Method, Picks, Problem, best_of, in_range, is_label
+from edgedeploy.passes.nms.selection import Method, Picks, Problem, best_of, in_range, is_label, top
 from edgedeploy.passes.padding.arrays import take
 from edgedeploy.recipe.nms import MOST_CANDIDATES
 
@@ -33,7 +33,7 @@ def _as_ranks(op: Builder, scores: Value) -> Value:
 
 
 def _best_ranks(op: Builder, scores: Value, limit: int) -> Value:
-    return _as_ranks(op, op.node("TopK", [scores, [limit]], {"axis": 1}, 2)[0])
+    return _as_ranks(op, top(op, scores, limit)[0])
 
 
 @dataclass

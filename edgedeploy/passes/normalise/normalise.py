@@ -154,16 +154,14 @@ def normalise(
     if batch := shapes.batch:
         size = batch.wanted if isinstance(batch.wanted, int) else None
         as_traced = without_plugins(trace(KeepsUnitAxes(), shapes.dims), KeepsUnitAxes(), Journal())
-        copies = (
-            with_nms_for_each_row(as_traced, batch.axes, size)
-            if size and batch.stored == 1 and not batch.is_open
-            else None
-        )
         try:
-            graph = copies or free_batch(as_traced, batch.axes, batch.stored)
-            row_axes = {name: axes[0] for name, value in graph.outputs.items() if (axes := batch_axes(value))}
-            row_axes = dict.fromkeys(graph.outputs, 0) if copies else row_axes
-            graph = fix_batch(graph, batch.axes, size) if size and not copies else graph
+            is_fixed_at_one = batch.stored == 1 and not batch.is_open
+            if size and is_fixed_at_one and (copies := with_nms_for_each_row(as_traced, batch.axes, size)):
+                graph, row_axes = copies, dict.fromkeys(copies.outputs, 0)
+            else:
+                graph = free_batch(as_traced, batch.axes, batch.stored)
+                row_axes = {name: axes[0] for name, value in graph.outputs.items() if (axes := batch_axes(value))}
+                graph = fix_batch(graph, batch.axes, size) if size else graph
         except ModelError as refusal:
             if not batch.is_open or refusal.code != "batch-mixes-rows":
                 raise

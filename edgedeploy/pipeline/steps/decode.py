@@ -5,13 +5,11 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Sequence
-from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
-from edgedeploy import recognition
 from edgedeploy.graph import Decline, Graph, Tensors
 from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.graph.runner import Runner
@@ -22,16 +20,13 @@ from edgedeploy.pipeline.steps.normalise import metadata_of, model_of
 from edgedeploy.pipeline.steps.probe import probe, samples_for
 from edgedeploy.pipeline.steps.values import Context, Decoded, Model
 from edgedeploy.pipeline.targets import registry
+from edgedeploy.recognition import ultralytics, yolo_head
 from edgedeploy.recognition.metadata import ProbeOutputs
 from edgedeploy.support.errors import EdgeDeployError, UsageError
 from edgedeploy.support.journal import Journal
-from edgedeploy.tasks.decoder import Decoder, misfits_refused
+from edgedeploy.tasks.decoder import misfits_refused
 from edgedeploy.tasks.kinds.detection import Detection
 from edgedeploy.tasks.task import Misfit, Task
-
-
-def _decoded(task: Task, probed: ProbeOutputs) -> Sequence[Tensors]:
-    return list(map(Decoder.of(task, probed.outputs[0], probed.size), probed.outputs))
 
 
 def _as_recognised(context: Context, model: Model, probed: ProbeOutputs) -> Sequence[Tensors]:
@@ -45,20 +40,20 @@ def _as_recognised(context: Context, model: Model, probed: ProbeOutputs) -> Sequ
             if graph.inputs.keys() != model.graph.inputs.keys():
                 return []
             probed = dataclasses.replace(probed, graph=graph, outputs=list(map(Runner(graph), probed.feeds)))
-        known = recognition.detector_of(metadata_of(source, settings), probed)
+        if not yolo_head.has_grids(probed.graph, probed.size):  # only those leave no doubt of how outputs are read
+            return []
+        known = ultralytics.recognised_task(metadata_of(source, settings), probed)
         if known and isinstance(task := Task.model_validate(known.task), Detection):
-            decoded = _decoded(task, probed)
+            decoded = probed.decoded(task)
             return [] if any(map(task.contradiction, decoded)) else decoded
     return []
 
 
 def _confirmed(context: Context, model: Model, task: Task, probed: ProbeOutputs) -> Task:
     """Raises Misfit. Verification cannot see a misreading, since it reads the source's outputs in the same way."""
-    task = task.settled(partial(_decoded, probed=probed))
-    decoded, is_written = (
-        _decoded(task, probed),
-        "boxes" in context.plan.written.written(context.plan.target).get("task", {}),
-    )
+    task = task.settled(probed.decoded)
+    decoded = probed.decoded(task)
+    is_written = "boxes" in context.plan.written.written(context.plan.target).get("task", {})
     if context.plan.like or context.plan.stand_in:
         return task
     if cause := next(filter(None, map(task.contradiction, decoded)), None):

@@ -31,7 +31,7 @@ def _verified_choices(plan: Plan, model: Model) -> Verified | None:
 
 
 def choose_precision(context: Context, model: Model, decoded: Decoded, placed: Placed, expected: Expected) -> Rounded:
-    """The lowered graph must hold on them in FP32 before anything is rounded."""
+    """The lowered graph must hold on the samples in FP32 before anything is rounded."""
     dialect, lowered, precision = placed.dialect, placed.lowered, context.settings.precision
     subject, checks = examine_lowering(context, model, decoded, lowered, expected)
     if not dialect.capabilities.has_int64:

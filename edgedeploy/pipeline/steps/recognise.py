@@ -26,7 +26,6 @@ from edgedeploy.support.errors import UsageError
 from edgedeploy.support.hashing import value_hash
 from edgedeploy.support.journal import Journal
 from edgedeploy.support.progress import progress
-from edgedeploy.tasks.decoder import Decoder
 from edgedeploy.tasks.task import ROUNDING, Misfit, Task
 
 _SHOWN_LABELS = 3
@@ -90,7 +89,7 @@ def _doubt(recognised: RecognisedTask, probed: ProbeOutputs) -> str | None:
     """Stricter than for a written task: a classifier's scores must be probabilities, and the classes are known."""
     task = Task.model_validate(recognised.task)
     try:
-        decoded = list(map(Decoder.of(task, probed.outputs[0], probed.size), probed.outputs))
+        decoded = probed.decoded(task)
     except Misfit as problem:
         return str(problem.args[0])
     for each in decoded if recognised.classes else ():

@@ -102,10 +102,6 @@ class Legal:
     dialect: Dialect
     rewritten: Rewritten
 
-    @property
-    def shortlisted(self) -> bool:
-        return self.rewritten.detections.shortlisted
-
 
 @dataclass(frozen=True)
 class Placed:
