@@ -67,8 +67,8 @@ struct Builder : Expressions {
 #if NV_TENSORRT_MAJOR < 10
 // The library registers itself with what getPluginRegistry returns. registerCreator is that class's first method.
 struct Registry {
-    IPluginCreator* first = nullptr;
-    virtual bool registerCreator(IPluginCreator& creator, char const*) { return first = first ? first : &creator; }
+    std::vector<IPluginCreator*> creators;
+    virtual bool registerCreator(IPluginCreator& creator, char const*) { return creators.push_back(&creator), true; }
 };
 
 Registry& registry() {
@@ -118,8 +118,8 @@ extern "C" int drive(float const* x, float* y, int* facts) {
     IPluginV3* stored = creator->createPlugin("", runtime(built)->getFieldsToSerialize(), TensorRTPhase::kRUNTIME);
     auto* loaded = runtime(runtime(stored)->attachToContext(nullptr));
 #else
-    IPluginCreator* creator = registry().first;
-    if (!creator || creator->createPlugin("", &incomplete)) return 1;
+    IPluginCreator* creator = registry().creators.at(0);
+    if (creator->createPlugin("", &incomplete)) return 1;
     auto* built = static_cast<IPluginV2DynamicExt*>(creator->createPlugin("", &fields))->clone();
     output = built->getOutputDimensions(0, &input, 1, builder);
     if (!built->supportsFormatCombination(1, tensors, 1, 1)) return 3;
@@ -133,4 +133,33 @@ extern "C" int drive(float const* x, float* y, int* facts) {
     for (int axis : {0, 1}) facts[axis] = int(Arithmetic::value(*output.d[axis]));
     loaded->enqueue(tensors, tensors + 1, inputs, outputs, nullptr, nullptr);
     return 0;
+}
+
+// Enqueues the plugin of that name. Each tensor has five numbers in `shapes`: its rank, and up to four sizes.
+extern "C" int enqueue(char const* name, float radius, int32_t nsample, int inputs, int tensorCount, int const* shapes,
+                       void* const* memory, cudaStream_t stream) {
+    PluginField const given[] = {{"radius", &radius, PluginFieldType::kFLOAT32, 1},
+                                 {"nsample", &nsample, PluginFieldType::kINT32, 1}};
+    PluginFieldCollection const fields{2, given};
+    std::vector<PluginTensorDesc> tensors(tensorCount);
+    for (int i = 0; i < tensorCount; ++i) {
+        tensors[i].dims.nbDims = shapes[5 * i];
+        for (int axis = 0; axis < shapes[5 * i]; ++axis) tensors[i].dims.d[axis] = shapes[5 * i + 1 + axis];
+    }
+#if NV_TENSORRT_MAJOR >= 10
+    int32_t count = 0;
+    auto const* creators = getCreators(count);
+    for (int32_t i = 0; i < count; ++i) {
+        auto* creator = static_cast<IPluginCreatorV3One*>(creators[i]);
+        if (std::string(creator->getPluginName()) != name) continue;
+        IPluginV3* created = creator->createPlugin("", &fields, TensorRTPhase::kRUNTIME);
+        auto* plugin = static_cast<IPluginV3OneRuntime*>(created->getCapabilityInterface(PluginCapabilityType::kRUNTIME));
+#else
+    for (IPluginCreator* creator : registry().creators) {
+        if (std::string(creator->getPluginName()) != name) continue;
+        auto* plugin = static_cast<IPluginV2DynamicExt*>(creator->createPlugin("", &fields));
+#endif
+        return plugin->enqueue(tensors.data(), tensors.data() + inputs, memory, memory + inputs, nullptr, stream);
+    }
+    return -1;
 }
