@@ -17,7 +17,7 @@ LAYERS = """
     compare devices packaging runtime
     pipeline
     verify
-    passes.lower passes.decode passes.precision passes.nms passes.split passes.cheapest_cut passes.handover
+    passes.lower passes.decode passes.prune passes.precision passes.nms passes.split passes.cheapest_cut passes.handover
     passes.padding passes.optimise passes.legalise passes.images passes.normalise passes.rules
     passes.capabilities passes
     sources samples recognition custom

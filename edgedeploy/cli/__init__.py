@@ -20,8 +20,8 @@ from edgedeploy.support.errors import as_error
 from edgedeploy.support.progress import logger
 
 COMMANDS = (
-    "build", "check", "predict", "run", "compare", "inspect", "init", "plan", "targets", "doctor",
-    "devices", "flash", "bench", "package", "serve", "plugin", "cache", "schema",
+    "build", "check", "predict", "run", "compare", "inspect", "init", "plan", "targets", "presets",
+    "doctor", "devices", "flash", "bench", "package", "serve", "plugin", "cache", "schema",
 )  # fmt: skip
 
 

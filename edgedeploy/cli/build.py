@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from edgedeploy.cli.common import Auto, Inputs, Json, NoCache, Sets, say, say_json, shown_path, with_auto
+from edgedeploy.cli.common import Auto, Inputs, Json, NoCache, Preset, Sets, say, say_json, shown_path, with_auto
 from edgedeploy.contracts.folder import BuildFolder
 from edgedeploy.support.errors import EdgeDeployError
 
@@ -28,6 +28,7 @@ def command(
     inputs: Inputs = None,
     sets: Sets = None,
     auto: Auto = False,
+    preset: Preset = None,
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Builds at a time.")] = 1,
     no_cache: NoCache = False,
     as_json: Json = False,
@@ -39,7 +40,8 @@ def command(
     from edgedeploy.runtime.build import Build
 
     recipes = [
-        load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto)) for source in dict.fromkeys(sources)
+        load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto, preset))
+        for source in dict.fromkeys(sources)
     ]
     alone = len(recipes) * len(set(targets)) == 1
     records: list[dict[str, Any]] = []

@@ -4,13 +4,19 @@ import dataclasses
 
 import typer
 
-from edgedeploy.cli.common import Auto, Inputs, Json, Sets, Source, Target, say, say_json, with_auto
+from edgedeploy.cli.common import Auto, Inputs, Json, Preset, Sets, Source, Target, say, say_json, with_auto
 
 SHOWN_NODES = 3
 
 
 def command(
-    source: Source, target: Target, inputs: Inputs = None, sets: Sets = None, auto: Auto = False, as_json: Json = False
+    source: Source,
+    target: Target,
+    inputs: Inputs = None,
+    sets: Sets = None,
+    auto: Auto = False,
+    preset: Preset = None,
+    as_json: Json = False,
 ) -> None:
     """List every obstacle for a target, with its repair or the action needed. Needs no vendor SDK."""
     from edgedeploy.cli.report import say_remarks
@@ -18,7 +24,7 @@ def command(
     from edgedeploy.pipeline.session import Session
     from edgedeploy.pipeline.targets.recipes import load_recipe
 
-    recipe = load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto))
+    recipe = load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto, preset))
     with Session() as session:
         found = check(session, recipe, target)
     if as_json:

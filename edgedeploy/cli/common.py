@@ -24,6 +24,9 @@ Auto = Annotated[
     bool,
     typer.Option("--auto", help="Take the size, preprocessing, labels and task from what the model says of itself."),
 ]
+Preset = Annotated[
+    str | None, typer.Option("--preset", metavar="NAME", help="The model's family, from `presets`; or a .yaml file.")
+]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Run every step again, and store nothing.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 AllowCode = Annotated[bool, typer.Option("--allow-code", help="Run the Python files that are stored in the build.")]
@@ -36,8 +39,12 @@ def say(text: str = "", file: TextIO | None = None) -> None:
     print(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text), file=file or sys.stdout)
 
 
-def with_auto(sets: Sequence[str] | None, auto: bool) -> list[str]:
-    return [*(sets or ()), *(["auto=true"] if auto else ())]
+def with_auto(sets: Sequence[str] | None, auto: bool, preset: str | None) -> list[str]:
+    return [
+        *(sets or ()),
+        *(["auto=true"] if auto else ()),
+        *([f"preset={json.dumps(preset, ensure_ascii=False)}"] if preset else ()),
+    ]
 
 
 def say_json(value: object) -> None:

@@ -7,7 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from edgedeploy.cli.common import Auto, Inputs, Json, NoCache, Sets, say, say_json, say_table, shown_path, with_auto
+from edgedeploy.cli.common import (
+    Auto,
+    Inputs,
+    Json,
+    NoCache,
+    Preset,
+    Sets,
+    say,
+    say_json,
+    say_table,
+    shown_path,
+    with_auto,
+)
 from edgedeploy.support.errors import UsageError
 
 if TYPE_CHECKING:
@@ -40,6 +52,7 @@ def command(
     inputs: Inputs = None,
     sets: Sets = None,
     auto: Auto = False,
+    preset: Preset = None,
     no_cache: NoCache = False,
     as_json: Json = False,
 ) -> None:
@@ -61,7 +74,7 @@ def command(
         out=out,
         html=html,
         inputs=inputs or (),
-        settings=with_auto(sets, auto),
+        settings=with_auto(sets, auto, preset),
         cache=not no_cache,
         data=data,
     )

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from edgedeploy.cli.common import Inputs, Sets, say
+from edgedeploy.cli.common import Inputs, Preset, Sets, say
 from edgedeploy.support.errors import UsageError
 
 
@@ -18,10 +18,11 @@ def command(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     inputs: Inputs = None,
     sets: Sets = None,
+    preset: Preset = None,
 ) -> None:
-    """Write a commented recipe from a model's real inputs, with what --auto would assume."""
+    """Write a commented recipe from a model's real inputs, with what --auto or a preset would assume."""
     from edgedeploy.cli.starter_recipe import open_inputs, starter_recipe
-    from edgedeploy.pipeline.describe import describe_model, recognised_keys, source_of
+    from edgedeploy.pipeline.describe import describe_model, recognised, source_of
     from edgedeploy.pipeline.targets.recipes import RECIPE_FILE, SUFFIXES
     from edgedeploy.recipe.schema import Source
     from edgedeploy.support.writing import new_file
@@ -36,7 +37,7 @@ def command(
         raise UsageError("file-exists", f"{out} exists", "pass --force to replace it, or choose another with --out")
     given = source_of(model, sets) if sets else Source(path=model)
     given = given.model_copy(update={"signature": signature or given.signature})
-    description, keys = (read(given, inputs or ()) for read in (describe_model, recognised_keys))
+    description, (keys, presets) = describe_model(given, inputs or ()), recognised(given, inputs or (), preset)
     source = model
     if "://" not in model and not os.path.isabs(model):
         source = Path(os.path.relpath(os.path.expanduser(model), os.path.realpath(out.parent))).as_posix()
@@ -44,7 +45,7 @@ def command(
         cause = "it takes a backslash for a separator" if "\\" in source else "it is not UTF-8 text"
         raise UsageError("bad-name", f"a recipe cannot name {source}: {cause}", "rename the file")
     text = starter_recipe(
-        source, description, given.model_dump(mode="json", exclude={"path"}, exclude_defaults=True), keys
+        source, description, given.model_dump(mode="json", exclude={"path"}, exclude_defaults=True), keys, presets
     )
     if printed:
         say(text.rstrip())
@@ -54,3 +55,7 @@ def command(
     names = ", ".join(f"'{name}'" for name in open_inputs(description, keys))
     step = f"Fill in the shape of {names}, then run" if names else "Next"
     say(f"Wrote {out}. {step}: edgedeploy build {shlex.quote(str(out))} --target myriad")
+    if presets:
+        say(
+            f"It has the ports of a preset. To write that out, add --force and --preset {' or --preset '.join(presets)}"
+        )

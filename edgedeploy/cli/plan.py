@@ -3,7 +3,7 @@ from __future__ import annotations
 import dataclasses
 import json
 
-from edgedeploy.cli.common import Auto, Inputs, Json, Sets, Source, Target, say, say_json, say_table, with_auto
+from edgedeploy.cli.common import Auto, Inputs, Json, Preset, Sets, Source, Target, say, say_json, say_table, with_auto
 
 
 def _pruned(value: object) -> object:
@@ -13,7 +13,13 @@ def _pruned(value: object) -> object:
 
 
 def command(
-    source: Source, target: Target, inputs: Inputs = None, sets: Sets = None, auto: Auto = False, as_json: Json = False
+    source: Source,
+    target: Target,
+    inputs: Inputs = None,
+    sets: Sets = None,
+    auto: Auto = False,
+    preset: Preset = None,
+    as_json: Json = False,
 ) -> None:
     """Print the steps of a build, with their settings and cache keys, without running them."""
     from edgedeploy.pipeline.plan import FALLBACKS
@@ -21,7 +27,7 @@ def command(
     from edgedeploy.pipeline.targets.recipes import load_recipe
 
     with Session() as session:
-        plan = session.plan(load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto)), target)
+        plan = session.plan(load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto, preset)), target)
     if as_json:
         return say_json({"name": plan.name, "target": plan.target, "steps": list(map(dataclasses.asdict, plan.steps))})
     say(f"{plan.name} for {plan.target}")

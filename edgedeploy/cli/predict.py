@@ -40,17 +40,9 @@ def command(
     )
 
 
-def _row(found: dict[str, Any]) -> list[str]:
-    cells = [found["label"], *([f"{found['score']:.2f}"] if "score" in found else [])]
-    if "box" in found:
-        cells.append("({:.0f}, {:.0f}) to ({:.0f}, {:.0f})".format(*found["box"]))
-    if "keypoints" in found:
-        cells.append(f"{len(found['keypoints'])} keypoints")
-    return cells + ([f"a mask of {found['mask_area']:,} pixels"] if "mask_area" in found else [])
-
-
 def _say_entry(entry: dict[str, Any], min_score: float) -> None:
-    found = entry.get("detections") or entry.get("classes") or entry.get("segments") or []
-    name = entry["file"] + (f", frame {entry['frame']}" if "frame" in entry else "")
-    say(name if found else f"{name}: nothing scores {min_score:g} or more")
-    say_table(map(_row, found), 2)
+    from edgedeploy.standalone.results import rows_of
+
+    name, rows = entry["file"] + (f", frame {entry['frame']}" if "frame" in entry else ""), rows_of(entry)
+    say(name if rows else f"{name}: nothing scores {min_score:g} or more")
+    say_table(rows, 2)

@@ -19,7 +19,11 @@ precision: fp16        # fp32, fp16 or int8
 
 
 def starter_recipe(
-    source: str, description: Mapping[str, Any], options: Mapping[str, Any], keys: Mapping[str, Any]
+    source: str,
+    description: Mapping[str, Any],
+    options: Mapping[str, Any],
+    keys: Mapping[str, Any],
+    presets: Sequence[str],
 ) -> str:
     """`description` is what `describe_model` gives, `keys` what auto assumes, `source` the path to write, and
     `options` its other keys.
@@ -27,6 +31,7 @@ def starter_recipe(
     named = one_line({"path": source, **options} if options else source)
     lines = ["# Build with: edgedeploy build THIS_FILE --target myriad (or trt). Paths are relative to this file."]
     lines += [f"source: {named}"]
+    lines += [f"# preset: {name}  # the model has its ports" for name in presets]
     if "task" in keys:
         lines.append("auto: true  # lets a target choose the ports that its own decoder reads; the keys below win")
     lines.append("")

@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-from PIL import Image
-
-from edgedeploy.compare.pictures import LONGEST_SIDE, data_uri
+from edgedeploy.compare.pictures import drawn
 from edgedeploy.compare.scoring import Scored
-from edgedeploy.standalone.drawing import annotated
-from edgedeploy.standalone.results import Entry, label_of
+from edgedeploy.standalone.results import label_of
 
 SHOWN_CLASSES, SHOWN_PICTURES = 10, 4
 _MEASURES = {"detection": ("AP50-95", "F1"), "classification": ("top-1", "1 / rank"), "segmentation": ("IoU", "mIoU")}
@@ -32,10 +28,6 @@ def _worst(scores: Sequence[Mapping[int, float]], count: int) -> list[int]:
     return sorted(after, key=lambda key: (min(round(after[key] - before.get(key, 0), 3), 0), after[key]))[:count]
 
 
-def _drawn(picture: Image.Image, result: Entry) -> str:
-    return data_uri(np.asarray(annotated(picture, result, LONGEST_SIDE)), "jpeg", Image.Resampling.BILINEAR)
-
-
 def _losses(scored: Sequence[Scored]) -> Losses:
     truth = scored[-1][0].truth
     class_measure, picture_measure = _MEASURES[truth.task.kind]
@@ -47,11 +39,11 @@ def _losses(scored: Sequence[Scored]) -> Losses:
     examples = [truth.examples[index] for index in worst]
     tiles: list[list[tuple[str, str]]] = [[] for _ in worst]
     for contestant, accuracy in scored:
-        results = contestant.results(examples, getattr(truth.task, "min_score", 0))
+        results = contestant.results(examples, truth.task.confident_from)
         for own, index, (picture, labels, result) in zip(tiles, worst, results, strict=True):
-            own += [] if own else [("labels", _drawn(picture, labels))]
+            own += [] if own else [("labels", drawn(picture, labels))]
             own.append(
-                (f"{contestant.name}: {picture_measure} {accuracy.by_picture[index]:.2f}", _drawn(picture, result))
+                (f"{contestant.name}: {picture_measure} {accuracy.by_picture[index]:.2f}", drawn(picture, result))
             )
     names = [contestant.name for contestant, _ in scored]
     pictures = [(example.path.name, own) for example, own in zip(examples, tiles, strict=True)]

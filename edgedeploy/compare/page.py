@@ -13,7 +13,7 @@ from edgedeploy._version import __version__
 from edgedeploy.compare import plots
 from edgedeploy.compare.cases import Finished
 from edgedeploy.compare.losses import Losses
-from edgedeploy.compare.pictures import Findings, Picture, findings, picture_of
+from edgedeploy.compare.pictures import Findings, findings, picture_of
 from edgedeploy.compare.results import Comparison
 from edgedeploy.compare.table import rows
 from edgedeploy.contracts.manifest import Label
@@ -43,7 +43,6 @@ class Tile:
 @dataclass
 class Strip:
     name: str
-    picture: Picture | None
     tiles: list[Tile] = field(default_factory=list)
 
 
@@ -68,12 +67,12 @@ def _draw(build: Build, done: Finished, number: int, strips: dict[object, Strip]
         return
     for index, case in enumerate(done.cases[:MOST_SAMPLES]):
         picture = picture_of(case.feed, build.manifest.inputs)
-        key = (build.manifest.name, picture or case.name)
+        key = (build.manifest.name, picture.tobytes() if picture else case.name)
         if key not in strips:
-            strips[key] = Strip(case.name, picture, [Tile("source", None, None, findings(decoder, case.expected))])
+            strips[key] = Strip(case.name, [Tile("source", None, None, findings(decoder, case.expected, picture))])
         got = done.device_outputs[index] if done.device_outputs else build.run(case.feed)
         label: Label = "device" if done.device_outputs else "emulated"
-        strips[key].tiles.append(Tile(done.entry.name, number, label, findings(decoder, got)))
+        strips[key].tiles.append(Tile(done.entry.name, number, label, findings(decoder, got, picture)))
 
 
 def _by_rule(rewrites: Sequence[Rewrite]) -> dict[tuple[str, str], list[Rewrite]]:

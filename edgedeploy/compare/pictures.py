@@ -1,59 +1,38 @@
-"""The samples as pictures, and what each build finds in them."""
+"""The samples as pictures, with what each build finds in them."""
 
 from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from edgedeploy.contracts.manifest import Port
 from edgedeploy.graph.core import Array, Tensors
 from edgedeploy.samples.frames import as_pictures
-from edgedeploy.standalone.drawing import COLORS
-from edgedeploy.standalone.results import Classes, Detections, Segmentation
+from edgedeploy.standalone.results import Entry, annotated, rows_of
+from edgedeploy.standalone.transform import stretch
 from edgedeploy.tasks.decoder import Decoder
-from edgedeploy.tasks.task import Task
 
 LONGEST_SIDE = 480  # pixels, as stored in the page
-MOST_BOXES = 30
-_SHOWN_CLASSES = 3
-
-
-@dataclass(frozen=True)
-class Picture:
-    uri: str
-    width: int  # as the model sees it
-    height: int
-
-
-@dataclass(frozen=True)
-class Box:
-    """In percent of the picture."""
-
-    x: float
-    y: float
-    width: float
-    height: float
-    text: str
+_SHOWN_ROWS = 3
 
 
 @dataclass(frozen=True)
 class Findings:
-    summary: str
-    boxes: Sequence[Box] = ()
-    mask: str | None = None  # a data URI
+    lines: Sequence[str]
+    uri: str | None
 
 
-def data_uri(pixels: Array, form: str, resample: Image.Resampling) -> str:
-    image, file = Image.fromarray(np.ascontiguousarray(pixels, "uint8")), io.BytesIO()
-    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE), resample)
-    image.save(file, form, quality=82)
-    return f"data:image/{form};base64,{base64.b64encode(file.getvalue()).decode()}"
+def drawn(picture: Image.Image, entry: Entry) -> str:
+    """As a data URI."""
+    image, file = annotated(picture, entry, LONGEST_SIDE), io.BytesIO()
+    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    image.save(file, "jpeg", quality=82)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def _guessed_pixels(array: Array) -> Array | None:
@@ -67,44 +46,22 @@ def _guessed_pixels(array: Array) -> Array | None:
     return np.broadcast_to(shifted * 255 / (shifted.max() or 1), (*planes.shape[:2], 3))
 
 
-def picture_of(feed: Tensors, inputs: Sequence[Port]) -> Picture | None:
+def picture_of(feed: Tensors, inputs: Sequence[Port]) -> Image.Image | None:
     """The first row of the first input that is an image, or looks like one."""
     for port in sorted(inputs, key=lambda port: port.image is None):
         array, image = feed[port.name], port.image
         pixels = as_pictures(array[:1], image.color, image.layout)[0] if image else _guessed_pixels(array)
         if pixels is not None:
-            return Picture(data_uri(pixels, "jpeg", Image.Resampling.BILINEAR), pixels.shape[1], pixels.shape[0])
+            return ImageOps.contain(Image.fromarray(np.ascontiguousarray(pixels, "uint8")), (LONGEST_SIDE,) * 2)
     return None
 
 
-def _class_name(task: Task, index: int) -> str:
-    return task.labels[index] if 0 <= index < len(task.labels) else f"#{index}"
-
-
-def _detected(found: Detections) -> Findings:
-    task, corners = found.task, np.nan_to_num(found.boxes[:MOST_BOXES].astype(float), posinf=0, neginf=0)
-    percent = np.clip(corners * 100, 0, 100).round(2).tolist()
-    boxes = [
-        Box(left, top, max(right - left, 0), max(bottom - top, 0), f"{_class_name(task, kind)} {score:.2f}")
-        for (left, top, right, bottom), score, kind in zip(percent, found.scores, found.classes, strict=False)
-    ]
-    return Findings(f"{len(found.scores)} detection{'s' * (len(found.scores) != 1)}", boxes)
-
-
-def _segmented(found: Segmentation) -> Findings:
-    labels = found.classes
-    overlay = np.dstack([np.array(COLORS)[(labels - 1) % len(COLORS)], np.where(labels != 0, 150, 0)])
-    return Findings(f"{np.mean(labels != 0):.1%} masked", mask=data_uri(overlay, "png", Image.Resampling.NEAREST))
-
-
-def _classified(found: Classes) -> Findings:
-    best = np.argsort(-found.scores, kind="stable")[: max(found.task.top_k, _SHOWN_CLASSES)]
-    return Findings(", ".join(f"{_class_name(found.task, index)} {found.scores[index]:.3g}" for index in best))
-
-
-_SHOWN: dict[type, Callable[[Any], Findings]] = {Detections: _detected, Segmentation: _segmented, Classes: _classified}
-
-
-def findings(decoder: Decoder, outputs: Tensors) -> Findings:
-    found = decoder.results(outputs, getattr(decoder.task, "min_score", 0))[0]
-    return _SHOWN[type(found)](found)
+def findings(decoder: Decoder, outputs: Tensors, picture: Image.Image | None) -> Findings:
+    """The lines count in the frame's own pixels."""
+    least = decoder.task.confident_from
+    lines = [" ".join(row) for row in rows_of(decoder.results(outputs, least)[0].entry())] or ["nothing"]
+    lines[_SHOWN_ROWS:] = [f"and {len(lines) - _SHOWN_ROWS} more"] if lines[_SHOWN_ROWS:] else []
+    if picture is None:
+        return Findings(lines, None)
+    shown = decoder.results(outputs, least, stretch(picture.size, decoder.whole_frame.size))[0]
+    return Findings(lines, drawn(picture, shown.entry()))

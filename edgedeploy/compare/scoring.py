@@ -63,7 +63,7 @@ class Contestant:
 
     def score(self) -> Accuracy:
         task, examples, last = self.truth.task, self.truth.examples, time.monotonic()
-        scorer = accuracy.SCORERS[task.kind](getattr(task, "min_score", 0))
+        scorer = accuracy.SCORERS[task.kind](task.confident_from)
         progress(f"scoring {self.name} on {len(examples):,} pictures")
         for count, (_, truth, result) in enumerate(self.results(examples, accuracy.FAINTEST), 1):
             scorer.add(truth, result)

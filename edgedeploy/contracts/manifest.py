@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from edgedeploy.contracts.set_outputs import SetOutputs
-from edgedeploy.recipe.schema import Anchor, Color, Interpolation, Layout, Precision, Range
+from edgedeploy.recipe.schema import Anchor, Color, Interpolation, Layout, Precision, Range, Resize
 from edgedeploy.support.journal import Rewrite
 from edgedeploy.tasks.task import Task
 
@@ -29,8 +29,8 @@ class ImageContract(Record):
     layout: Layout
     width: int
     height: int
-    resize: Literal["stretch", "crop", "letterbox"] = "stretch"
-    fill: int = 0
+    resize: Resize = "stretch"
+    fill: int | tuple[int, int, int] = 0  # red, green and blue
     crop_share: float = 1.0
     anchor: Anchor = "centre"
     interpolation: Interpolation = "bilinear"

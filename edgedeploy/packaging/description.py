@@ -28,9 +28,10 @@ OLDEST_OPSET = 15  # the newest that ONNX Runtime 1.10, the last for Python 3.6,
 
 
 def copy_standalone(folder: Path) -> None:
-    (folder / "standalone").mkdir()
-    for path in Path(standalone.__file__).parent.glob("*.py"):
-        shutil.copyfile(path, folder / "standalone" / path.name)
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(
+        Path(standalone.__file__).parent, folder / "standalone", ignore=ignore, copy_function=shutil.copyfile
+    )
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,6 @@ def write_description(folder: Path, manifest: Manifest, tail: Tail, **more: Any)
     description = {
         **{key: list(map(_plain, each)) for key, each in ports.items()},
         "frame": frame and frame.model_dump(),
-        "task": manifest.task and manifest.task.model_dump(mode="json") | {"result": manifest.task.result},
+        "task": manifest.task and manifest.task.model_dump(mode="json"),
     }
     (folder / DESCRIPTION).write_text(json.dumps(description | more, indent=1) + "\n")

@@ -13,23 +13,25 @@ def require_fitting(port: Port, resizer: str, does: Collection[str] = ()) -> Non
     """Every resizer can stretch, and letterbox about the centre, bilinearly. `does` names what else it can do."""
     if (image := port.image) is None:
         return
+    resize = "letterbox" if image.resize == "border" else "stretch"
     needs = {
-        "crop": (image.resize == "crop", "take a crop of a frame's centre", "resize=stretch"),
-        "crop_share": (image.resize == "crop" and image.crop_share < 1, "leave out a crop's margin", "crop_share=1"),
-        "top_left": (
-            image.resize == "letterbox" and image.anchor == "top_left",
-            "pad on one side only",
-            "anchor=centre",
+        image.resize: (
+            image.resize not in ("stretch", "letterbox"),
+            f"fit a frame by 'resize: {image.resize}'",
+            f"resize={resize}",
         ),
+        "crop_share": (image.resize == "crop" and image.crop_share < 1, "leave out a crop's margin", "crop_share=1"),
+        "padded_crop": (image.resize == "crop" and image.crop_share > 1, "pad a crop", "crop_share=1"),
+        "top_left": (image.anchor == "top_left", "pad on one side only", "anchor=centre"),
         image.interpolation: (
             image.interpolation != "bilinear",
             f"resize by {image.interpolation} interpolation",
             "interpolation=bilinear",
         ),
     }
-    for name, (is_needed, what, setting) in needs.items():
-        if is_needed and name not in does:
-            flag = shlex.quote(f"inputs.{port.name}.image.{setting}")
-            hint = f"use --format app, which fits frames exactly; or, if the model bears it, build with --set {flag}"
-            code = "cannot-crop" if name == "crop" else "cannot-fit"
-            raise UsageError(code, f"{resizer} cannot {what}, which input '{port.name}' asks for", hint)
+    if lacking := {name: rest for name, (is_needed, *rest) in needs.items() if is_needed and name not in does}:
+        whats, settings = zip(*lacking.values(), strict=True)
+        flags = " ".join(f"--set {shlex.quote(f'inputs.{port.name}.image.{each}')}" for each in settings)
+        hint = f"use --format app, which fits frames exactly; or, if the model bears it, build with {flags}"
+        message = f"{resizer} cannot {' or '.join(whats)}, which input '{port.name}' asks for"
+        raise UsageError("cannot-crop" if "crop" in lacking else "cannot-fit", message, hint)

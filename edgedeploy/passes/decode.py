@@ -24,8 +24,9 @@ def _selected(
     op: Builder, task: Detection, candidates: dict[str, Value], classes: int | None, nms: Nms
 ) -> dict[str, Value]:
     scores = candidates["scores"]
-    if task.angle or not isinstance(scores.dims[1], int):
-        cause = "its boxes are oriented" if task.angle else "the data decides how many boxes it has"
+    causes = {"its boxes are oriented": task.angle, "it merges boxes": task.nms_merge}
+    causes["the data decides how many boxes it has"] = not isinstance(scores.dims[1], int)
+    if cause := next(filter(causes.get, causes), None):
         raise ModelError(
             "nms-unsupported", f"the task's NMS cannot run on the device, since {cause}", "remove nms.mode"
         )

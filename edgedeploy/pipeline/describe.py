@@ -24,6 +24,7 @@ from edgedeploy.pipeline.steps.recognise import Questions
 from edgedeploy.pipeline.targets import registry
 from edgedeploy.pipeline.targets.recipes import Recipe, load_recipe
 from edgedeploy.recipe.schema import Source
+from edgedeploy.recognition.metadata import Keys
 from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.progress import logger
 
@@ -57,17 +58,20 @@ def source_of(model: str, sets: Sequence[str]) -> Source:
     return load_recipe(model, sets=sets).resolve(registry.backend_names()[0]).settings.source
 
 
-def recognised_keys(source: Source, inputs: Sequence[str] = ()) -> dict[str, Any]:
-    """What `auto` assumes for any target. Where it would ask, the keys end there."""
-    recipe = _recipe(source, inputs, auto=True)
+def recognised(source: Source, inputs: Sequence[str] = (), preset: str | None = None) -> tuple[Keys, Sequence[str]]:
+    """What `auto` assumes for any target, and the presets that may say more. Where it would ask, the keys end there."""
+    recipe = _recipe(source, inputs, auto=True, preset=preset)
     with Session() as session:
         try:
-            return run(session.plan(recipe, registry.backend_names()[0]), session, "recognise")["recognise"].keys
+            found = run(session.plan(recipe, registry.backend_names()[0]), session, "recognise")["recognise"]
         except Questions as asked:
-            return asked.keys
+            found = asked.recognised
         except ModelError as error:
+            if preset:
+                raise
             logger.warning("warning: the model was not recognised: %s", error.message)
-            return {}
+            return {}, ()
+    return dict(found.keys), found.presets
 
 
 def describe_model(source: Source | str | os.PathLike[str], inputs: Sequence[str] = ()) -> dict[str, Any]:

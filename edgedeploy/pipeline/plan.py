@@ -26,6 +26,7 @@ FALLBACKS = {
     "keep_rounding": "round as a quantised source does, if its results depend on that",
     "no_shortlist": "send all the scores to the host's NMS, if a shortlist changes the results",
     "all_in_fp32": "compute in FP32, if the vendor's own rounding misses the tolerance",
+    "judge_what_is_read": "judge only the numbers that the task reads, if rounding takes others past the tolerance",
     "search_every_sample": "look for a miscompiled node on every sample, if the artifact fails verification",
 }
 
@@ -114,6 +115,7 @@ def make_plan(
     of_families = {key: value for section in recipe.family_settings for key, value in section.model_dump().items()}
     heads = registry.parser_heads(target) if settings.auto else []
     offered = {"keep_rounding", *backend.fallbacks, *(["no_parser_head"] if heads else [])}
+    offered |= {"judge_what_is_read"} if settings.samples and (settings.task or settings.auto) else set()
     steps: dict[str, Step] = {}
 
     def keys(names: str) -> dict[str, Any]:
@@ -135,7 +137,9 @@ def make_plan(
         steps[step] = Step(step, summary, chosen, tools or {}, key, tuple(needs.split()), shared, own)
 
     frame = {"frame": backend.frame.model_dump()} if any(entry.image for entry in settings.inputs.values()) else {}
-    model = keys("rename inputs batch") | frame | settings.nms.edits
+    only = {"task": values["task"]} if settings.task and settings.task.only else {}
+    model = keys("rename inputs batch") | frame | settings.nms.edits | only
+    stated = [entry.image and sorted(entry.image.model_fields_set) for entry in settings.inputs.values()]
     said = written.written(target) if settings.auto else {}
     probed = [said.get("task"), said.get("inputs"), backend.frame.model_dump(), settings.samples, stand_in]
     request = import_request(recipe)
@@ -150,8 +154,8 @@ def make_plan(
     )
     add(
         "recognise",
-        "with auto, find the size, preprocessing and task that the recipe leaves out",
-        {"auto": settings.auto or None},
+        "with auto or a preset, find the size, preprocessing and task that the recipe leaves out",
+        {"auto": settings.auto or None, "preset": settings.preset},
         needs="import",
         hidden=settings.auto and [model, probed, companion_files(source)],
         shared=True,
@@ -161,7 +165,7 @@ def make_plan(
         "fix shapes, fold constants, unroll loops, bake in images",
         model,
         needs="recognise",
-        hidden=stand_in,
+        hidden=[stand_in, stated],
         shared=True,
     )
     add(
@@ -193,7 +197,7 @@ def make_plan(
         keys("precision tolerance"),
         hidden=like and like.key,
         needs="normalise decode split reference",
-        fallbacks="all_in_fp32",
+        fallbacks="all_in_fp32 judge_what_is_read",
     )
     add(
         "compile",

@@ -27,6 +27,7 @@ from edgedeploy.pipeline.targets.dialect import target_refusal
 from edgedeploy.pipeline.workspace import Workspace
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Journal, Remarks
+from edgedeploy.tasks.task import Task
 from edgedeploy.verify.blame import RoundingMatters
 from edgedeploy.verify.levels import PrecisionLoss
 
@@ -52,6 +53,11 @@ _MAY_AVOID: dict[str, Callable[[ModelError, Mapping[str, Any]], bool]] = {
         error.code in _WRONG_RESULT and "split" in done and done["legalise"].rewritten.detections.shortlisted
     ),
     "all_in_fp32": lambda error, done: isinstance(error, PrecisionLoss),
+    "judge_what_is_read": lambda error, done: (
+        error.code in ("fp16-drift", "precision-loss")
+        and (task := done["decode"].task)
+        and type(task).read is not Task.read
+    ),
     "search_every_sample": lambda error, done: error.code in _WRONG_RESULT and "compile" in done,
 }
 # Refusals that other inputs may not meet.

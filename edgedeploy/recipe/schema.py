@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, SerializeAsAny, field_validator, model_validator
 
@@ -16,6 +16,8 @@ from edgedeploy.tasks.task import Task
 Precision = Literal["fp32", "fp16", "int8"]
 Color = Literal["rgb", "bgr", "gray"]
 Layout = Literal["nchw", "nhwc"]
+Resize = Literal["stretch", "crop", "letterbox", "squash", "border", "fit_height"]
+Level = Annotated[int, Field(ge=0, le=255)]
 Anchor = Literal["centre", "top_left"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 
@@ -69,12 +71,12 @@ class Image(Section):
     layout: Layout | None = None
     """The model's layout, where its shape leaves a doubt."""
     frame: Frame = Frame()
-    resize: Literal["stretch", "crop", "letterbox"] = "stretch"
-    """How an image file is fitted to the input."""
-    fill: int = Field(default=0, ge=0, le=255)
-    """The grey of a letterbox's bars."""
-    crop_share: float = Field(default=1.0, gt=0, le=1)
-    """How much of the picture's side a crop keeps, beyond what the shape takes."""
+    resize: Resize = "stretch"
+    """How a picture is fitted to the input. A YOLO's default is letterbox."""
+    fill: Level | tuple[Level, Level, Level] = 0
+    """What is padded with: a grey, or a number for each channel."""
+    crop_share: float = Field(default=1.0, gt=0, le=2)
+    """The part of each side that crop, squash and border keep, beyond what the shape takes. Above 1, they pad."""
     anchor: Anchor = "centre"
     """Where a letterboxed picture lies. With top_left, the bars are at the right and at the bottom."""
     interpolation: Interpolation = "bilinear"
@@ -126,6 +128,8 @@ class Settings(Section):
     source: Source
     auto: bool = False
     """Fills in what the recipe leaves unsaid from what the model says of itself, and chooses ports for the target."""
+    preset: str | Path | None = None
+    """A model family's preprocessing and task: a name from `edgedeploy presets`, or a .yaml file. It implies auto."""
     rename: dict[str, str] = Field(default_factory=dict)
     """New names for inputs and outputs. The other keys use the new names."""
     inputs: dict[str, Input] = Field(default_factory=dict)
@@ -149,6 +153,11 @@ class Settings(Section):
     """Python files that define custom operators."""
     compile_timeout: PositiveFloat = limits.COMPILE_SECONDS
     """Seconds that the vendor's compiler may take."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _preset_implies_auto(cls, keys: Any) -> Any:
+        return keys | {"auto": True} if isinstance(keys, dict) and keys.get("preset") else keys
 
     @field_validator("outputs")
     @classmethod

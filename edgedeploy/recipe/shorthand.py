@@ -91,7 +91,7 @@ class Layer:
         if value is None:
             return None
         if kind is Any:
-            return _untyped(item)
+            return untyped(item)
         if section is Image and str(value).lower() in ("true", "false"):
             return {} if str(value).lower() == "true" else None
         if key == ("batch",) and isinstance(value, str) and re.fullmatch(r"\d+:\d+:\d+", value):
@@ -109,7 +109,7 @@ class Layer:
                 return self._sequence(value, get_args(sequence), key)
             if all(each is sequence or each is type(None) for each in alternatives(kind)):
                 return self._sequence([item], get_args(sequence), key)
-        return _untyped(item) if isinstance(value, list) else self._scalar(item, kind, key)
+        return untyped(item) if isinstance(value, list) else self._scalar(item, kind, key)
 
     def _mapping(self, items: dict[str, Item], kind: Any, key: Key) -> Any:
         if section := section_of(kind):
@@ -140,6 +140,8 @@ class Layer:
                 return choice
         if key == ("source", "path"):
             return text if "://" in text else str(self._path(item))
+        if key == ("preset",) and not text.lower().endswith((".yaml", ".yml")):
+            return text.lower()
         if Path in kinds:
             return self._path(item)
         if key[-1] == "color" and text.lower() in ("grey", "greyscale", "grayscale"):
@@ -148,7 +150,7 @@ class Layer:
             return text.lower()  # pydantic would take True for 1
         if str in kinds and not {int, float, bool} & set(kinds):
             return str(value)
-        return _untyped(item) if str in kinds else value
+        return untyped(item) if str in kinds else value
 
     def _path(self, item: Item) -> Path:
         text = str(item.value)
@@ -158,13 +160,13 @@ class Layer:
         return self.base / os.path.expanduser(text if item.place.line is None else text.replace("\\", "/"))
 
 
-def _untyped(item: Item) -> Any:
+def untyped(item: Item) -> Any:
     """Data that the schema leaves open, read as YAML 1.2 reads it."""
     value = item.value
     if isinstance(value, dict):
-        return {name: _untyped(each) for name, each in value.items()}
+        return {name: untyped(each) for name, each in value.items()}
     if isinstance(value, list):
-        return [_untyped(each) for each in value]
+        return [untyped(each) for each in value]
     if not item.plain or value is None:
         return value
     if value.lower() in ("true", "false"):

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from edgedeploy.recognition import hub, object_detection, plain, ultralytics
+import dataclasses
+
+from edgedeploy.recognition import hub, lists, object_detection, plain, ultralytics
+from edgedeploy.recognition.labels import labels_for
 from edgedeploy.recognition.metadata import ModelMetadata, Preprocessing, ProbeOutputs, RecognisedTask
 
 _READERS = (ultralytics, object_detection, hub, plain)  # the model's own word comes before that of a file beside it
@@ -12,8 +15,16 @@ def preprocessing_of(model: ModelMetadata) -> Preprocessing | None:
     return next(filter(None, (reader.preprocessing(model) for reader in _READERS)), None)
 
 
+def _list_of_detections(model: ModelMetadata, probe: ProbeOutputs) -> RecognisedTask | None:
+    if (found := lists.detections(model, probe)) is None:
+        return None
+    labels = ultralytics.labels_of(model) or labels_for(model, found.classes) or labels_for(model, None)
+    return dataclasses.replace(found, task=found.task | {"labels": labels})
+
+
 def task_of(model: ModelMetadata, probe: ProbeOutputs) -> RecognisedTask | None:
-    return next(filter(None, (reader.recognised_task(model, probe) for reader in _READERS)), None)
+    readers = (*(reader.recognised_task for reader in _READERS), _list_of_detections)
+    return next(filter(None, (read(model, probe) for read in readers)), None)
 
 
 def maker_of(model: ModelMetadata) -> str | None:

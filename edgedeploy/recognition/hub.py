@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 
-import numpy as np
-
 from edgedeploy.graph import Graph
-from edgedeploy.recognition.labels import by_index, labels_for
+from edgedeploy.recognition import processors
+from edgedeploy.recognition.labels import by_index, labels_for, with_other_class
 from edgedeploy.recognition.metadata import (
     Keys,
     ModelMetadata,
@@ -20,10 +20,7 @@ from edgedeploy.recognition.metadata import (
 from edgedeploy.standalone.transform import Size
 
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
-# These processors reorder the channels in their code, and their file does not say so.
-_UNSAID_ORDER = ("Inkling", "PPLCNet", "PPOCR", "UVDoc")
 _NOT_OF_PICTURES = "sampling_rate"
-_LARGEST_CROPPED = 384  # ConvNeXt's preprocessing stretches from this size on
 
 
 def _timm(model: ModelMetadata) -> Keys:
@@ -41,62 +38,27 @@ def maker(model: ModelMetadata) -> str | None:
     return "timm" if _timm(model) else "Hugging Face" if _processor(model) else None
 
 
-def _in_pixels(numbers: object, factor: float) -> float | list[float]:
-    scaled = (np.ravel(np.array(numbers, float)) / factor).round(5).tolist()
-    return scaled[0] if len(set(scaled)) == 1 else scaled
-
-
-def _size(given: Keys | int | list[int] | None) -> Size | None:
-    if isinstance(given, dict):
-        side = None if "longest_edge" in given else given.get("shortest_edge")
-        return (given["width"], given["height"]) if "width" in given else _size(side)
-    return (given, given) if isinstance(given, int) else (given[-1], given[-2]) if given else None
-
-
-def _of_timm(config: Keys) -> Preprocessing:
-    image: Keys = {"color": "gray" if config["input_size"][0] == 1 else "rgb"}
-    image |= {"mean": _in_pixels(config["mean"], 1 / 255), "scale": _in_pixels(config["std"], 1 / 255)}
-    if config.get("crop_mode", "center") == "center":
-        image |= {"resize": "crop", "crop_share": min(config.get("crop_pct") or 0.875, 1)}
-    return Preprocessing(f"from timm's {CONFIG}", image, _size(config["input_size"]))
-
-
-def _normalisation(config: Keys) -> Keys:
-    """A file that has `do_rescale` lists each step that is on. Older ones leave out what was the default."""
-    factor = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
-    normalises = config.get("do_normalize", "image_mean" in config and "do_rescale" not in config)
-    mean, deviation = np.array(config["image_mean"] if normalises else 0), config["image_std"] if normalises else 1
-    if config.get("rescale_offset") and config.get("do_rescale", True):
-        mean = mean + 1
-    if config.get("include_top"):  # EfficientNet divides a second time
-        deviation = np.multiply(deviation, config["image_std"])
-    return {"mean": _in_pixels(mean, factor), "scale": _in_pixels(deviation, factor)}
-
-
-def _of_transformers(model: ModelMetadata, config: Keys) -> Preprocessing:
-    image: Keys = {"color": "bgr" if config.get("do_flip_channel_order") else "rgb"} | _normalisation(config)
-    size = None if "max_size" in config else _size(config.get("size"))
-    if size and config.get("do_center_crop") and (crop := _size(config.get("crop_size"))):
-        image, size = image | {"resize": "crop", "crop_share": round(min(min(crop) / min(size), 1), 4)}, crop
-    elif size and config.get("crop_pct") and size[0] < _LARGEST_CROPPED:
-        image |= {"resize": "crop", "crop_share": config["crop_pct"]}
-    # A detector's mask of the pixels that are not padding.
-    masks = {
-        name: value.dims
-        for name, value in model.inputs.items()
-        if len(value.known_dims or ()) == 3 and not value.is_float
-    }
-    filled = {name: [size if isinstance(size, int) else None for size in dims] for name, dims in masks.items()}
-    is_known = not str(config.get("image_processor_type")).startswith(_UNSAID_ORDER)
-    return Preprocessing(f"from {PREPROCESSOR}", image if is_known else None, size, filled=filled)
-
-
 def preprocessing(model: ModelMetadata) -> Preprocessing | None:
     timm, transformers = _timm(model), _processor(model)
+    if not timm and not transformers:
+        return None
     try:
-        return _of_timm(timm) if timm else _of_transformers(model, transformers) if transformers else None
-    except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+        if timm:
+            return processors.of_timm(timm)
+        found = processors.of_transformers(transformers, str(model.json(CONFIG).get("model_type")))
+    except processors.Unknown as unknown:
+        size = timm["input_size"][:0:-1] if timm else processors.stated_sides(transformers)
+        found = Preprocessing(
+            "from its configuration", None, size and tuple(size), unknown=f"auto does not know {unknown}"
+        )
+    except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
         raise unreadable(CONFIG if timm else PREPROCESSOR, f"a key is missing or has an odd value ({error})") from None
+    # A detector's mask of the pixels that are not padding.
+    masks = {
+        name: value for name, value in model.inputs.items() if len(value.known_dims or ()) == 3 and not value.is_float
+    }
+    filled = {name: [size if isinstance(size, int) else None for size in value.dims] for name, value in masks.items()}
+    return dataclasses.replace(found, filled=filled)
 
 
 def stated_size(files: Mapping[str, bytes]) -> Size | None:
@@ -145,15 +107,25 @@ def _detector(probe: ProbeOutputs, labels: list[str]) -> Keys | None:
 def recognised_task(model: ModelMetadata, probe: ProbeOutputs) -> RecognisedTask | None:
     config, (name, shape) = model.json(CONFIG), next(iter(probe.shapes.items()))
     kind, labels, task = " ".join(map(str, config.get("architectures") or ())), _labels(config), None
+    classes = shape[1] if len(shape) == 2 else None
     if "ForObjectDetection" in kind:
         task = _detector(probe, labels)
     elif "ForSemanticSegmentation" in kind and shape[1:-2] == (len(labels),):
         task = {"kind": "segmentation", "mask": name, "axis": 1}
+        if len(labels) == 1:
+            task["mask"], labels = (
+                score_columns(name, probe.graph.outputs[name]),
+                with_other_class(labels, "background"),
+            )
     elif ("ForImageClassification" in kind and shape[1:] == (len(labels),)) or (
         _timm(model) and shape[1:] == (config.get("num_classes"),)
     ):
-        scores, labels = score_columns(name, probe.graph.outputs[name]), labels or labels_for(model, shape[1:])
+        scores, labels = score_columns(name, probe.graph.outputs[name]), labels or labels_for(model, shape[1])
         if "activation" in scores and config.get("problem_type") == "multi_label_classification":
             scores["activation"] = "sigmoid"
-        task = {"kind": "classification", "scores": scores}
-    return RecognisedTask(f"from {CONFIG} and the outputs' shapes", task | {"labels": labels}) if task else None
+        task, labels = {"kind": "classification", "scores": scores}, with_other_class(labels, "other")
+    elif "ForDepthEstimation" in kind:
+        task, labels = {"kind": "depth", "map": name}, []
+    return (
+        RecognisedTask(f"from {CONFIG} and the outputs' shapes", task | {"labels": labels}, classes) if task else None
+    )

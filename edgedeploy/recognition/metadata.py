@@ -70,6 +70,7 @@ class Preprocessing:
     size: Size | None = None
     outputs: tuple[str, ...] | None = None  # those that matter
     filled: Mapping[str, Sequence[int | None]] = field(default_factory=dict)  # inputs of ones, with their shapes
+    unknown: str = ""  # why there is no `image`, though the model has a configuration
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class RecognisedTask:
     why: str
     task: Keys
     classes: int | None = None  # how many there are
+    doubt: tuple[str, str, str] | None = None  # where two readings remain: the key, what it says, and an example
 
 
 def score_columns(name: str, value: Value) -> Keys:
@@ -107,4 +109,6 @@ def score_columns(name: str, value: Value) -> Keys:
         elif node.op == "DequantizeLinear":
             keys.setdefault("scale", 1.0)
         value = node.inputs[0]
-    return keys if value.made_by("Softmax", "Sigmoid", "ArgMax") else keys | {"activation": "softmax"}
+    is_single = all(size == 1 for size in (value.known_dims or (0, 0))[1:])
+    activation = {"activation": "sigmoid" if is_single else "softmax"}
+    return keys if value.made_by("Softmax", "Sigmoid", "ArgMax") else keys | activation

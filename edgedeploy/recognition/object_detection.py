@@ -8,7 +8,7 @@ from edgedeploy.custom.detection import COMBINED, POST_PROCESS
 from edgedeploy.graph import Graph, Value, traits
 from edgedeploy.graph.core import ancestors
 from edgedeploy.recognition import plain
-from edgedeploy.recognition.labels import labels_for
+from edgedeploy.recognition.labels import BACKGROUND, labels_for
 from edgedeploy.recognition.metadata import Keys, ModelMetadata, Preprocessing, ProbeOutputs, RecognisedTask
 from edgedeploy.standalone.transform import Size
 
@@ -69,7 +69,9 @@ def preprocessing(model: ModelMetadata) -> Preprocessing | None:
         size, keeps_proportions = _own_size(model.graph_for(name, (1, *_TRIAL[::-1], 3)))
         if not size and fixed and len(sides := dict(re.findall(r"(width|height)\s*:\s*(\d+)", fixed[1]))) == 2:
             size, keeps_proportions = (int(sides["width"]), int(sides["height"])), False
-    image = image and image | {"resize": "letterbox" if keeps_proportions else "stretch", "antialias": False}
+    is_padded = keeps_proportions or re.search(r"pad_to_max_dimension\s*:\s*true", config)
+    fitting = {"resize": "letterbox", "anchor": "top_left"} if is_padded else {"resize": "stretch"}
+    image = image and image | fitting | {"antialias": False}
     return Preprocessing("as the Object Detection API's exports want it", image, size, tuple(ports.values()) or None)
 
 
@@ -88,13 +90,15 @@ def _fused_outputs(graph: Graph) -> tuple[Keys, int | None]:
 def recognised_task(model: ModelMetadata, probe: ProbeOutputs) -> RecognisedTask | None:
     (keys, classes), ports = _fused_outputs(probe.graph), _ports(model)
     task = {"kind": "detection", "box_format": "yxyx", "box_units": "shares", "nms_iou": 1}
-    if classes and len(keys) == len(_SIGNATURE):
-        labels = labels_for(model, [classes, classes + 1])[-classes:]  # its classes count from 0, after the background
+    if classes and len(keys) == len(_SIGNATURE) and (ports or {POST_PROCESS.name, COMBINED.name} & {*model.operators}):
+        labels = (
+            labels_for(model, classes) or labels_for(model, classes + 1)[1:]
+        )  # they count from after the background
         return RecognisedTask("from TFLite's detection operator", task | keys | {"labels": labels}, classes)
     if ports and probe.shapes.keys() >= {*ports.values()}:
         labels = labels_for(model, None)
         # The API counts from 1, as its label maps do, and as a plain list does not.
-        if labels and len(keys) < len(_SIGNATURE) and labels[0].lower().strip("_") not in ("", "???", "background"):
+        if labels and len(keys) < len(_SIGNATURE) and not BACKGROUND.fullmatch(labels[0]):
             labels = ["", *labels]
         return RecognisedTask("from the Object Detection API's outputs", task | ports | {"labels": labels})
     return None

@@ -103,5 +103,12 @@ def anchored(graph: Graph, size: Size) -> list[AnchoredGrid]:
     return sorted(filter(None, found), key=lambda grid: -grid.raw.shape[-1])
 
 
+def classes(graph: Graph, size: Size | None) -> int | None:
+    """How many the head has, if there is one."""
+    if free := anchor_free(graph):
+        return free.scores.shape[1]
+    return grids[0].activated.shape[-1] - 5 if size and (grids := anchored(graph, size)) else None
+
+
 def has_grids(graph: Graph, size: Size | None) -> bool:
-    return bool(anchor_free(graph) or (size and anchored(graph, size)))
+    return classes(graph, size) is not None

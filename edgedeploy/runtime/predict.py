@@ -16,8 +16,7 @@ from edgedeploy.contracts.manifest import ImageContract, Manifest, Port
 from edgedeploy.graph import Tensors
 from edgedeploy.runtime import media, on_device
 from edgedeploy.samples.frames import frames_for
-from edgedeploy.standalone.drawing import annotated
-from edgedeploy.standalone.results import MIN_SCORE, Entry, without_masks
+from edgedeploy.standalone.results import MIN_SCORE, Entry, annotated, without_masks
 from edgedeploy.standalone.transform import fit
 from edgedeploy.support.errors import UsageError
 from edgedeploy.tasks.task import Task

@@ -88,3 +88,19 @@ def reference(source: dict[str, Any], feeds: list[dict[str, str]], folder: str) 
         for path, tensor in zip(files[-1].values(), model.run(given)):
             np.save(path, (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(), allow_pickle=False)
     return {"runtime": f"PyTorch {torch.__version__}", "outputs": files}
+
+
+@answers
+def preprocess(source: dict[str, Any], pictures: list[str], size: list[int]) -> dict[str, Any]:
+    """Replaces each file of pixels by what the model's own library makes of it."""
+    import numpy as np
+    from PIL import Image
+
+    from .pytorch.torch_preprocessing import preprocessing
+
+    if (found := preprocessing(source, _load(source).metadata, size)) is None:
+        return {"library": None}
+    library, prepare = found
+    for path in pictures:
+        np.save(path, prepare(Image.fromarray(np.load(path))).float().numpy())
+    return {"library": library}

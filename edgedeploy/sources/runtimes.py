@@ -46,7 +46,7 @@ def saved(feeds: Sequence[Tensors], folder: Path | str) -> list[dict[str, Path]]
     return files
 
 
-def loaded(results: Sequence[Mapping[str, str]]) -> Sequence[Tensors]:
+def loaded(results: Sequence[Mapping[str, str | Path]]) -> Sequence[Tensors]:
     import numpy as np
 
     return spool({name: np.load(path) for name, path in result.items()} for result in results)

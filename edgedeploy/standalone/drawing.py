@@ -1,78 +1,73 @@
-"""Draws a result's entry on its picture."""
+"""Draws captions, outlines, points and masks on a copy of a picture."""
 
+import contextlib
 import functools
 import inspect
-from typing import Any, Sequence, Tuple
+from typing import Any, Optional, Sequence, Tuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from .boxes import Array
-from .results import Entry
 
 COLORS = ((0, 200, 150), (255, 140, 0), (70, 130, 255), (240, 70, 160), (250, 220, 40), (160, 100, 255), (255, 70, 60))
-SEEN = 0.5  # the score from which a keypoint is drawn
+# Of Linux, Windows and macOS: for Latin, Greek and Cyrillic letters, and then for Chinese, Japanese and Korean.
+_FONTS = "DejaVuSans.ttf,arial.ttf,Arial Unicode.ttf,NotoSansCJK-Regular.ttc,wqy-microhei.ttc,msyh.ttc,malgun.ttf"
 _OPACITY = 110  # of a mask, out of 255
+Point = Sequence[float]
 
 
-def color_of(index: int) -> Tuple[int, int, int]:
-    return COLORS[index % len(COLORS)]
+@functools.lru_cache(maxsize=64)
+def _font(name: Optional[str], size: int) -> Any:
+    """None is Pillow's own, which has only ASCII, and for Python 3.6 only one size."""
+    if name is None:
+        return ImageFont.load_default(*[size] * len(inspect.signature(ImageFont.load_default).parameters))
+    with contextlib.suppress(OSError):
+        return ImageFont.truetype(name, size)
+    return None
 
 
-@functools.lru_cache(maxsize=8)
-def _font(size: int) -> Any:
-    """The newest Pillow for Python 3.6 has its own font in one size."""
-    return (
-        ImageFont.load_default(size)
-        if inspect.signature(ImageFont.load_default).parameters
-        else ImageFont.load_default()
-    )
+@functools.lru_cache(maxsize=256)
+def _font_with(letters: str) -> Optional[str]:
+    for name in _FONTS.split(",") if letters else ():
+        font = _font(name, 16)
+        if font and bytes(font.getmask("\uffff")) not in (bytes(font.getmask(letter)) for letter in letters):
+            return name
+    return None
 
 
-def _caption(picture: Image.Image, text: str, corner: Sequence[float], index: int, line: int) -> int:
-    """Above the corner, where that is in the picture. Gives its height."""
-    font, text = _font(6 * line + 4), " ".join(text.split()).encode("latin-1", "replace").decode("latin-1")
-    width, height = font.getmask(text).size[0] + 2 * line + 2, 8 * line + 5
-    left, top = max(min(corner[0], picture.width - width), 0), max(corner[1] - height, 0)
-    pen = ImageDraw.Draw(picture)
-    pen.rectangle([left, top, left + width, top + height], color_of(index))
-    pen.text((left + line, top), text, "black", font)
-    return height
+class Canvas:
+    """`seen_at` is the length of the longer side at which lines and letters look right. `color` is any number."""
 
+    def __init__(self, picture: Image.Image, seen_at: int) -> None:
+        self.picture, self._line = picture.copy(), max(round(2 * max(picture.size) / seen_at), 1)
+        self._pen, self._listed = ImageDraw.Draw(self.picture), 0
 
-def _tint(picture: Image.Image, mask: Array, corner: Sequence[float], index: int) -> None:
-    if mask.size:
-        left, top = (round(each) for each in corner)
-        box = (left, top, left + mask.shape[1], top + mask.shape[0])
-        picture.paste(color_of(index), box, Image.fromarray((mask * _OPACITY).astype(np.uint8)))
+    def caption(self, text: str, color: int = 0, corner: Optional[Point] = None) -> None:
+        """Above the corner, or else listed at the top left. Letters that no font has are written as their codes."""
+        text, line = " ".join(text.split()), self._line
+        name = _font_with("".join(letter for letter in text if ord(letter) > 127))
+        font, text = _font(name, 6 * line + 4), text if name else text.encode("ascii", "backslashreplace").decode()
+        width, height = font.getmask(text).size[0] + 2 * line + 2, 8 * line + 5
+        if corner is None:
+            self._listed += 1
+            corner = (0, self._listed * height)
+        left, top = max(min(corner[0], self.picture.width - width), 0), max(corner[1] - height, 0)
+        self._pen.rectangle([left, top, left + width, top + height], COLORS[color % len(COLORS)])
+        self._pen.text((left + line, top), text, "black", font)
 
+    def outline(self, corners: Sequence[Point], color: int) -> None:
+        self._pen.line([(x, y) for x, y in [*corners, *corners[:2]]], COLORS[color % len(COLORS)], self._line + 1)
 
-def _text(found: Entry) -> str:
-    return f"{found['label']} {found['score']:.2f}" if "score" in found else str(found["label"])
+    def points(self, points: Sequence[Point]) -> None:
+        radius = self._line * (2 if len(points) < 50 else 0.5)  # a face's mesh would hide the face
+        for x, y in points:
+            self._pen.ellipse(
+                [x - radius, y - radius, x + radius, y + radius], "white", "black" if radius > 1 else None
+            )
 
-
-def annotated(picture: Image.Image, result: Entry, seen_at: int = 640) -> Image.Image:
-    """`seen_at` is the length of the longer side at which lines and letters look right."""
-    picture, line = picture.copy(), max(round(2 * max(picture.size) / seen_at), 1)
-    pen, found = ImageDraw.Draw(picture), result.get("detections", [])[::-1]  # so that the best end on top
-    for each in found:
-        color = color_of(each["class"])
-        if "mask" in each:
-            _tint(picture, each["mask"], each["box"][:2], each["class"])
-        if "outline" in each:
-            pen.line([tuple(point) for point in each["outline"] + each["outline"][:1]], color, line + 1)
-        else:
-            pen.rectangle(each["box"], outline=color, width=line + 1)
-        points = each.get("keypoints", [])
-        for (x, y), score in zip(points, each.get("keypoint_scores", [1] * len(points))):
-            if score >= SEEN:
-                pen.ellipse([x - 2 * line, y - 2 * line, x + 2 * line, y + 2 * line], "white", "black")
-    for each in found:
-        _caption(picture, _text(each), each["box"], each["class"], line)
-    segments = [each for each in result.get("segments", []) if each["class"]]
-    for each in segments:
-        _tint(picture, result["mask"] == each["class"], (0, 0), each["class"])
-    top = 0
-    for each in [*result.get("classes", []), *segments]:
-        top += _caption(picture, _text(each), (0, top + 8 * line + 5), each["class"], line)
-    return picture
+    def tint(self, mask: Array, color: int, corner: Tuple[float, float] = (0, 0)) -> None:
+        if mask.size:
+            left, top = map(round, corner)
+            box = (left, top, left + mask.shape[1], top + mask.shape[0])
+            self.picture.paste(COLORS[color % len(COLORS)], box, Image.fromarray((mask * _OPACITY).astype(np.uint8)))

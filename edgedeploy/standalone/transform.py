@@ -10,6 +10,8 @@ if TYPE_CHECKING:  # a server that gets frames has no Pillow, and needs none
     from PIL.Image import Image as Picture
 
 LUMA = (0.299, 0.587, 0.114)  # of R, G and B, by ITU-R BT.601
+ZOOMING = ("crop", "squash", "border")  # the ways to resize that follow `crop_share`
+_SLACK = 0.02  # pixels, for a `crop_share` that is written with a few digits
 _EXTENT: Any = 1  # Pillow's method, whose name differs between its releases
 Size = Tuple[int, int]  # width, height
 
@@ -23,7 +25,7 @@ class Transform(NamedTuple):
     offset: Array
     interpolation: str = "bilinear"
     antialias: bool = False
-    fill: int = 0  # where the source does not reach
+    fill: Any = 0  # where the source does not reach: a number, or one for each channel
 
     def forward(self, points: Array) -> Array:
         return points * self.scale + self.offset
@@ -34,6 +36,14 @@ class Transform(NamedTuple):
     def then(self, later: "Transform") -> "Transform":
         """Both in one resampling, with the later one's filter and fill."""
         return later._replace(source=self.source, scale=self.scale * later.scale, offset=later.forward(self.offset))
+
+    def for_maps(self) -> "Transform":
+        return self._replace(interpolation="bilinear", antialias=False, fill=np.nan)
+
+    def warp_map(self, plane: Array) -> Array:
+        from PIL import Image
+
+        return self.warp(Image.fromarray(plane.astype(np.float32)))
 
     def warp(self, picture: "Picture") -> Array:
         """The pixels of the result, in the picture's own type."""
@@ -68,18 +78,24 @@ def crop(source: Size, box: Array) -> Transform:
 
 
 def fit(source: Size, image: Any) -> Transform:
-    """`image` is the input's contract: any object with its attributes."""
+    """`image` is the input's contract: any object with its attributes.
+
+    As in the trainers' own code, the picture is resized to whole pixels, and then cut or padded by whole pixels.
+    """
     picture, frame = np.array(source), np.array([image.width, image.height])
-    scale, offset = frame / picture, np.zeros(2)
+    zoomed = np.floor(frame / image.crop_share + _SLACK) if image.resize in ZOOMING else frame
+    ratios = zoomed / picture
     if image.resize == "crop":
-        scale = np.full(2, scale.max() / image.crop_share)
-        offset = (frame - picture * scale) / 2
-    elif image.resize == "letterbox":
-        inner = np.maximum(np.rint(picture * scale.min()), 1)
-        scale, offset = inner / picture, offset if image.anchor == "top_left" else (frame - inner) // 2
-    return Transform(
-        source, (image.width, image.height), scale, offset, image.interpolation, image.antialias, image.fill
-    )
+        inner = np.floor(picture * ratios.max() + 1e-6)
+    elif image.resize in ("letterbox", "border"):
+        inner = np.rint(picture * ratios.min())
+    else:
+        inner = np.minimum(np.ceil(picture * ratios[1] - 1e-6), frame) if image.resize == "fit_height" else zoomed
+    inner = np.maximum(inner, 1)
+    offset = np.where(inner > frame, np.rint((frame - inner) / 2), (frame - inner) // 2)
+    offset *= not (image.resize == "fit_height" or (image.resize == "letterbox" and image.anchor == "top_left"))
+    size = (image.width, image.height)
+    return Transform(source, size, inner / picture, offset, image.interpolation, image.antialias, image.fill)
 
 
 def fitted(picture: "Picture", image: Any) -> Array:

@@ -15,6 +15,7 @@ from edgedeploy.graph.runner import Runner
 from edgedeploy.standalone.results import decoded, results_of
 from edgedeploy.standalone.transform import Size, Transform, stretch
 from edgedeploy.support.errors import UsageError
+from edgedeploy.tasks.kinds.detection import Detection
 from edgedeploy.tasks.outputs import Outputs, Shape
 from edgedeploy.tasks.task import Agreement, Misfit, Task
 
@@ -77,3 +78,8 @@ def _decoder(task: Task, ports: tuple[tuple[str, np.dtype[Any], Shape], ...], si
     with Builder().at(ORIGIN) as op:
         found = task.decode(op, outputs := Outputs.like(op, ports, size))
     return Decoder(task, Graph({name: outputs.tables[name].value for name in outputs.read}, found), size)
+
+
+def class_count(task: Detection, example: Tensors, size: Size | None) -> int | None:
+    with Builder().at(ORIGIN) as op:
+        return task.class_count(Outputs.like(op, ((name, a.dtype, a.shape) for name, a in example.items()), size))

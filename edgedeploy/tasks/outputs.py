@@ -52,18 +52,53 @@ class Outputs:
         self.read.update(dict.fromkeys(names))
         return [self.tables[name] for name in names]
 
-    def moved(self, table: Table, axis: int | None, *, is_picture: bool = False) -> Table:
-        """With its columns last. Where no `axis` says so, those of a picture are told by its shape."""
-        shape = table.shape
+    @staticmethod
+    def axis_of(shape: Shape, axis: int | None, is_picture: bool) -> int | None:
+        """That of the columns. Where no `axis` says so, that of a picture is told by its shape."""
         if axis is None and is_picture and len(shape) == 4:
             is_square = (shape[1] == shape[2]) != (shape[2] == shape[3])
-            axis = 1 if (shape[2] == shape[3] if is_square else shape[1] < shape[3]) else -1
+            return 1 if (shape[2] == shape[3] if is_square else shape[1] < shape[3]) else -1
+        return axis
+
+    def moved(self, table: Table, axis: int | None, *, is_picture: bool = False) -> Table:
+        """With its columns last."""
+        shape, axis = table.shape, self.axis_of(table.shape, axis, is_picture)
         if axis is None:
             return table
         if not -len(shape) <= axis < len(shape):
             raise Misfit(f"its axis is {axis}, and an output is {list(shape)}")
         rest = [size for index, size in enumerate(shape) if index != axis % len(shape)]
         return Table(self.op.move_axis(table.value, axis, -1), (*rest, shape[axis]))
+
+    def planes(self, given: Source, axis: int | None, count: int | None = None) -> Table:
+        """[images, columns, height, width], of an output that is a map or several."""
+        table = self.named(given)[0]
+        if not 2 <= len(table.shape) <= 4:
+            raise Misfit(f"a map needs a height and a width, and the output is {list(table.shape)}")
+        if len(table.shape) > 3 or axis is not None:
+            table = self.moved(table, axis, is_picture=True)
+        else:
+            table = table.reshaped(self.op, (*[0] * len(table.shape), 1))
+        if len(table.shape) < 3:
+            raise Misfit(f"beside its axis {axis}, the output has no height and width")
+        found = self.columns(table, given, count)
+        batched = found if len(found.shape) == 4 else Table(self.op.Unsqueeze(found.value, [0]), (1, *found.shape))
+        images, height, width, columns = batched.shape
+        return Table(self.op.move_axis(batched.value, 3, 1), (images, columns, height, width))
+
+    def one_map(self, given: Source, axis: int | None) -> Value:
+        """[images, height, width]"""
+        planes = self.planes(given, axis)
+        if planes.shape[1] > 1:
+            raise Misfit(f"its output holds {planes.shape[1]} maps", "choose one, as in map: {first: 0, count: 1}")
+        return self.op.Squeeze(planes.value, [1])
+
+    def flat(self, given: Source) -> Table:
+        """[images, numbers]. Its columns count along all that one image has."""
+        table = self.named(given)[0]
+        images, *rest = table.shape if len(table.shape) > 1 else (1, *table.shape)
+        value = self.op.Reshape(table.value, [-1, math.prod(rest)])
+        return self.columns(Table(value, (images, math.prod(rest))), given)
 
     def columns(self, table: Table, given: Source, count: int | None = None) -> Table:
         """Those that a field names, as floats, activated. A softmax covers a background class too."""
@@ -77,9 +112,9 @@ class Outputs:
         if spec.activation == "softmax":
             start, stop = 0 if spec.first == 1 and end == width else spec.first, end + spec.background_last
         x = (op.cast(op.slice(table.value, -1, start, stop), FLOAT) - float(spec.zero_point)) * spec.scale
-        if spec.activation == "softmax":
+        if spec.activation == "softmax" and stop - start > 1:
             x = op.slice(op.Softmax(x, axis=-1), -1, spec.first - start, end - start)
-        elif spec.activation == "sigmoid":
+        elif spec.activation != "none":  # a single logit is one against 0
             x = op.Sigmoid(x)
         return Table(x if spec.power == 1 else op.Pow(op.Relu(x), spec.power), (*table.shape[:-1], end - spec.first))
 
@@ -125,13 +160,28 @@ class Rows:
             Table(op.Concat(*(p.value for p in parts), axis=1), parts[0].shape), given, count
         ).value
 
-    def cells(self, strides: Sequence[int]) -> list[Array]:
-        """For each row, as (across, down): its cell, the number of cells in its grid, and its anchor's size.
+    def layouts(self, given: Source) -> dict[str, tuple[int, int]]:
+        """For each output of a field: the axis that holds the columns, and how many a row has."""
+        found = {}
+        for index, name in enumerate(names_of(given, list(self._outputs.tables))):
+            table = self._outputs.tables[name]
+            axis = self._outputs.axis_of(table.shape, self._axis, self._anchors is not None)
+            found[name] = (-1 if axis is None else axis) % len(table.shape), self._laid_out(table, index).shape[-1]
+        return found
 
-        The size is normalised, and is the cell's own where there are no anchors.
+    def columns_from_boxes(self, boxes: Source, others: Iterable[Source]) -> int:
+        """How many columns lie from the first of the boxes to the next field, or to the end."""
+        names, first = list(self._outputs.tables), columns_of(boxes).first
+        starts = (columns_of(each).first for each in others if each and names_of(each, names) == names_of(boxes, names))
+        return min((each for each in starts if each > first), default=self._boxes[0][-1]) - first
+
+    def cells(self, strides: Sequence[int], is_interleaved: bool) -> list[Array]:
+        """For each row, as (across, down): its cell, and the normalised sizes of a cell and of its anchor.
+
+        Where there are no anchors, the cell stands for one. `is_interleaved` says that a list goes cell by cell.
         """
         size, anchors = self._outputs.size, self._anchors
-        rows = sum(math.prod(shape[1:-1] or shape[:-1]) for shape in self._boxes)
+        rows, is_list = sum(math.prod(shape[1:-1] or shape[:-1]) for shape in self._boxes), len(self._boxes[0]) < 4
         if size is None and (strides or anchors):
             raise Misfit("its grid counts in pixels, and no input is a picture")
         if strides and size:
@@ -144,10 +194,12 @@ class Rows:
             raise Misfit(f"it has anchors for {len(anchors)} grids, and there are {len(grids)}")
         blocks = []
         for index, (across, down) in enumerate(grids):
-            units = np.divide(anchors[index], size or 1) if anchors else [(1 / across, 1 / down)]
+            cell = np.divide(strides[index], size) if strides and size else (1 / across, 1 / down)
+            units = np.divide(anchors[index], size or 1) if anchors else [cell]
             place = np.indices((down, across)).reshape(2, -1)[::-1].T
-            blocks += [np.hstack([place, np.tile([across, down, *unit], (len(place), 1))]) for unit in units]
+            parts = [np.hstack([place, np.tile([*cell, *unit], (len(place), 1))]) for unit in units]
+            blocks.append(np.stack(parts, int(is_interleaved and is_list)).reshape(-1, 6))
         cells = np.vstack(blocks).astype(FLOAT)
-        if rows % len(cells):
+        if rows % len(cells) or (is_interleaved and rows != len(cells)):
             raise Misfit(f"its grids have {len(cells)} cells, and there are {rows} boxes")
         return np.hsplit(np.tile(cells, (rows // len(cells), 1)), 3)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import math
 import pkgutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from pydantic.fields import FieldInfo
@@ -18,10 +19,13 @@ from edgedeploy.support.section import Section
 
 if TYPE_CHECKING:
     from edgedeploy.graph import Builder, Tensors, Value
+    from edgedeploy.graph.core import Array
     from edgedeploy.tasks.outputs import Outputs
 
 EVERY_OUTPUT = "*"
 ROUNDING = 0.01  # by which a probability may pass 0 or 1
+LARGEST_NORMALISED = 4  # normalised coordinates only stray a little past 1
+SCORE_SLACK = 0.3  # the share of `min_score` by which a confident result's counterpart may fall below it
 
 
 class Misfit(ValueError):
@@ -63,6 +67,12 @@ def names_of(given: Source, names: Sequence[str]) -> list[str]:
     return wanted
 
 
+def unlike_probabilities(scores: Array) -> str | None:
+    if ((scores < -ROUNDING) | (scores > 1 + ROUNDING)).any():
+        return f"its scores would range from {scores.min():.3g} to {scores.max():.3g}, as logits do"
+    return None
+
+
 @dataclass(frozen=True)
 class Agreement:
     metric: str
@@ -74,13 +84,15 @@ class Task(Section):
     """What the outputs mean, so that results can be decoded, judged and drawn."""
 
     main_key = "kind"
-    result: ClassVar[str]  # the class in standalone/results.py that its decoded tensors make
+    has_classes: ClassVar[bool] = False
 
     kind: str
     agreement: float = Field(default=0.9, gt=0, le=1)
     """The least agreement with the source that a build must keep."""
     labels: tuple[str, ...] = ()
     """The names of the classes."""
+    only: tuple[str, ...] = ()
+    """The labels to keep, or their numbers. A detector then computes no other class."""
     axis: int | None = None
     """The axis that holds the columns. The last by default; for a grid or a mask, 1 or the last, by its shape."""
 
@@ -92,6 +104,10 @@ class Task(Section):
         """Of the source's result and the build's, for each frame."""
         raise NotImplementedError
 
+    def read(self, want: Tensors, have: Tensors) -> dict[str, tuple[Array, Array]]:
+        """For a kind that reads only some of its outputs' numbers: those, of the source's and of a build's decoding."""
+        return {}
+
     def contradiction(self, decoded: Tensors) -> str | None:
         """Why the source's decoded outputs cannot be what the task takes them for."""
         return None
@@ -101,13 +117,34 @@ class Task(Section):
         return self
 
     @property
+    def confident_from(self) -> float:
+        """The score from which its results are taken for true."""
+        return 0.0
+
+    @property
     def least_score(self) -> float:
         """From which results count in `agree`."""
-        return 0.0
+        return self.confident_from - SCORE_SLACK * abs(self.confident_from)
+
+    @property
+    def kept_classes(self) -> list[int]:
+        """Those that `only` names."""
+        named = {index for index, label in enumerate(self.labels) if label in self.only}
+        return sorted(named | {int(each) for each in self.only if each not in self.labels})
+
+    @model_validator(mode="after")
+    def _keeps_known_classes(self) -> Self:
+        if self.only and not self.has_classes:
+            raise ValueError(f"{self.kind} has no classes to choose from; remove 'only'")
+        for each in self.only:
+            if each not in self.labels and not (each.isdecimal() and int(each) < (len(self.labels) or math.inf)):
+                hint = did_you_mean(each, list(self.labels)) if self.labels else "set task.labels, or give its number"
+                raise ValueError(f"'only' names '{each}', which is no label; {hint}")
+        return self
 
     @classmethod
     def all_keys(cls) -> dict[str, FieldInfo]:
-        own = {name: info for kind in kinds().values() for name, info in kind.model_fields.items()}
+        own = {name: info for kind in reversed(kinds().values()) for name, info in kind.model_fields.items()}
         return own | {"kind": FieldInfo.from_annotation(Literal[*kinds()])}  # type: ignore[arg-type]
 
     @model_validator(mode="wrap")

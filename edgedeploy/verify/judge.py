@@ -24,6 +24,7 @@ from edgedeploy.verify.parts import Parts
 from edgedeploy.verify.ranking import Ranks
 
 T = TypeVar("T")
+AS_READ = "relative L2 error of what the task reads"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Judge:
     task: Task | None = None
     inputs: Sequence[Port] = ()
     by_task: bool = False  # int8: the task's result alone decides, and the raw errors only inform
+    by_reading: bool = False  # an output that misses its tolerance may still hold in the numbers that the task reads
     exact_integers: bool = True  # otherwise the tolerance is the share of them that may differ
     rounding: Rounding = Rounding.OURS
     parts: Mapping[str, Parts] = field(default_factory=dict)
@@ -46,7 +48,9 @@ class Judge:
         cls, rules: policy.Policy, sets: Sequence[SetOutputs], task: Task | None, inputs: Sequence[Port]
     ) -> Judge:
         rounding = Rounding.THE_SOURCES if rules.source_rounds else Rounding.OURS
-        return cls(rules.tolerance, sets, task, inputs, rules.task_decides, rules.exact_integers, rounding)
+        return cls(
+            rules.tolerance, sets, task, inputs, rules.task_decides, rules.by_reading, rules.exact_integers, rounding
+        )
 
     def for_samples(self, indices: Sequence[int]) -> Judge:
         """The judge of these samples alone."""
@@ -92,7 +96,32 @@ class Judge:
         by_output: dict[str, list[Measure]] = defaultdict(list)
         for (name, trial), measures in found.items():
             by_output[name] += [_in_trial(each, trial) for each in measures]
-        return [_check(level, label, name, measures) for name, measures in by_output.items()]
+        checks = [_check(level, label, name, measures) for name, measures in by_output.items()]
+        may_differ = self.by_reading and self.rounding is not Rounding.NOBODYS and failures(checks)
+        return self._as_read(checks, expected, got, tolerance) if may_differ else checks
+
+    def _as_read(
+        self, checks: list[Check], expected: Sequence[Tensors], got: Sequence[Tensors], tolerance: float
+    ) -> list[Check]:
+        """Each field is judged apart, over all samples. Samples on which the task reads nothing excuse nothing."""
+        decoder, squares = self.decoder(expected[0]), defaultdict[str, Array](lambda: np.zeros(2))
+        for want, have in zip(expected, got, strict=True):
+            for name, (a, b) in decoder.task.read(decoder(want), decoder(have)).items():
+                squares[name] += np.square(a.astype(float) - b).sum(), np.square(a.astype(float)).sum()
+        if not squares or not all(size > 0 and np.isfinite(gap) for gap, size in squares.values()):
+            return checks
+        error, field = max((math.sqrt(gap / size), name) for name, (gap, size) in squares.items())
+
+        def judged(check: Check) -> Check:
+            names = next(
+                (group.outputs for group in self.sets if ", ".join(group.outputs) == check.output), [check.output]
+            )
+            if check.passed or check.error is None or not decoder.graph.inputs.keys() >= {*names}:
+                return check
+            detail = f"in its confident {field}; all of the output has {check.metric} {check.error:.2g}"
+            return _check(check.level, check.label, str(check.output), [Measure(AS_READ, error, tolerance, detail)])
+
+        return list(map(judged, checks))
 
     def at_precision(
         self, level: str, label: Label, expected: Sequence[Tensors], got: Sequence[Tensors]
@@ -181,3 +210,14 @@ def describe(check: Check) -> str:
         return f"the {check.output} task's {figure}, under the {1 - (check.tolerance or 0):.0%} needed"
     where = f" ({check.detail})" if check.detail else ""
     return f"output '{check.output}' has {check.metric} {check.error:.3g}{where}, over the {check.tolerance:g} allowed"
+
+
+def loosening(failed: Sequence[Check]) -> str:
+    """For a hint: the keys that set the bounds which these checks miss."""
+    of_the_task = {
+        check.metric.startswith(DISAGREEMENT) or (check.output == ORIGIN and "share" in check.metric)
+        for check in failed
+    }
+    return " and ".join(
+        "lower `task.agreement`" if each else "raise `tolerance:`" for each in sorted(of_the_task or [False])
+    )

@@ -18,7 +18,7 @@ from edgedeploy.support.journal import Rewrite
 from edgedeploy.verify.blame import REPORT, blame_lowering, culprit, first_divergence
 from edgedeploy.verify.fidelity import Miscompilation
 from edgedeploy.verify.fp32 import judge_exactly, judge_in_fp32
-from edgedeploy.verify.judge import describe, error_over_tolerance, failures
+from edgedeploy.verify.judge import describe, error_over_tolerance, failures, loosening
 from edgedeploy.verify.policy import Level
 from edgedeploy.verify.subject import Subject
 
@@ -100,12 +100,13 @@ def _at_precision(subject: Subject, level: str, label: Label, device_outputs: Se
     return subject.judge.at_precision(level, label, subject.reference.outputs, subject.finish(device_outputs))
 
 
-def first_miss(subject: Subject, device_outputs: Sequence[Tensors]) -> str | None:
-    """For the passes that give up: what is wrong with these outputs."""
+def first_miss(subject: Subject, device_outputs: Sequence[Tensors]) -> tuple[str, str]:
+    """For the passes that give up: what is wrong with these outputs, and how the recipe can allow it."""
     try:
-        return next(map(describe, failures(_at_precision(subject, "", "emulated", device_outputs))), None)
+        failed = failures(_at_precision(subject, "", "emulated", device_outputs))
     except CannotRun as error:
-        return str(error)
+        return str(error), loosening(())
+    return next(map(describe, failed), "an output misses its tolerance"), loosening(failed)
 
 
 def distance_from_source(subject: Subject, device_outputs: Sequence[Tensors]) -> float:
@@ -123,13 +124,13 @@ def check_precision(subject: Subject, emulation: Graph, device_outputs: Sequence
         feed, bound = subject.prepared[0], subject.policy.bound(Level.PRECISION)
         node = first_divergence(subject.lowered.device, feed, emulation, feed, bound)
         cause = f"{describe(failed[0])}; the step 'precision' introduced it{culprit(node, ())}"
-        raise _precision_loss(subject, cause, "cut the graph before that node with `outputs:`")
+        raise _precision_loss(subject, failed, cause, "cut the graph before that node with `outputs:`")
     return checks
 
 
-def _precision_loss(subject: Subject, cause: str, otherwise: str) -> PrecisionLoss:
+def _precision_loss(subject: Subject, failed: Sequence[Check], cause: str, otherwise: str) -> PrecisionLoss:
     message = f"verification failed: in {subject.policy.precision.upper()}, {cause}"
-    return PrecisionLoss("precision-loss", message, f"raise `tolerance:` if your task can bear this, or {otherwise}")
+    return PrecisionLoss("precision-loss", message, f"{loosening(failed)} if your task can bear this, or {otherwise}")
 
 
 def overruled_by_a_device(subject: Subject, runs: Sequence[LevelRun]) -> list[LevelRun]:
@@ -155,7 +156,7 @@ def check_artifact(subject: Subject, run: LevelRun, rewrites: Sequence[Rewrite])
     failed = failures(checks)
     if failed and not run.fault and subject.policy.precision != "fp32" and (run.faithful or run.label == "device"):
         cause = f"{describe(failed[0])} in {run.level}, which rounds in other places than model.onnx"
-        raise _precision_loss(subject, cause, "cut the graph where it is less sensitive with `outputs:`")
+        raise _precision_loss(subject, failed, cause, "cut the graph where it is less sensitive with `outputs:`")
     if failed or run.fault:
         raise _miscompiled(run, describe(failed[0]) if failed else "a result differs beyond rounding", rewrites)
     return checks

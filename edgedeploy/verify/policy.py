@@ -71,6 +71,7 @@ class Policy:
     source_rounds: bool = False  # it has quantised tensors or narrow floats, and the build computes them in float
     integers_round: bool = False  # it rounds small integers in a way that runtimes differ on
     rounds_to_integers: bool = False  # it has a Round or a Floor
+    by_reading: bool = False  # an output past its tolerance is judged by the numbers that the task reads
     rule_bound: float = 0.0  # the largest that a rule which was applied states
 
     @property

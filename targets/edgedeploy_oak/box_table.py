@@ -52,7 +52,7 @@ def box_table(graph: Graph, task: Detection, size: Size) -> ParserHead:
     parser_heads.require_plain_boxes(graph, task)
     if yolo_head.has_grids(graph, size) or parser_heads.is_a_list(graph, task):
         raise Decline("the device cannot make the tensors that the parser reads")
-    if task.count or (task.classes and not task.labels) or (task.grid and task.grid.anchors):
+    if task.count or task.image or (task.classes and not task.labels) or (task.grid and task.grid.anchors):
         raise Decline("its outputs have no form that the parser reads")
     if not task.grid and not task.box_units:
         raise Decline("task.box_units does not say whether its boxes are in pixels")

@@ -51,7 +51,9 @@ def camera_frame(build: Build) -> dict[str, Any]:
     require_fitting(port, "the camera's resizer", does=("crop", "crop_share"))
     back = fit((WIDTH, HEIGHT), port.image).inverse()
     region = back.forward(np.array([(0, 0), back.source])) / (WIDTH, HEIGHT)  # normalised corners in the camera's view
-    return port.image.model_dump() | ({"region": region.ravel().tolist()} if port.image.crop_share < 1 else {})
+    return port.image.model_dump() | (
+        {"region": region.ravel().tolist()} if port.image.resize == "crop" and port.image.crop_share < 1 else {}
+    )
 
 
 def _tail_reads(build: Build, name: str) -> bool:

@@ -26,7 +26,7 @@ def head_keys(task: Detection, parser: str, outputs: Sequence[str]) -> dict[str,
     keys = {
         "parser": parser,
         "outputs": list(outputs),
-        "classes": [label_of(task.labels, i) for i in range(len(task.labels))],
+        "classes": [label_of(task.labels, i) for i in task.class_ids or range(len(task.labels))],
     }
     return keys | {"confidence": min(max(task.min_score, 0), 1)} | ({"iou": task.nms_iou} if parser == "yolo" else {})
 
@@ -35,7 +35,14 @@ def _head_of_task(task: Detection, names: Sequence[str]) -> Head | None:
     """Where the outputs are as one of the parsers reads them."""
     fields = [task.boxes, task.objectness, task.scores, task.classes]
     outputs, grid = names_of(task.boxes, names), task.grid
-    if task.angle or any(each and names_of(each, names) != outputs for each in fields):
+    is_plain = not grid or not (grid.priors or grid.origin or grid.bins > 1 or grid.variances != (1, 1))
+    if (
+        task.angle
+        or task.nms_merge
+        or task.only
+        or not is_plain
+        or any(each and names_of(each, names) != outputs for each in fields)
+    ):
         return None
     layout = [each and (columns_of(each).first, columns_of(each).activation) for each in fields]
     if not grid:

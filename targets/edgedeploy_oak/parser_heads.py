@@ -29,6 +29,8 @@ def grid_name(index: int, subtype: str) -> str:
 def require_plain_boxes(graph: Graph, task: Detection) -> None:
     if task.angle:
         raise Decline("depthai's parser has no oriented boxes")
+    if task.nms_merge or task.only:
+        raise Decline(f"depthai's parser cannot {'leave classes out' if task.only else 'merge boxes'}")
     if any(value.dims[0] != 1 for value in graph.inputs.values()):
         raise Decline("depthai's parser takes no batch")
 

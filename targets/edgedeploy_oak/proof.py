@@ -67,6 +67,8 @@ def _trials(build: Build) -> Iterator[Trial]:
         with misfits_refused():
             found = Decoder.of(task, example, size)(build.finish(outputs, prepared))
         rows = np.column_stack([found[key][0] for key in ("classes", "scores", "boxes")])
+        if task.class_ids:  # the parser numbers the columns
+            rows[:, 0] = list(map(task.class_ids.index, rows[:, 0]))
         yield Trial(outputs, rows[ranked(rows[:, 1], rows[:, 1] > 0)], is_a_list=bool(task.classes))
 
 

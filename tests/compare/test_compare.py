@@ -80,7 +80,7 @@ def test_existing_folders_end_in_the_table_and_the_pages_path(both, tmp_path, ca
     assert re.search(r"^red +myriad +trt\nstatus +ok +ok$", out, re.MULTILINE)
     assert re.search(r"^latency +[\d.]+ to [\d.]+ ms \(estimated\) +\(not run\)$", out, re.MULTILINE)
     assert out.endswith("\nPage: new/page.html\n")
-    assert (tmp_path / "new/page.html").read_text().count("25.0% masked") == 3
+    assert (tmp_path / "new/page.html").read_text().count("1 a mask of 64 pixels") == 3
 
 
 def test_mistakes_that_concern_every_target_are_usage_errors(both, recipe, tmp_path):
@@ -165,8 +165,8 @@ def test_the_page_in_a_browser_draws_the_masks_and_keeps_names_as_text(both, tmp
     tags = [tag for tag, _ in document.elements]
     assert not {"script", "b", "link", "iframe"} & set(tags)
     assert (tags.count("svg"), tags.count("img")) == (4, 3)
-    assert all(attrs["src"].startswith("data:image/png") for _, attrs in document.elements if "src" in attrs)
+    assert all(attrs["src"].startswith("data:image/jpeg") for _, attrs in document.elements if "src" in attrs)
 
     red, green, blue = np.moveaxis(np.asarray(Image.open(shot).convert("RGB"), "int32"), -1, 0)
-    tinted = (abs(red - 105) < 20) & (abs(green - 118) < 20) & (abs(blue - 88) < 20)  # the mask's colour over red
+    tinted = (abs(red - 255) < 20) & (abs(green - 60) < 20) & (blue < 20)  # the mask's colour over red
     assert tinted.sum() > 3 * 100 * 100

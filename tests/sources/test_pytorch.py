@@ -1,6 +1,6 @@
 """PyTorch's models, under a Python of their own. Two are downloaded from Hugging Face."""
 
-import json
+import dataclasses
 import pickle
 import shutil
 import subprocess
@@ -12,8 +12,7 @@ import numpy as np
 import pytest
 
 import edgedeploy
-from edgedeploy.recognition import hub
-from edgedeploy.recognition.metadata import ModelMetadata
+from edgedeploy.recognition import processors
 from tests.support.cli import cli
 from tests.support.detectors import expected_of, twin
 from tests.support.models import assert_same
@@ -52,19 +51,6 @@ def test_what_one_exporter_alone_would_refuse_or_rename_keeps_its_ports_and_resu
     shapes = {key: array.shape for key, array in feed.items()} if "scripted" in name else None
     built = build(zoo / name, "myriad", tmp_path, shapes, samples=str(zoo / f"{name}.in.npz"))
     assert_same(built.run(feed), dict(np.load(zoo / f"{name}.out.npz")), 0.01)
-
-
-def test_auto_prepares_a_picture_as_each_of_transformers_processors_does_or_asks():
-    done = subprocess.run([with_pytorch(), "-I", ZOO.with_name("image_processors.py")], capture_output=True, check=True)
-    answer, asked = json.loads(done.stdout.splitlines()[-1]), []
-    for name, (config, expected) in answer["processors"].items():
-        image = hub.preprocessing(ModelMetadata(False, {}, {}, (), {}, {hub.PREPROCESSOR: config.encode()}, None)).image
-        if image is None:
-            asked.append(name)
-            continue
-        colour = np.array(answer["colour"])[:: -1 if image["color"] == "bgr" else 1]
-        assert list((colour - image["mean"]) / image["scale"]) == pytest.approx(expected, abs=0.02), name
-    assert len(answer["processors"]) - len(asked) >= 80
 
 
 @pytest.mark.parametrize(
@@ -132,12 +118,24 @@ def test_a_timm_model_names_the_cat(shared, tmp_path, target):
     built = build("hf://timm/resnet18.a1_in1k", target, tmp_path, trusted=False, auto=True)
     (result,) = built.predict([shared / "images/chelsea.png"])
     assert ("cat" in result["classes"][0]["label"], built.manifest.doubts) == (True, ())
+    assert any(note.startswith("the frames are those of timm's own") for note in built.manifest.notes)
+
+
+@pytest.mark.parametrize("wrong", [{"interpolation": "bilinear"}, {"crop_share": 0.875}, {"color": "bgr"}])
+def test_a_preprocessing_that_auto_gets_wrong_is_refused(tmp_path, monkeypatch, wrong):
+    def misread(config, real=processors.of_timm):
+        return dataclasses.replace(real(config), image=real(config).image | wrong)
+
+    monkeypatch.setattr(processors, "of_timm", misread)
+    with pytest.raises(edgedeploy.EdgeDeployError, match="differ from those of timm's own preprocessing"):
+        build("hf://timm/resnet18.a1_in1k", "jetson-orin", tmp_path, trusted=False, auto=True, tolerance=0.03)
 
 
 @pytest.mark.parametrize("target", ["oak-d", "jetson-orin"])
 def test_a_vision_transformer_builds_with_its_own_preprocessing(tmp_path, target):
     manifest = build("hf://facebook/dinov2-small", target, tmp_path, trusted=False, auto=True).manifest
     assert (manifest.inputs[0].signature, manifest.host_ops, manifest.doubts) == ("uint8[1, 3, 224, 224]", {}, ())
+    assert any(note.startswith("the frames are those of transformers") for note in manifest.notes)
     assert any("mean: [123.675, 116.28, 103.53]" in note for note in manifest.notes)
 
 
@@ -152,6 +150,7 @@ def test_an_ultralytics_checkpoint_gives_its_trainers_boxes(shared, tmp_path, ta
         for each in wanted
         if each["score"] > 0.5
     ]
+    assert any(note.startswith("the frames are those of Ultralytics") for note in built.manifest.notes)
     assert sure
     assert all(twin(each, got) for each, got in sure)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.pt", "out"]

@@ -51,7 +51,8 @@ def test_class_scores_are_the_references(shape):
 @pytest.mark.parametrize("shape", [(2, 3, 8, 8), (2, 8, 8, 3), (2, 8, 6)])
 def test_masks_are_the_references(shape):
     task, outputs = Task.model_validate({"kind": "segmentation"}), random_outputs({"y": shape}, 2)
-    assert (Decoder.of(task, outputs, None)(outputs)["mask"] == decoding.masks(task, outputs)).all()
+    found = [each.classes for each in Decoder.of(task, outputs, None).results(outputs, 0)]
+    assert (found == decoding.masks(task, outputs)).all()
 
 
 def test_a_head_pairs_its_anchors_with_the_finest_grid_first_whatever_the_outputs_are_called():

@@ -11,7 +11,7 @@ from onnx import helper
 from PIL import Image
 
 import edgedeploy
-from edgedeploy.pipeline.describe import recognised_keys
+from edgedeploy.pipeline.describe import recognised
 from edgedeploy.recipe.schema import Source
 from edgedeploy.recognition import hub
 from edgedeploy.recognition.labels import read_labels
@@ -74,7 +74,7 @@ def test_a_classifier_of_timm_is_cropped_and_normalised_as_its_configuration_say
     config = {"num_classes": 2, "label_names": ["cat", "dog"], "pretrained_cfg": own}
     model = saved(tmp_path, {"y": np.log([[1, 3]])}, size=("h", "w"), config=config)
     image = {"color": "rgb", "mean": [127.5, 102, 51], "scale": 63.75, "resize": "crop", "crop_share": 0.95}
-    assert recognised_keys(Source(path=str(model)))["inputs"] == {"x": {"shape": [1, 3, 32, 64], "image": image}}
+    assert recognised(Source(path=str(model)))[0]["inputs"] == {"x": {"shape": [1, 3, 32, 64], "image": image}}
     assert predicted(model)["classes"][0] == {"label": "dog", "score": pytest.approx(0.75, abs=0.01), "class": 1}
 
 
@@ -147,7 +147,7 @@ def test_tflites_metadata_gives_the_normalisation_and_the_packed_labels(shared, 
     (tmp_path / "model.tflite").write_bytes(builder.Output())
     with zipfile.ZipFile(tmp_path / "model.tflite", "a") as packed:
         packed.writestr("names.txt", "person\n")
-    keys = recognised_keys(Source(path=str(tmp_path / "model.tflite")))
+    keys = recognised(Source(path=str(tmp_path / "model.tflite")))[0]
     assert [each["image"] for each in keys["inputs"].values()] == [{"color": "rgb", "mean": 3, "scale": 250}]
     assert (keys["task"]["kind"], keys["task"]["labels"]) == ("segmentation", ["background", "person"])
 

@@ -12,9 +12,8 @@ import device
 import numpy as np
 from model import Model, read_description
 from PIL import Image
-from standalone.drawing import annotated
 from standalone.pictures import SUFFIXES, VIDEO_SUFFIXES, as_shown
-from standalone.results import MIN_SCORE, Entry, without_masks
+from standalone.results import MIN_SCORE, Entry, annotated, without_masks
 
 ESCAPE = 27
 Frames = Iterator[Tuple[Entry, Image.Image]]  # where each comes from, and the picture

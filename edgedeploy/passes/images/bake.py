@@ -35,7 +35,8 @@ def bake_images(
             layout=image.frame.layout or default.layout or wanted.layout,
             width=wanted.width,
             height=wanted.height,
-            **image.model_dump(include={"resize", "fill", "crop_share", "anchor", "interpolation", "antialias"}),
+            fill=image.fill[::-1] if isinstance(image.fill, tuple) and wanted.color == "bgr" else image.fill,
+            **image.model_dump(include={"resize", "crop_share", "anchor", "interpolation", "antialias"}),
         )
         channels, size = 1 if contract.color == "gray" else 3, (wanted.height, wanted.width)
         dims = (channels, *size) if contract.layout == "nchw" else (*size, channels)

@@ -17,9 +17,12 @@ AIM = 0.6  # a search stops below this
 class Evidence:
     feeds: Sequence[Tensors]  # the samples, as the graph takes them
     real: bool  # False for generated data
-    # From the outputs for each feed: the worst error over its tolerance, and what is wrong with them.
+    # From the outputs for each feed: the worst error over its tolerance, and what is wrong, with its remedy.
     error_over_tolerance: Callable[[Sequence[Tensors]], float]
-    first_miss: Callable[[Sequence[Tensors]], str | None] = lambda outputs: "an output misses its tolerance"
+    first_miss: Callable[[Sequence[Tensors]], tuple[str, str]] = lambda _: (
+        "an output misses its tolerance",
+        "raise `tolerance:`",
+    )
     verified: Verified | None = None  # where a build is lowered again, what was chosen for it on all of its samples
     all_in_fp32: bool = False  # FP16 has held here, and then missed the tolerance in the vendor's own rounding
 

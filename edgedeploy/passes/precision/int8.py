@@ -245,9 +245,9 @@ def quantise(
             best, error_over_tolerance = run(list(damage)[kept:])
     if not error_over_tolerance <= 1:
         cause = f"that is with only {list(damage)[-1].label} quantised, the layer that suffers least"
-        raise drift_error(
-            error_over_tolerance, "int8", cause, "use precision: fp16, raise tolerance:, or name a task: to judge by"
-        )
+        loosening = evidence.first_miss(best.outputs or ())[1]
+        other = "" if "task" in loosening else ", or name a task: to judge by"
+        raise drift_error(error_over_tolerance, "int8", cause, f"use precision: fp16, or {loosening}{other}")
 
     for layer in list(damage)[:kept]:
         reasons[layer] = f"in int8 it adds an error of {damage[layer]:.2g} to the last layers"

@@ -63,11 +63,10 @@ def _refusal(
     if hazard := next((each for each in faint if each.node.origin in left), None):
         message = f"{hazard.node.label} vanishes: {hazard.reason}. {device} has no FP32, and no rescaling helps"
         return ModelError("fp16-underflow", message, escape)
-    cause = (
-        f"{evidence.first_miss(trial.outputs)}; {steepest_layer(trial.graph, evidence.feeds)}, and {device} has no FP32"
-    )
+    miss, loosening = evidence.first_miss(trial.outputs)
+    cause = f"{miss}; {steepest_layer(trial.graph, evidence.feeds)}, and {device} has no FP32"
     return drift_error(
-        trial.error_over_tolerance, "fp16", cause, f"raise tolerance: if that is close enough; otherwise {escape}"
+        trial.error_over_tolerance, "fp16", cause, f"{loosening} if that is close enough; otherwise {escape}"
     )
 
 

@@ -25,6 +25,7 @@ from edgedeploy.recognition.metadata import ProbeOutputs
 from edgedeploy.support.errors import EdgeDeployError, UsageError
 from edgedeploy.support.journal import Journal
 from edgedeploy.tasks.decoder import misfits_refused
+from edgedeploy.tasks.kinds.classification import Classification
 from edgedeploy.tasks.kinds.detection import Detection
 from edgedeploy.tasks.task import Misfit, Task
 
@@ -33,7 +34,7 @@ def _as_recognised(context: Context, model: Model, probed: ProbeOutputs) -> Sequ
     """The candidates of a detector that `auto` knows, read from all the source's outputs without the task."""
     settings, source = context.settings, model.source
     with contextlib.suppress(EdgeDeployError, CannotRun, Misfit):
-        if settings.outputs:
+        if settings.outputs or model.kept:
             rename = {old: new for old, new in settings.rename.items() if new in model.graph.inputs}
             settings = settings.model_copy(update={"outputs": None, "rename": rename})
             graph = model_of(source, dataclasses.replace(context.recipe, settings=settings), Journal()).graph
@@ -58,6 +59,11 @@ def _confirmed(context: Context, model: Model, task: Task, probed: ProbeOutputs)
         return task
     if cause := next(filter(None, map(task.contradiction, decoded)), None):
         raise Misfit(cause)
+    images, frames = len(next(iter(decoded[0].values()))), {len(probed.feeds[0][name]) for name in model.images}
+    if frames and images not in {1, *frames} and not isinstance(task, Classification):
+        raise Misfit(
+            f"it would give {images} results for a batch of {min(frames)}", "correct task.axis, or set batch: 1"
+        )
     if isinstance(task, Detection) and is_written:
         for own, known in zip(decoded, _as_recognised(context, model, probed), strict=False):
             if cause := task.misreading(own, known):
@@ -98,7 +104,7 @@ def _with_parser_head(context: Context, model: Model, task: Detection, probed: P
 
 
 def decode_task(context: Context, model: Model) -> Decoded:
-    task, nms, recipe = context.settings.task, context.settings.nms, context.recipe
+    task, nms, recipe = model.task or context.settings.task, context.settings.nms, context.recipe
     is_for_the_task = nms.mode not in ("auto", "host") and not has_nms(model.graph)
     selects = is_for_the_task and isinstance(task, Detection)
     if nms.edits and not selects and not model.unedited:

@@ -53,14 +53,18 @@ def examine_lowering(
     return subject, checks
 
 
-def _policy(settings: Settings, model: Model, lowered: Lowered) -> Policy:
+def _policy(context: Context, model: Model, lowered: Lowered, samples_are_real: bool) -> Policy:
+    settings = context.settings
     has_quantised_nodes = any("Quantize" in node.op or "QLinear" in node.op for node in model.graph.nodes)
+    rounds = model.quantised or has_quantised_nodes or model.normalised.narrow_floats
+    may_read = model.quantised or "judge_what_is_read" in context.fallbacks
     return Policy(
         settings.precision,
         settings.tolerance,
         has_task=settings.task is not None,
         quantised_source=model.quantised,
-        source_rounds=model.quantised or has_quantised_nodes or model.normalised.narrow_floats,
+        source_rounds=rounds,
+        by_reading=may_read and settings.task is not None and samples_are_real,
         integers_round=lowered.rewritten.integers_round,
         rounds_to_integers=any(node.op in ("Round", "Floor") for node in lowered.rewritten.in_float.nodes),
         rule_bound=lowered.rule_bound,
@@ -68,9 +72,9 @@ def _policy(settings: Settings, model: Model, lowered: Lowered) -> Policy:
 
 
 def _subject(context: Context, model: Model, decoded: Decoded, lowered: Lowered, expected: Expected) -> Subject:
-    plan, settings, samples, reference = context.plan, context.settings, expected.samples, expected.reference
+    plan, samples, reference = context.plan, expected.samples, expected.reference
     feeds, joined = Lazy(lambda sample: sample.feed, samples.items), ports.decoded_ports(model, decoded, lowered)
-    policy, sets = _policy(settings, model, lowered), find_sets(model.graph)
+    policy, sets = _policy(context, model, lowered, samples.real), find_sets(model.graph)
     judge = Judge.under(policy, sets, decoded.task, ports.source_inputs(model))
     trials = [] if samples.real else [sample.trial for sample in samples.items]
     judge = dataclasses.replace(judge, parts=find_parts(lowered.rewritten.in_float), trials=trials)

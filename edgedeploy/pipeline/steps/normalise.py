@@ -18,12 +18,16 @@ from edgedeploy.passes.images.bake import bake_images
 from edgedeploy.passes.nms.limits import has_nms, with_limits
 from edgedeploy.passes.normalise import names
 from edgedeploy.passes.normalise.normalise import normalise
+from edgedeploy.pipeline.steps.only import with_only_its_classes
 from edgedeploy.pipeline.steps.values import Context, Model, OnnxSource, Recognised
 from edgedeploy.pipeline.targets.recipes import Resolved
+from edgedeploy.recipe.document import one_line
 from edgedeploy.recipe.schema import Input, Settings
+from edgedeploy.recognition import ultralytics, yolo_head
 from edgedeploy.recognition.labels import is_label_file
 from edgedeploy.recognition.metadata import ModelMetadata
 from edgedeploy.recognition.plain import STATED_IMAGE
+from edgedeploy.samples.wanted import Wanted, wanted_by
 from edgedeploy.sources.locating.companions import companion_files
 from edgedeploy.sources.values import TENSORFLOW_KINDS
 from edgedeploy.support.errors import EdgeDeployError, ModelError
@@ -44,6 +48,16 @@ def _outputs(source: OnnxSource, settings: Settings) -> Sequence[str] | None:
     return wanted if has_more else source.imported.outputs
 
 
+def _is_a_yolo(source: OnnxSource, graph: Graph, frame: Wanted) -> bool:
+    """By its head, or by its metadata, which a model that is cut before its head still has."""
+    if yolo_head.has_grids(graph, (frame.width, frame.height)):
+        return True
+    operators = {node.op for node in graph.nodes}
+    return ultralytics.is_a_yolo(
+        {each.key: each.value for each in read_skeleton(source.path)[0].metadata_props}, operators
+    )
+
+
 def model_of(source: OnnxSource, recipe: Resolved, journal: Journal, stand_in: int | None = None) -> Model:
     settings = recipe.settings
     custom_ops = load_custom_ops(settings.custom_ops)
@@ -56,6 +70,15 @@ def model_of(source: OnnxSource, recipe: Resolved, journal: Journal, stand_in: i
     wanted = {
         names.match(name, graph.inputs) or name: each.image for name, each in settings.inputs.items() if each.image
     }
+    for name, image in wanted.items():
+        if (
+            "resize" not in image.model_fields_set
+            and name in graph.inputs
+            and _is_a_yolo(source, graph, wanted_by(name, graph.inputs[name], image))
+        ):
+            keys = {key: value for key, value in ultralytics.LETTERBOX.items() if key not in image.model_fields_set}
+            wanted[name] = image.model_copy(update=keys)
+            journal.note(f"assumed inputs.{name}.image: {one_line(keys)}, as a YOLO is trained")
     baked, images = bake_images(graph, wanted, recipe.backend.frame, journal) if wanted else (graph, {})
     ours = {old: new for new, old in normalised.source_names.items() if new in graph.inputs or new in graph.outputs}
     state = {
@@ -80,10 +103,11 @@ def normalise_model(context: Context, recognised: Recognised) -> Model:
         context.journal.note(note)
     if recognised.probed:
         context.journal.extend(recognised.probed[1])
-        return recognised.probed[0]
+        return with_only_its_classes(recognised.probed[0], context.settings.task, context.journal)
     progress(f"normalising {context.plan.name}")
     try:
-        return model_of(source, context.recipe, context.journal, context.plan.stand_in)
+        model = model_of(source, context.recipe, context.journal, context.plan.stand_in)
+        return with_only_its_classes(model, context.settings.task, context.journal)
     except EdgeDeployError as error:
         if error.code == "dynamic-shape" and (advice := auto_advice(context, source)):
             error.hint = f"{error.hint}; {advice}"

@@ -43,4 +43,4 @@ def probe(context: Context, model: Model) -> ProbeOutputs:
         return ProbeOutputs(model.graph, frame_size(source_inputs(model)), feeds, outputs)
 
     items = (samples := samples_for(context, model)[0]).items
-    return context.workspace.shared(f"probe {context.plan.key()}", run)
+    return context.workspace.shared(f"probe {context.plan.key()} {bool(model.kept)}", run)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,15 +22,20 @@ from edgedeploy.pipeline.steps.probe import probe
 from edgedeploy.pipeline.steps.values import Context, OnnxSource, Recognised
 from edgedeploy.pipeline.targets.recipes import Resolved
 from edgedeploy.recipe.document import one_line
+from edgedeploy.recipe.presets import load_preset
 from edgedeploy.recipe.schema import example_image
+from edgedeploy.recognition import presets
+from edgedeploy.recognition.labels import lists_of_labels
 from edgedeploy.recognition.metadata import Keys, ModelMetadata, Preprocessing, ProbeOutputs, RecognisedTask
-from edgedeploy.support.errors import UsageError
+from edgedeploy.support.errors import EdgeDeployError, UsageError
 from edgedeploy.support.hashing import value_hash
 from edgedeploy.support.journal import Journal
 from edgedeploy.support.progress import progress
-from edgedeploy.tasks.task import ROUNDING, Misfit, Task
+from edgedeploy.tasks.task import Misfit, Task, kinds, unlike_probabilities
 
 _SHOWN_LABELS = 3
+_FITTING = ("anchor", "fill", "crop_share")  # these belong to the `resize` that they came with
+_TRIAL_SIZE = (320, 320)
 _PLACES = ("boxes", "scores", "mask")  # a task that names one of these describes the outputs itself
 
 
@@ -36,6 +43,7 @@ _PLACES = ("boxes", "scores", "mask")  # a task that names one of these describe
 class Findings:
     keys: Keys = field(default_factory=dict)
     journal: Journal = field(default_factory=Journal)
+    presets: Sequence[str] = ()  # those whose ports the model has, where it leaves something unsaid
     questions: list[tuple[str, str]] = field(default_factory=list)  # what is not known, and the flag that says it
 
     def assume(self, path: tuple[str, ...], value: Any, why: str, shown: str | None = None) -> None:
@@ -46,7 +54,7 @@ class Findings:
         self.journal.note(f"assumed {'.'.join(path)}: {shown or one_line(value)}, {why}")
 
 
-def _unsaid(keys: Keys, written: Mapping[str, Any] | None) -> Keys:
+def _unsaid(keys: Keys, written: Collection[str] | None) -> Keys:
     return {key: value for key, value in keys.items() if key not in (written or {})}
 
 
@@ -59,23 +67,28 @@ def _shape(metadata: ModelMetadata, name: str, preprocessing: Preprocessing) -> 
     return None if None in sizes else [size for size in sizes if size]
 
 
-def find_input(metadata: ModelMetadata, written: Mapping[str, Any], found: Findings) -> None:
+def find_input(
+    metadata: ModelMetadata, preprocessing: Preprocessing, written: Mapping[str, Any], found: Findings
+) -> None:
     name = metadata.picture or ""
     key = match(name, written.get("inputs", {})) or name
     own, value = written.get("inputs", {}).get(key, {}), metadata.inputs[name]
-    preprocessing, shape = recognition.preprocessing_of(metadata) or Preprocessing("", None), own.get("shape")
+    shape, image = own.get("shape"), _unsaid(preprocessing.image or {}, own.get("image"))
+    if "resize" in own.get("image", {}) and own["image"]["resize"] != (preprocessing.image or {}).get("resize"):
+        image = _unsaid(image, dict.fromkeys(_FITTING))
     if shape is None and (shape := _shape(metadata, name, preprocessing)) is None:
         example = "x".join(map(str, _shape(metadata, name, Preprocessing("", None, (640, 480))) or ()))
         question = f"the size of input '{name}', which is {show_dims(value.known_dims)}"
         found.questions.append((question, f"--input {shlex.quote(f'{key}={example}')}"))
     elif "shape" not in own and not value.is_static and not ("batch" in written and preprocessing.size is None):
         found.assume(("inputs", key, "shape"), shape, preprocessing.why or "for one picture")
-    if preprocessing.image and (image := _unsaid(preprocessing.image, own.get("image"))):
+    if image:
         found.assume(("inputs", key, "image"), image, preprocessing.why)
     elif "image" not in own:
         color = "gray" if 1 in (value.known_dims or ())[1::2] else "rgb"
         flag = shlex.quote(f"inputs.{key}.image={example_image(value.dtype.name, color)}")
         question = f"the colour order, mean and scale that input '{name}' was trained with"
+        question += f" ({preprocessing.unknown})" if preprocessing.unknown else ""
         found.questions.append((question, f"--set {flag}"))
     for other, dims in preprocessing.filled.items():
         if shape and all(str(size).isdigit() for size in shape) and not match(other, written.get("inputs", {})):
@@ -95,48 +108,94 @@ def _doubt(recognised: RecognisedTask, probed: ProbeOutputs) -> str | None:
     for each in decoded if recognised.classes else ():
         if "classes" in each and (most := each["classes"][each["scores"] >= 0].max(initial=0)) >= recognised.classes:
             return f"it would give the class {most:.0f}, and has {recognised.classes}"
-    for scores in (each["scores"] for each in decoded if each.keys() == {"scores"}):
-        if not -ROUNDING <= scores.min() <= scores.max() <= 1 + ROUNDING:
-            return f"its scores would range from {scores.min():.3g} to {scores.max():.3g}"
+    if task.kind == "classification" and (
+        cause := unlike_probabilities(np.stack([each["scores"] for each in decoded]))
+    ):
+        return cause
     return next(filter(None, map(task.contradiction, decoded)), None)
 
 
-def _find_task(metadata: ModelMetadata, probed: ProbeOutputs, own: Mapping[str, Any], found: Findings) -> None:
-    recognised = recognition.task_of(metadata, probed)
-    doubt = recognised and _doubt(recognised, probed)
-    describes_itself = any(key in own for key in _PLACES) or (
-        recognised and own.get("kind", recognised.task["kind"]) != recognised.task["kind"]
-    )
-    if recognised is None or doubt:
-        if not describes_itself and "kind" not in own:
-            cause = f"read {recognised.why}, {doubt}" if recognised else "the model does not say what its outputs mean"
-            found.journal.warn(f"auto found no task: {cause}. `predict` needs one, so add `task:` to the recipe")
-        return
-    task = _unsaid({} if describes_itself else recognised.task, own)
-    if task := {key: value for key, value in task.items() if key != "labels"}:
-        found.assume(("task",), task, recognised.why)
-    if "labels" in own:
-        return
-    if labels := recognised.task["labels"]:
+def _fitting_presets(metadata: ModelMetadata, written: Mapping[str, Any]) -> list[str]:
+    """By the ports alone, so the model need not run."""
+    name = metadata.picture or ""
+    shape = written.get("inputs", {}).get(match(name, written.get("inputs", {})), {}).get("shape")
+    with contextlib.suppress(EdgeDeployError, ValueError, TypeError):
+        sizes = list(map(int, shape or _shape(metadata, name, Preprocessing("", None, _TRIAL_SIZE)) or ()))
+        down, across = sizes[2:] if sizes[1] in (1, 3) else sizes[1:3]
+        outputs = metadata.graph_for(name, sizes).outputs
+        return presets.fitting({name: value.known_dims or () for name, value in outputs.items()}, (across, down))
+    return []
+
+
+def _offer(names: Sequence[str]) -> str:
+    return f"if it is of that family, pass {' or '.join(f'--preset {name}' for name in names)}, whose ports it has"
+
+
+def _by_preset(metadata: ModelMetadata, probed: ProbeOutputs, preset: str | Path) -> RecognisedTask:
+    name = preset if isinstance(preset, str) else preset.name
+    try:
+        return presets.preset_task(load_preset(preset), metadata, probed, f"from the preset {name}")
+    except Misfit as problem:
+        others = [each for each in presets.fitting(probed.shapes, probed.size or (1, 1)) if each != preset]
+        hint = _offer(others) if others else "describe the model with `task:`; `edgedeploy inspect` shows its ports"
+        message = f"the preset {name} does not fit the model: {problem.args[0]}"
+        raise UsageError("preset-mismatch", message, (*problem.args, hint)[1]) from None
+
+
+def _find_labels(metadata: ModelMetadata, recognised: RecognisedTask, found: Findings) -> None:
+    labels, kind = recognised.task["labels"], recognised.task["kind"]
+    if labels:
         named = list(filter(None, labels))
         more = f" and {len(named) - _SHOWN_LABELS} more" if len(named) > _SHOWN_LABELS else ""
         found.assume(("task", "labels"), labels, "as the model names them", ", ".join(named[:_SHOWN_LABELS]) + more)
-    else:
+    elif kind == "text":
+        found.questions.append(("the characters that it reads", "--set task.dictionary=dict.txt"))
+    elif kinds()[kind].has_classes and (files := lists_of_labels(metadata)):
+        counts = " and ".join(f"{name} names {len(each)}" for name, each in files.items())
+        has = f"the model has {recognised.classes}, but " if recognised.classes else ""
+        found.journal.warn(
+            f"the classes go by their numbers: {has}{counts}. Keep one file that fits, or set task.labels"
+        )
+    elif kinds()[kind].has_classes:
         found.journal.note("the classes go by their numbers: put a labels.txt beside the model, or set task.labels")
 
 
+def _find_task(
+    metadata: ModelMetadata, probed: ProbeOutputs, preset: str | Path | None, own: Mapping[str, Any], found: Findings
+) -> None:
+    recognised = _by_preset(metadata, probed, preset) if preset else recognition.task_of(metadata, probed)
+    doubt = recognised and not preset and _doubt(recognised, probed)
+    describes_itself = not preset and any(key in own for key in _PLACES)
+    if (recognised is None or doubt) and not describes_itself and "kind" not in own:
+        cause = f"read {recognised.why}, {doubt}" if recognised else "the model does not say what its outputs mean"
+        found.presets = presets.fitting(probed.shapes, probed.size or (1, 1))
+        remedy = _offer(found.presets) + "; or add" if found.presets else "add"
+        found.journal.warn(f"auto found no task: {cause}. `predict` needs one, so {remedy} `task:` to the recipe")
+    if recognised is None or doubt or own.get("kind", recognised.task["kind"]) != recognised.task["kind"]:
+        return
+    if task := _unsaid({} if describes_itself else recognised.task, {*own, "labels"}):
+        found.assume(("task",), task, recognised.why)
+    if recognised.doubt and not describes_itself and recognised.doubt[0] not in own:
+        key, question, example = recognised.doubt
+        found.questions.append((question, f"--set task.{key}={example}"))
+    if not own.keys() & {"labels", "dictionary"}:
+        _find_labels(metadata, recognised, found)
+
+
 class Questions(UsageError):
-    """`keys` are those that were found before the answers were needed."""
+    """`recognised` is what was found before the answers were needed."""
 
-    keys: Keys
+    recognised: Recognised
 
 
-def _asking(found: Findings) -> Questions:
-    unknown, flags = zip(*found.questions, strict=True)
-    hint = f"say it, with your own numbers: {' '.join(flags)}"
-    error = Questions("auto-unknown", f"the model does not say {', or '.join(unknown)}", hint)
-    error.keys = found.keys
-    return error
+def _ask(found: Findings, source: OnnxSource) -> None:
+    if found.questions:
+        unknown, flags = zip(*found.questions, strict=True)
+        hint = f"{_offer(found.presets)}. Or say" if found.presets else "say"
+        hint += f" it, with your own {'numbers' if 'task.' not in flags[0] else 'answer'}: {' '.join(flags)}"
+        error = Questions("auto-unknown", f"the model does not say {', or '.join(unknown)}", hint)
+        error.recognised = Recognised(source, found.keys, found.presets)
+        raise error
 
 
 def recognise(context: Context, source: OnnxSource) -> Recognised:
@@ -146,12 +205,21 @@ def recognise(context: Context, source: OnnxSource) -> Recognised:
     progress(f"recognising {plan.name}")
     found, written = Findings(journal=context.journal), plan.written.written(plan.target)
     metadata = metadata_of(source, context.settings)
+    preset = context.settings.preset
+    if metadata.picture is None and preset:
+        raise UsageError("preset-mismatch", "a preset is for a model with one input that takes a picture", "remove it")
     if metadata.picture is None:
         context.journal.note("auto assumed nothing, since no input takes a picture")
         return Recognised(source)
-    find_input(metadata, written, found)
-    if found.questions:
-        raise _asking(found)
+    if preset:
+        own = load_preset(preset)[0]
+        image = {"resize": own.image.resize} | own.image.model_dump(mode="json", exclude_unset=True)
+        preprocessing = Preprocessing(f"from the preset {Path(preset).name}", image, own.size)
+    else:
+        preprocessing = recognition.preprocessing_of(metadata) or Preprocessing("", None)
+    find_input(metadata, preprocessing, written, found)
+    found.presets = _fitting_presets(metadata, written) if found.questions and not preset else ()
+    _ask(found, source)
     recipe, journal = plan.written.over(found.keys, complete=False).resolve(plan.target), Journal()
     request = import_request(recipe)
     if request.key(kind) == source.request.key(kind):
@@ -160,8 +228,10 @@ def recognise(context: Context, source: OnnxSource) -> Recognised:
         source = imported_as(context, request, value_hash([source.key, request.key(kind)]))
     model = model_of(source, recipe, journal, plan.stand_in)
     with np.errstate(all="ignore"):
-        _find_task(metadata, probe(dataclasses.replace(context, recipe=recipe), model), written.get("task", {}), found)
-    return Recognised(source, found.keys, (model, journal.remarks()))
+        probed = probe(dataclasses.replace(context, recipe=recipe), model)
+        _find_task(metadata, probed, preset, written.get("task", {}), found)
+    _ask(found, source)
+    return Recognised(source, found.keys, found.presets, (model, journal.remarks()))
 
 
 def completed(plan: Plan, recognised: Recognised) -> Resolved:

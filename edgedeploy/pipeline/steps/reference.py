@@ -20,6 +20,7 @@ from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.graph.runner import Runner, suits_ort
 from edgedeploy.passes.normalise.names import match
 from edgedeploy.passes.normalise.normalise import Normalised
+from edgedeploy.pipeline.steps.preprocessing import check_preprocessing
 from edgedeploy.pipeline.steps.probe import samples_for
 from edgedeploy.pipeline.steps.values import Context, Expected, Model, OnnxSource
 from edgedeploy.pipeline.workspace import Workspace
@@ -37,6 +38,7 @@ def run_source(context: Context, model: Model) -> Expected:
     samples, journal = samples_for(context, model)
     context.journal.extend(journal)
     _require_loops_to_end(model.graph, Lazy(lambda sample: sample.feed, samples.items))
+    check_preprocessing(context, model)
     return Expected(samples, reference_for(model, context.workspace, samples))
 
 
@@ -63,7 +65,12 @@ def reference_for(whole: Model, workspace: Workspace, samples: Samples, *, secon
         )
 
     feeds = Lazy(lambda sample: sample.source, samples.items)
-    return _row_by_row(model, feeds, run) if model.batch else run(feeds)
+    found = _row_by_row(model, feeds, run) if model.batch else run(feeds)
+
+    def narrowed(outputs: Tensors) -> Tensors:
+        return outputs | {name: outputs[name].take(part[1], part[0]) for name, part in whole.kept.items() if part}
+
+    return dataclasses.replace(found, outputs=Lazy(narrowed, found.outputs)) if whole.kept else found
 
 
 def _by_source(

@@ -13,6 +13,7 @@ from edgedeploy.passes.handover import ParserHead
 from edgedeploy.passes.lower import Dialect, Lowered, Rewritten
 from edgedeploy.passes.normalise.normalise import Normalised
 from edgedeploy.passes.precision import PrecisionResult
+from edgedeploy.passes.prune import Part
 from edgedeploy.pipeline.plan import Plan
 from edgedeploy.pipeline.targets.backend import Compiled
 from edgedeploy.pipeline.targets.recipes import Resolved
@@ -59,6 +60,7 @@ class Recognised:
 
     source: OnnxSource
     keys: Mapping[str, Any] = field(default_factory=dict)  # of the recipe, beneath its own
+    presets: Sequence[str] = ()  # those whose ports the model has, where it leaves something unsaid
     probed: tuple[Model, Remarks] | None = None  # what `normalise` gives, where recognising a task has needed it
 
 
@@ -74,6 +76,8 @@ class Model:
     quantised: bool
     unedited: Graph | None = None  # `graph` as the source has it, where the recipe changes its NMS
     state: Mapping[str, State] = field(default_factory=dict)  # by the recipe's names
+    task: Task | None = None  # in place of the recipe's, where `task.only` has changed the outputs
+    kept: Mapping[str, Part] = field(default_factory=dict)  # of those outputs of the source
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ SUFFIXES = (".yaml", ".yml")
 
 class _Auto(Section):
     auto: bool = False
+    preset: str | Path | None = None
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,8 @@ class Recipe:
 
 
 def _asks_for_auto(layers: Sequence[Layer]) -> bool:
-    return validate(_Auto, layers).auto
+    keys = validate(_Auto, layers)
+    return keys.auto or keys.preset is not None
 
 
 def load_recipe(
@@ -269,6 +271,7 @@ def _check_files(settings: Settings, layers: Sequence[Layer], *, source: bool) -
         ("source", "op_libraries"): settings.source.op_libraries,
         ("source", "modules"): settings.source.modules,
         ("samples",): settings.samples,
+        ("preset",): [settings.preset] if isinstance(settings.preset, Path) else [],
         ("rules",): settings.rules,
         ("custom_ops",): settings.custom_ops,
     }

@@ -8,9 +8,9 @@ from pathlib import Path
 from edgedeploy.sources.values import Located
 
 LARGEST = 16 << 20  # bytes
-CONFIGURATIONS = ("config.json", "preprocessor_config.json", "pipeline.config")
+CONFIGURATIONS = ("config.json", "preprocessor_config.json", "pipeline.config", "metadata.yaml")
 HUB_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")  # the best first
-_LABELS = re.compile(r".*label.*\.(txt|pbtxt)|(classes|dict)\.txt|.*\.names", re.IGNORECASE)
+_LABELS = re.compile(r"(?!\.).*((label|classes|dict|_keys).*\.(txt|pbtxt)|\.names|\.labels)", re.IGNORECASE)
 
 
 def companion_files(located: Located) -> dict[str, Path]:

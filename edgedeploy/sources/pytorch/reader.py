@@ -22,7 +22,7 @@ from edgedeploy.support.errors import MissingError
 from edgedeploy.support.workers import Worker
 
 if TYPE_CHECKING:
-    from edgedeploy.graph.core import Tensors
+    from edgedeploy.graph.core import Array, Tensors
 
 _PACKAGES = ("torch", "onnxscript", "timm", "transformers", "ultralytics")
 _VERSIONS = """
@@ -111,3 +111,14 @@ def reference_outputs(located: Located, request: Request, feeds: Sequence[Tensor
         job = {"source": _source(located, request), "feeds": saved(feeds, folder), "folder": folder}
         answer = ask(_worker(located), "reference", **job)
         return Reference(answer["runtime"], loaded(answer["outputs"]))
+
+
+def trainers_frames(
+    located: Located, request: Request, pictures: Sequence[Array], size: Sequence[int]
+) -> tuple[str, list[Array]] | None:
+    """The name of the model's own library, and what that makes of RGB pictures. `size` is the height and width."""
+    with tempfile.TemporaryDirectory(prefix="edgedeploy-") as folder:
+        files = saved([{"pixels": each} for each in pictures], folder)
+        job = {"source": _source(located, request), "pictures": [each["pixels"] for each in files], "size": size}
+        library = ask(_worker(located), "preprocess", **job)["library"]
+        return (library, [each["pixels"] for each in loaded(files)]) if library else None

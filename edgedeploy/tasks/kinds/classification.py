@@ -11,14 +11,14 @@ from edgedeploy.tasks.task import Agreement, Source, Task
 
 if TYPE_CHECKING:
     from edgedeploy.graph import Builder, Value
-    from edgedeploy.standalone.results import Classes
+    from edgedeploy.standalone.results.classification import Classes
     from edgedeploy.tasks.outputs import Outputs
 
 TIE = 2**-9  # two classes are tied if their scores differ by this share of the largest: two steps of FP16
 
 
 class Classification(Task):
-    result = "Classes"
+    has_classes = True
 
     scores: Source = None
     """A score for each class, or one for each detection."""
@@ -38,7 +38,8 @@ class Classification(Task):
         """The share of the build's best classes that are among the source's, or tied with them."""
         shares = []
         for source, build in pairs:
-            want, k = source.scores, min(self.top_k, len(source.scores) - 1)
+            want, have = source.tensors["scores"], build.tensors["scores"]
+            k = min(self.top_k, len(want) - 1)
             least = sorted(want)[-k] - TIE * abs(want[want == want]).max(initial=0)
-            shares.append((want[(-build.scores).argsort(kind="stable")[:k]] >= least).mean())
+            shares.append((want[(-have).argsort(kind="stable")[:k]] >= least).mean())
         return Agreement(f"top-{self.top_k} agreement", sum(shares) / len(shares) if shares else 1.0, len(shares))

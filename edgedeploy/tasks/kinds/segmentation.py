@@ -6,18 +6,18 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from edgedeploy.tasks.task import Agreement, Misfit, Source, Task, columns_of
+from edgedeploy.tasks.task import Agreement, Source, Task, columns_of
 
 if TYPE_CHECKING:
     from edgedeploy.graph import Builder, Value
-    from edgedeploy.standalone.results import Segmentation as Mask
+    from edgedeploy.standalone.results.segmentation import Segmentation as Mask
     from edgedeploy.tasks.outputs import Outputs
 
 SMALL_CLASS = 32  # pixels; a class with fewer, and with under 1% of them all, is only the noise of a boundary
 
 
 class Segmentation(Task):
-    result = "Segmentation"
+    has_classes = True
 
     mask: Source = None
     """A score for each class, one score, or the class, of each pixel."""
@@ -25,23 +25,13 @@ class Segmentation(Task):
     """The score from which a detection, or a pixel of a one-channel mask, counts."""
 
     def decode(self, op: Builder, outputs: Outputs) -> dict[str, Value]:
-        """`mask` [images, height, width]: the class of each pixel."""
-        table = outputs.named(self.mask)[0]
-        if len(table.shape) < 2:
-            raise Misfit(f"a mask needs a height and a width, and the output is {list(table.shape)}")
-        if len(table.shape) > 3 or self.axis is not None:
-            table = outputs.moved(table, self.axis, is_picture=True)
-        else:
-            table = table.reshaped(op, (*[0] * len(table.shape), 1))
-        scores = outputs.columns(table, self.mask)
-        if scores.shape[-1] > 1:
-            classes = op.ArgMax(scores.value, axis=-1)
-        elif table.value.is_float or columns_of(self.mask).scale != 1:
-            classes = op.Not(op.Less(scores.value, self.min_score))
-        else:
-            classes = scores.value
-        mask = op.Squeeze(op.cast(classes, "int32"), [-1])
-        return {"mask": mask if mask.rank == 3 else op.Reshape(mask, [-1, *scores.shape[-3:-1]])}
+        """`scores` [images, classes, height, width]; or `mask` [images, height, width], where the model has chosen."""
+        spec, planes = columns_of(self.mask), outputs.planes(self.mask, self.axis)
+        if planes.shape[1] > 1:  # the logits are what is enlarged
+            return {"scores": outputs.planes(spec.model_copy(update={"activation": "none"}), self.axis).value}
+        if outputs.named(spec)[0].value.is_float or spec.scale != 1:
+            return {"scores": planes.value}
+        return {"mask": op.cast(op.Squeeze(planes.value, [1]), "int32")}
 
     def agree(self, pairs: Iterable[tuple[Mask, Mask]]) -> Agreement:
         """The mean IoU of the classes."""

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgedeploy.graph import Builder, Decline
+from edgedeploy.graph import Decline
 from edgedeploy.runtime.build import Build
 from edgedeploy.standalone.results import DECODED, label_of
-from edgedeploy.tasks.decoder import ORIGIN
+from edgedeploy.tasks.decoder import class_count
 from edgedeploy.tasks.kinds.classification import Classification
 from edgedeploy.tasks.kinds.detection import Detection
-from edgedeploy.tasks.outputs import Outputs
 from edgedeploy_nvidia.packaging import quoted
 
 HERE = Path(__file__).parent
@@ -55,11 +54,11 @@ def parser_for(build: Build) -> Parser:
     task, decoder = build.manifest.task, build.decoder
     if not decoder or not isinstance(task, Classification | Detection):
         raise Decline(f"its task is {task.kind}" if task else "the build has no task, which --auto can find")
+    if task.nms_merge if isinstance(task, Detection) else task.only:
+        raise Decline("its NMS merges boxes" if isinstance(task, Detection) else "it keeps only some classes")
     example, classifies = build.sample()[1], isinstance(task, Classification)
     if isinstance(task, Detection):
-        ports = ((name, array.dtype, array.shape) for name, array in example.items())
-        with Builder().at(ORIGIN) as op:
-            classes = task.class_count(Outputs.like(op, ports, decoder.size)) or UNNAMED_CLASSES
+        classes = class_count(task, example, decoder.size) or UNNAMED_CLASSES
     else:
         classes = decoder(example)["scores"].shape[1]
     labels = [label_of(task.labels, index) for index in range(classes)]
@@ -70,4 +69,4 @@ def parser_for(build: Build) -> Parser:
         f"const std::vector<const char*> LABELS = {{{', '.join(map(quoted, labels * classifies))}}};",
     ]
     files = {name: (HERE / name).read_text("utf-8") for name in ("parser.cpp", "Makefile")}
-    return Parser(files | {"task.h": "\n".join([*header, ""])}, labels, classifies, getattr(task, "min_score", 0))
+    return Parser(files | {"task.h": "\n".join([*header, ""])}, labels, classifies, task.confident_from)
