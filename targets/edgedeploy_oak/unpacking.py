@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import lzma
 import posixpath
@@ -11,6 +12,7 @@ import zlib
 from pathlib import Path
 
 from edgedeploy.support.errors import UsageError
+from edgedeploy.support.unpacking import open_tar
 from edgedeploy_myriad.artifact.blob import is_blob
 from edgedeploy_myriad.devices.hardware import STICK_MB
 
@@ -19,7 +21,17 @@ _CONFIG = "config.json"
 _LARGEST_CONFIG = 16 << 20
 _LARGEST_MODEL = 2 * STICK_MB * 10**6  # with its patches
 _MOST_MEMBERS = 64
-_DAMAGE = (tarfile.TarError, lzma.LZMAError, zlib.error, EOFError, OSError, ValueError, KeyError, TypeError)
+_DAMAGE = (
+    tarfile.TarError,
+    lzma.LZMAError,
+    zlib.error,
+    EOFError,
+    OSError,
+    ValueError,
+    KeyError,
+    TypeError,
+    RecursionError,
+)
 
 
 def unpack(path: Path) -> bytes | None:
@@ -47,9 +59,9 @@ def _base_blob(data: bytes, path: Path) -> bytes:
 def _archived_model(path: Path) -> bytes | None:
     """Nothing is written to the disk, and no member is read that is larger than a device could hold."""
     try:
-        with tarfile.open(path) as archive:
+        with open_tar(path, str(path)) as archive:
             members: dict[str, tarfile.TarInfo] = {}
-            while len(members) < _MOST_MEMBERS and (member := archive.next()):
+            for member in itertools.islice(archive, _MOST_MEMBERS):
                 if member.size > _LARGEST_MODEL:
                     return None
                 members[posixpath.normpath(member.name)] = member
@@ -70,5 +82,6 @@ def _archived_model(path: Path) -> bytes | None:
 
 
 def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
-    file = archive.extractfile(member)
+    """A link has none: it could lead past the limits, or to itself."""
+    file = archive.extractfile(member) if member.isfile() else None
     return file.read() if file else b""

@@ -1,8 +1,10 @@
 """Files that are not usable models, and models in unusual wrappings."""
 
+import gzip
 import io
 import pickle
 import shutil
+import struct
 import tarfile
 import zipfile
 
@@ -105,6 +107,46 @@ def test_links_in_an_archive_are_not_unpacked(shared, tmp_path):
         link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
         archive.addfile(link)
     assert [path.name for path in locate(tmp_path / "model.tar").path.parent.iterdir()] == ["model.onnx"]
+
+
+def tar_header(name, size=0, kind=tarfile.REGTYPE, form=tarfile.GNU_FORMAT):
+    member = tarfile.TarInfo(name)
+    member.size, member.type = size, kind
+    return member.tobuf(form)
+
+
+@pytest.mark.parametrize(
+    ("headers", "words"),
+    [
+        (tar_header("model.onnx", 4 << 30), "100 times its size"),
+        (tar_header("model.onnx", 20 << 30, form=tarfile.PAX_FORMAT), "16 GiB"),
+        (tar_header("name", 4 << 30, tarfile.GNUTYPE_LONGNAME), "16 MiB of headers"),
+        (tar_header("folder", kind=tarfile.DIRTYPE) * 10_001, "10,000 files"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bomb_is_refused_from_its_headers_alone(tmp_path, headers, words):
+    (tmp_path / "model.tar.gz").write_bytes(gzip.compress(headers))
+    assert words in refusal(tmp_path / "model.tar.gz").message
+
+
+@pytest.mark.parametrize("names", [["model.onnx"], ["config.json", "metadata.json"]])
+def test_a_zip_bomb_is_refused_before_it_is_unpacked(tmp_path, names):
+    content = bytearray(zipped(dict.fromkeys(names, b"")))
+    struct.pack_into("<I", content, content.index(b"PK\1\2") + 24, 3 << 30)
+    (tmp_path / "model.zip").write_bytes(content)
+    assert refusal(tmp_path / "model.zip").code == "archive-too-large"
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"), [(b"[" * 200_000, tarfile.REGTYPE), (b"", tarfile.SYMTYPE)], ids=["deep", "loop"]
+)
+def test_an_nn_archive_whose_config_never_ends_is_refused(tmp_path, content, kind):
+    member = tarfile.TarInfo("config.json")
+    member.size, member.type, member.linkname = len(content), kind, "config.json"
+    with tarfile.open(tmp_path / "model.tar.xz", "w:xz") as archive:
+        archive.addfile(member, io.BytesIO(content))
+    assert "error[bad-archive]" in cli("inspect", tmp_path / "model.tar.xz").err
 
 
 def test_weights_of_a_saved_model_that_are_an_lfs_pointer_are_noticed(shared, tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import gzip
 import lzma
 import shutil
 import tarfile
@@ -20,11 +21,11 @@ from edgedeploy.support.errors import UsageError
 from edgedeploy.support.hashing import file_hash
 from edgedeploy.support.model_files import damaged
 from edgedeploy.support.paths import cache_root
+from edgedeploy.support.unpacking import open_tar, require_modest
 
-UNPACKED_BYTES = 16 << 30
 KEPT_ARCHIVES = 8
 _MODEL_SUFFIXES = (".onnx", ".tflite", ".pb", ".h5", ".keras")
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, RuntimeError)
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error, lzma.LZMAError, RuntimeError)
 
 
 class _Member(NamedTuple):
@@ -45,19 +46,22 @@ def _members(path: Path, name: str, *, is_zip: bool) -> Iterator[list[_Member]]:
                     if not each.is_dir() and not each.filename.startswith("__MACOSX/")
                 ]
         else:
-            with tarfile.open(path) as tar:
+            with open_tar(path, name) as tar:
                 yield [
                     _Member(PurePosixPath(each.name), each.size, partial(tar.extractfile, each))
                     for each in tar
                     if each.isfile()
                 ]
     except _DAMAGE as error:
-        raise damaged(name, f"the archive cannot be read ({str(error).splitlines()[0]})") from None
+        raise damaged(name, f"the archive cannot be read ({(str(error) or 'it ends early').splitlines()[0]})") from None
 
 
 def is_keras(path: Path, name: str) -> bool:
     with _members(path, name, is_zip=True) as members:
-        return {"config.json", "metadata.json"} <= {str(member.path) for member in members}
+        found = {"config.json", "metadata.json"} <= {str(member.path) for member in members}
+    if found:
+        require_modest(path, name, len(members), sum(member.size for member in members))
+    return found
 
 
 def pytorch_form(path: Path, name: str) -> str | None:
@@ -74,14 +78,12 @@ def unpack(path: Path, name: str, *, is_zip: bool) -> Path:
     root = cache_root() / "unpacked"
     folder = root / file_hash(path)[:32]
     with _members(path, name, is_zip=is_zip) as members:
+        require_modest(path, name, len(members), sum(member.size for member in members))
         model = _only_model([member.path for member in members], name)
         for member in members:
-            if member.path.is_absolute() or ".." in member.path.parts or ":" in member.path.parts[0]:
+            if member.path.is_absolute() or ".." in member.path.parts or ":" in (member.path.parts or ":")[0]:
                 message = f"{name} holds '{member.path}', which points outside the archive"
                 raise UsageError("unsafe-archive", message, "get the model from a source that you trust")
-        if sum(member.size for member in members) > UNPACKED_BYTES:
-            message = f"{name} would unpack to more than {UNPACKED_BYTES >> 30} GiB"
-            raise UsageError("archive-too-large", message, "unpack it yourself, and give the model inside")
         if not all(_size(folder / member.path) == member.size for member in members):
             _extract(members, folder)
     folder.touch()
