@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PREFIX = ".edgedeploy-tmp-"
-SETTLED_SECONDS = 5  # a folder this new may not be locked yet
+SETTLED_SECONDS = 5  # an empty folder this new may not be locked yet
 
 
 @contextlib.contextmanager
@@ -31,7 +31,7 @@ def scratch(parent: Path) -> Iterator[Path]:
 def sweep(parent: Path) -> None:
     for folder in parent.glob(f"{PREFIX}*"):
         with contextlib.suppress(OSError):
-            if time.time() - folder.stat().st_ctime > SETTLED_SECONDS:
+            if any(folder.iterdir()) or time.time() - folder.stat().st_ctime > SETTLED_SECONDS:
                 with locked(folder) as mine:
                     if mine:
                         shutil.rmtree(folder)

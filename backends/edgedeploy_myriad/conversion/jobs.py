@@ -15,23 +15,29 @@ from pathlib import Path
 from typing import Any
 
 from edgedeploy.support.paths import environments_root
+from edgedeploy.support.scratch import scratch, sweep
 from edgedeploy_myriad.conversion.config import ZOO
 
 _INHERITED = ("PATH", "LANG", "LC_ALL", "PYTHONPATH", "LD_LIBRARY_PATH", ZOO)  # so that a job knows no secret
-_LINGERING_SECONDS = 5  # for which a killed job's workers may still write
+LINGERING_SECONDS = 5  # for which a killed job's workers may still write
+
+
+def clear_abandoned_jobs() -> None:
+    """Those of a server that was killed. A running server's folders are locked, and stay."""
+    sweep(Path(tempfile.gettempdir()))
 
 
 @contextlib.asynccontextmanager
 async def job_folder() -> AsyncIterator[Path]:
-    folder = Path(tempfile.mkdtemp(prefix="edgedeploy-job-"))
-    try:
-        yield folder
-    finally:
-        for _ in range(10 * _LINGERING_SECONDS):
-            shutil.rmtree(folder, ignore_errors=True)
-            if not folder.exists():
-                break
-            await asyncio.sleep(0.1)
+    with scratch(Path(tempfile.gettempdir())) as folder:
+        try:
+            yield folder
+        finally:
+            for _ in range(10 * LINGERING_SECONDS):
+                shutil.rmtree(folder, ignore_errors=True)
+                if not folder.exists():
+                    break
+                await asyncio.sleep(0.1)
 
 
 async def run_job(folder: Path) -> dict[str, Any] | None:

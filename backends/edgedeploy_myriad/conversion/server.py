@@ -8,6 +8,7 @@ import contextlib
 import hmac
 import ipaddress
 import json
+import re
 import shutil
 import socket
 from collections.abc import Awaitable
@@ -29,11 +30,13 @@ from edgedeploy.support.progress import logger, progress
 from edgedeploy.support.workers import stop_workers
 from edgedeploy_myriad.compiling import local, toolchain
 from edgedeploy_myriad.conversion.config import zoo_models
-from edgedeploy_myriad.conversion.jobs import job_folder, run_job
+from edgedeploy_myriad.conversion.jobs import LINGERING_SECONDS, clear_abandoned_jobs, job_folder, run_job
 
 MOST_FILES, MOST_FIELDS, LONGEST_FIELD = 4, 16, 64 << 10
 SILENCE_SECONDS = 30  # after which an upload counts as dropped
 SHORTEST_TOKEN = 16
+_RETRY = {"Retry-After": "10"}
+_HOST = re.compile(r"(?:([a-z0-9.]+)|\[([0-9a-f.]*:[0-9a-f:.]+)\])(?::[0-9]{0,5})?")
 T = TypeVar("T")
 
 
@@ -44,6 +47,12 @@ def is_loopback(host: str) -> bool:
         return False
 
 
+def _is_for_loopback(request: Request) -> bool:
+    """By the header itself: `request.url` puts the server's own address in the place of a malformed one."""
+    host = _HOST.fullmatch(",".join(request.headers.getlist("host")).lower())
+    return host is not None and is_loopback(host[1] or host[2])
+
+
 def _offered_tokens(request: Request) -> list[bytes]:
     """The client can send one only in its URL, which makes it the user or the password of Basic authentication."""
     scheme, _, given = request.headers.get("authorization", "").encode("latin-1").partition(b" ")
@@ -52,22 +61,23 @@ def _offered_tokens(request: Request) -> list[bytes]:
     return []
 
 
-async def _while_connected(request: Request, work: Awaitable[T]) -> T:
-    """For once the body has been read, when the only message left is that the client has gone."""
-    task, gone = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+async def _unless(event: Awaitable[object], error: Exception, work: Awaitable[T]) -> T:
+    """If the event comes first, the work is cancelled and the error is raised."""
+    task, watch = asyncio.ensure_future(work), asyncio.ensure_future(event)
     try:
-        await asyncio.wait([task, gone], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([task, watch], return_when=asyncio.FIRST_COMPLETED)
         if not task.done():
-            raise ClientDisconnect
+            raise error
         return task.result()
     finally:
         task.cancel()
-        gone.cancel()
-        await asyncio.wait([task, gone])
+        watch.cancel()
+        await asyncio.gather(task, watch, return_exceptions=True)
 
 
 class _Server:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, stopping: asyncio.Event) -> None:
+        self.stopping = stopping
         self.service, self.admitted, self.turns = service, 0, asyncio.Semaphore(service.jobs)
 
     def _authorise(self, request: Request) -> None:
@@ -75,7 +85,7 @@ class _Server:
             if not any(hmac.compare_digest(token.encode(), each) for each in _offered_tokens(request)):
                 raise HTTPException(401, "this server needs its token: write the URL as http://TOKEN:@HOST:PORT")
         # A web page can post to loopback, under any name that it points there.
-        elif "origin" in request.headers or not is_loopback(request.url.hostname or ""):
+        elif "origin" in request.headers or not _is_for_loopback(request):
             raise HTTPException(403, "with no token, this server answers only programs that call it on loopback")
 
     async def _receive(self, request: Request, folder: Path) -> None:
@@ -114,7 +124,8 @@ class _Server:
     async def _compile(self, request: Request, folder: Path) -> Response:
         try:
             await asyncio.wait_for(self._receive(request, folder), self.service.seconds)
-            answer = await _while_connected(request, self._in_turn(folder))
+            # Once the body has been read, the only message left is that the client has gone.
+            answer = await _unless(request.receive(), ClientDisconnect(), self._in_turn(folder))
         except TimeoutError:
             raise HTTPException(
                 408, f"the upload stalled, or the job took more than {self.service.seconds} s; see --timeout"
@@ -134,11 +145,12 @@ class _Server:
     async def compile(self, request: Request) -> Response:
         self._authorise(request)
         if self.admitted >= self.service.jobs + self.service.queue:
-            raise HTTPException(503, "the queue is full; try again shortly", {"Retry-After": "10"})
+            raise HTTPException(503, "the queue is full; try again shortly", _RETRY)
         self.admitted += 1
         try:
             async with job_folder() as folder:
-                return await self._compile(request, folder)
+                stopped = HTTPException(503, "the server is stopping; try again once it is back", _RETRY)
+                return await _unless(self.stopping.wait(), stopped, self._compile(request, folder))
         finally:
             self.admitted -= 1
 
@@ -154,10 +166,23 @@ async def _refusal(request: Request, error: Exception) -> Response:
     return Response(json.dumps(body), error.status_code, error.headers, "application/json")
 
 
-def application(service: Service) -> Starlette:
-    server = _Server(service)
+def application(service: Service, stopping: asyncio.Event) -> Starlette:
+    server = _Server(service, stopping)
     routes = [Route("/compile", server.compile, methods=["POST"]), Route("/zoo_models", server.zoo)]
     return Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
+
+
+class _Uvicorn(uvicorn.Server):
+    """Tells the requests that it stops, so that each answers before uvicorn would cancel it."""
+
+    def __init__(self, service: Service) -> None:
+        self.stopping = asyncio.Event()
+        app, patience = application(service, self.stopping), 2 * LINGERING_SECONDS
+        super().__init__(uvicorn.Config(app, lifespan="off", log_level="warning", timeout_graceful_shutdown=patience))
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.stopping.set()
+        await super().shutdown(sockets)
 
 
 def serve(service: Service) -> None:
@@ -172,6 +197,7 @@ def serve(service: Service) -> None:
     local.require_sound_toolchain()  # a job installs nothing, and is given no time to
     toolchain.MODEL_OPTIMIZER.ensure()
     stop_workers()
+    clear_abandoned_jobs()
     try:
         family = socket.AF_INET6 if ":" in service.host else socket.AF_INET
         listener = socket.create_server((service.host, service.port), family=family)
@@ -180,5 +206,4 @@ def serve(service: Service) -> None:
         raise UsageError("bad-address", message, "choose another --host or --port") from None
     host = f"[{service.host}]" if ":" in service.host else service.host
     progress(f"Listening on http://{host}:{listener.getsockname()[1]}")
-    config = uvicorn.Config(application(service), lifespan="off", log_level="warning", timeout_graceful_shutdown=1)
-    uvicorn.Server(config).run([listener])
+    _Uvicorn(service).run([listener])

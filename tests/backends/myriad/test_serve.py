@@ -18,6 +18,7 @@ import pytest
 import yaml
 
 import edgedeploy
+from edgedeploy.support.scratch import locked
 from edgedeploy_myriad.artifact.blob import read_blob
 from tests.support.cli import cli
 from tests.support.conversion import FRAME, TUTORIAL, answer, assert_computes, save_net
@@ -69,7 +70,7 @@ class Server:
 
 @contextlib.contextmanager
 def serving(folder, *flags):
-    (folder / "tmp").mkdir()
+    (folder / "tmp").mkdir(exist_ok=True)
     command = [sys.executable, "-m", "edgedeploy", "serve", "--port", "0", *flags]
     env = os.environ | {"TMPDIR": str(folder / "tmp")}
     with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log, env=env) as process:
@@ -217,11 +218,37 @@ def test_the_token_the_queue_and_the_time_limit(tmp_path):
         assert sorted(reply.status_code for reply in replies) == [408, 503]
 
 
-def test_a_server_that_is_killed_leaves_no_process(net, tmp_path):
+def test_a_server_that_is_killed_leaves_no_process_and_the_next_one_clears_its_uploads(net, tmp_path):
     with serving(tmp_path) as server, server.connect(net.read_bytes()):
         processes = server.workers()
         os.kill(server.pid, signal.SIGKILL)
         wait_for(lambda: not any(map(is_running, processes)))
+    (abandoned,) = server.tmp.iterdir()
+    (in_use := abandoned.with_name(f"{abandoned.name}2")).mkdir()
+    (in_use / "upload0").touch()
+    with locked(in_use), serving(tmp_path):
+        assert list(server.tmp.iterdir()) == [in_use]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_server_that_stops_answers_503_to_a_job_a_waiting_job_and_an_upload(tmp_path, stop):
+    model = save_slow_net(tmp_path / "net.onnx").read_bytes()
+    with serving(tmp_path, "--jobs", "1") as server, contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(server.connect(model, share)) for share in (1, 1, 0.5)]
+        wait_for(lambda: len(list(server.tmp.glob("*/request.json"))) == 2 and len(list(server.tmp.iterdir())) == 3)
+        os.kill(server.pid, stop)
+        assert [each.recv(12) for each in connections] == [b"HTTP/1.1 503"] * 3
+        wait_for(lambda: not is_running(server.pid))
+    assert ("Traceback" in (tmp_path / "log").read_text(), list(server.tmp.iterdir())) == (False, [])
+
+
+def test_only_a_well_formed_host_of_loopback_is_answered(server):
+    def status(host):
+        return requests.get(f"{server.url}/zoo_models", headers={"Host": host}, timeout=60).status_code
+
+    assert {status(host) for host in ("LOCALHOST", "127.0.0.1:80", "[::1]:80")} == {200}
+    others = ("", "a`b.example", "a b", "localhost:x", "a.example@localhost", "localhost/a", "[127.0.0.1]", "[::1")
+    assert {status(host) for host in others} == {403}
 
 
 def test_another_address_needs_a_token():
