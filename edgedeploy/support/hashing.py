@@ -6,6 +6,8 @@ import hashlib
 import json
 from pathlib import Path
 
+from edgedeploy.support.folders import walk
+
 
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
@@ -19,7 +21,10 @@ def tree_hashes(folder: Path) -> dict[str, str]:
 
 def path_hash(path: Path) -> str:
     """Of a file or a folder. A missing path is reported later, by the step that reads it."""
-    return value_hash(tree_hashes(path)) if path.is_dir() else file_hash(path) if path.is_file() else "missing"
+    if not path.is_dir():
+        return file_hash(path) if path.is_file() else "missing"
+    links = (folder for folder, _ in walk(path) if folder != path and folder.is_symlink())
+    return value_hash(tree_hashes(path) | {link.relative_to(path).as_posix(): tree_hashes(link) for link in links})
 
 
 def value_hash(value: object) -> str:

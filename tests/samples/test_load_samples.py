@@ -9,11 +9,13 @@ from PIL import Image
 from edgedeploy.contracts.manifest import ImageContract
 from edgedeploy.graph import Axis, Builder, Graph, placeholder
 from edgedeploy.recipe.schema import Range, Settings
+from edgedeploy.samples.files import list_files
 from edgedeploy.samples.load import load_samples
 from edgedeploy.samples.matching import Slot
 from edgedeploy.samples.npz import read_npz
 from edgedeploy.samples.sizes import trial_sizes
 from edgedeploy.support.errors import UsageError
+from edgedeploy.support.hashing import path_hash
 from edgedeploy.support.journal import Journal
 from tests.support.models import normal
 
@@ -200,3 +202,13 @@ def test_a_folder_with_nothing_usable_says_why(tmp_path):
     (tmp_path / "a.jpg").touch()
     with pytest.raises(UsageError, match=r"add inputs\.x\.image"):
         load({"x": ("float32", (1,))}, [tmp_path])
+
+
+def test_a_linked_folder_of_samples_is_used_and_the_cache_notices_a_change_in_it(tmp_path):
+    for name in ("photos", "store"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "photos/more").symlink_to(tmp_path / "store")
+    before = path_hash(tmp_path / "photos")
+    (tmp_path / "store/a.jpg").touch()
+    assert list_files([tmp_path / "photos"]) == [tmp_path / "photos/more/a.jpg"]
+    assert path_hash(tmp_path / "photos") != before
