@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-import os
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,14 +16,15 @@ from PIL import Image
 from edgedeploy.runtime.destination import require_no_builds_file
 from edgedeploy.samples import frames
 from edgedeploy.samples.files import list_files
-from edgedeploy.standalone.pictures import VIDEO_SUFFIXES
+from edgedeploy.standalone import videos
+from edgedeploy.standalone.pictures import UNREAD_SUFFIXES, without_originals
 from edgedeploy.support import extras
 from edgedeploy.support.errors import UsageError
 from edgedeploy.support.progress import logger
 from edgedeploy.support.writing import new_file, require_replaceable
 
 _ANNOTATED_VIDEO = ".annotated.mp4"
-_USUAL_RATE = 25  # frames a second, for a video that states none
+_SUFFIXES = frames.SUFFIXES | UNREAD_SUFFIXES | videos.SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Medium:
 
     @property
     def is_video(self) -> bool:
-        return self.path.suffix.lower() in VIDEO_SUFFIXES
+        return self.path.suffix.lower() in videos.SUFFIXES
 
 
 def find_media(paths: Sequence[Path], out: Path | None) -> list[Medium]:
@@ -51,12 +51,13 @@ def find_media(paths: Sequence[Path], out: Path | None) -> list[Medium]:
             if out and out.resolve() != path.resolve() and out.resolve().is_relative_to(path.resolve())
             else None
         )
-        for file in list_files([path]):
-            if file.suffix.lower() in frames.SUFFIXES | VIDEO_SUFFIXES and results not in file.resolve().parents:
+        for file in without_originals(list_files([path])):
+            if file.suffix.lower() in _SUFFIXES and results not in file.resolve().parents:
                 found.setdefault(file, Medium(file, file.relative_to(path).as_posix(), False))
     if not found:
         message = f"there are no pictures or videos in {', '.join(map(str, paths))}"
         raise UsageError("no-pictures", message, "name JPEG, PNG or MP4 files, or a folder of them")
+    frames.require_known_formats(list(found))
     uses = Counter(each.name for each in found.values())
     return [
         each if uses[each.name] == 1 else Medium(each.path, each.path.as_posix(), each.is_named)
@@ -64,37 +65,29 @@ def find_media(paths: Sequence[Path], out: Path | None) -> list[Medium]:
     ]
 
 
-def _opencv() -> Any:
-    extras.require("cv2", "video", "a video")
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # it would print over our own message
-    import cv2
-
-    return cv2
+def _warn(text: str) -> None:
+    logger.warning("warning: %s", text)
 
 
 def _video_frames(path: Path) -> Iterator[Image.Image]:
-    cv2 = _opencv()
-    video = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+    extras.require("cv2", "video", "a video")
     try:
-        for count in itertools.count():
-            has_frame, frame = video.read()
-            if not has_frame and not count:
-                raise UsageError("bad-video", f"cannot read a frame of {path}", "use an H.264 video in an MP4 file")
-            if not has_frame:
-                return
-            yield Image.fromarray(frame[..., ::-1])
-    finally:
-        video.release()
+        yield from videos.frames_in(path, _warn)
+    except videos.NotAVideo as error:
+        raise UsageError("bad-video", f"cannot read {path}: {error}", "use an H.264 video in an MP4 file") from None
+    except ValueError as error:
+        hint = f"copy it again, or keep the frames that FFmpeg can read: ffmpeg -i {shlex.quote(str(path))} -an new.mp4"
+        raise UsageError("lost-frames", f"cannot read {path}: {error}", hint) from None
 
 
 def pictures_in(medium: Medium) -> Iterator[Image.Image]:
-    """A damaged file in a folder is left out, with a warning."""
+    """A file in a folder that does not open is left out, with a warning. A video's frames have `info["frame"]`."""
     try:
         yield from _video_frames(medium.path) if medium.is_video else [frames.open_picture(medium.path)]
     except UsageError as error:
-        if medium.is_named:
+        if medium.is_named or error.code == "lost-frames":
             raise
-        logger.warning("warning: %s", error.message)
+        _warn(error.message)
 
 
 def destinations(media: Sequence[Medium], out: Path) -> dict[Medium, Path]:
@@ -122,27 +115,26 @@ def destinations(media: Sequence[Medium], out: Path) -> dict[Medium, Path]:
 @contextlib.contextmanager
 def writer(medium: Medium, place: Path) -> Iterator[Callable[[Image.Image], None]]:
     """Takes each annotated picture of the medium."""
-    videos: list[Any] = []
+    video: Any = None
 
     def write_picture(picture: Image.Image) -> None:
         picture.save(draft, quality=92, icc_profile=None)
 
     def write_frame(picture: Image.Image) -> None:
-        if not videos:
-            cv2 = _opencv()
-            rate = cv2.VideoCapture(str(medium.path.absolute()), cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FPS) or _USUAL_RATE
-            videos.append(cv2.VideoWriter(str(draft), cv2.VideoWriter.fourcc(*"mp4v"), rate, picture.size))
-            if not videos[0].isOpened():
+        nonlocal video
+        if video is None:
+            import cv2
+
+            name, rate = stack.enter_context(videos.name_for_opencv(draft)), videos.rate_of(medium.path)
+            video = cv2.VideoWriter(name, cv2.VideoWriter.fourcc(*"mp4v"), rate, picture.size)
+            stack.callback(video.release)
+            if not video.isOpened():
                 raise UsageError("bad-out", f"cannot write {place}", "choose another --out")
-        videos[0].write(np.ascontiguousarray(np.asarray(picture)[..., ::-1]))
+        video.write(np.ascontiguousarray(np.asarray(picture)[..., ::-1]))
 
     try:
-        with new_file(place) as draft:
-            try:
-                yield write_frame if medium.is_video else write_picture
-            finally:
-                for video in videos:
-                    video.release()
+        with new_file(place) as draft, contextlib.ExitStack() as stack:
+            yield write_frame if medium.is_video else write_picture
     except OSError as error:
         raise UsageError(
             "bad-out", f"cannot write {place}: {error.strerror or error}", "choose another --out"

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from edgedeploy.runtime.build import Build
 
 AT_ONCE = 32  # pictures for each visit to a device, which takes seconds to open
+PIXELS_AT_ONCE = AT_ONCE * 1920 * 1080  # so fewer, where they are larger than full HD
 Tag = TypeVar("Tag")
 
 
@@ -46,6 +47,14 @@ def reading_of(manifest: Manifest, purpose: str, *, carries_state: bool = False)
     return ports[0], ports[0].image, task
 
 
+def _next_group(pictures: Iterator[tuple[Tag, Picture]]) -> Iterator[tuple[Tag, Picture]]:
+    pixels = 0
+    for tag, picture in itertools.islice(pictures, AT_ONCE):
+        yield tag, picture
+        if (pixels := pixels + picture.width * picture.height) >= PIXELS_AT_ONCE:
+            return
+
+
 def outputs_for(
     build: Build, pictures: Iterable[tuple[Tag, Picture]], device: str | None, allow_code: bool
 ) -> Iterator[tuple[Tag, Picture, Tensors]]:
@@ -63,7 +72,7 @@ def outputs_for(
                 )
         return
     build, rest = on_device.for_device(build, device, allow_code=allow_code), iter(pictures)
-    while group := list(itertools.islice(rest, AT_ONCE)):
+    while group := list(_next_group(rest)):
         prepared = [build.prepare({port.name: frames_for(picture, port)}) for _, picture in group]
         outputs = map(partial(build.finish, decoded=True), on_device.run_on_device(build, device, prepared), prepared)
         yield from ((*each, tensors) for each, tensors in zip(group, outputs, strict=True))
@@ -85,11 +94,15 @@ def predict(
         medium, outputs = None, outputs_for(build, pictures, device, allow_code)
         for medium, own in itertools.groupby(outputs, lambda each: each[0]):
             with media.writer(medium, places[medium]) if out else contextlib.nullcontext() as write:
-                for index, (_, picture, tensors) in enumerate(own):
+                for _, picture, tensors in own:
                     result = build.decoder.results(tensors, min_score, fit(picture.size, contract))[0].entry()
                     if write:
                         write(annotated(picture, result))
-                    yield {"file": medium.name, **({"frame": index} if medium.is_video else {}), **result}
+                    yield {
+                        "file": medium.name,
+                        **({"frame": picture.info["frame"]} if medium.is_video else {}),
+                        **result,
+                    }
         if medium is None:
             raise UsageError("no-pictures", "none of the files can be read", "use JPEG, PNG or MP4 files")
 

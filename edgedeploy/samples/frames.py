@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgedeploy.standalone.pictures import SUFFIXES as SUFFIXES
-from edgedeploy.standalone.pictures import as_shown
+from edgedeploy.standalone.pictures import UNREAD_SUFFIXES, as_shown
 from edgedeploy.standalone.transform import fitted, frames_of
 from edgedeploy.support.errors import UsageError
 
@@ -45,6 +46,24 @@ def read_picture(path: Path, contract: ImageContract) -> Array:
     return fitted(open_picture(path), contract)
 
 
+def _unread_format(path: Path) -> str | None:
+    """Phones and chat programs also save HEIC under the name of a JPEG."""
+    if path.suffix.lower() in UNREAD_SUFFIXES:
+        return path.suffix[1:].upper()
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if file.read(12)[4:] in (b"ftypheic", b"ftypheix"):
+            return "HEIC"
+    return None
+
+
+def require_known_formats(paths: Sequence[Path]) -> None:
+    if unread := [(path, kind) for path in paths if (kind := _unread_format(path))]:
+        (path, kind), more = unread[0], f" (and {len(unread) - 1:,} more)" if unread[1:] else ""
+        tool = "heif-convert, or on macOS `sips -s format jpeg`" if kind.startswith("H") else "ImageMagick"
+        hint = f"save each as a JPEG or PNG of the same name in the same folder, for example with {tool}"
+        raise UsageError("bad-image", f"cannot read {path}{more}: edgedeploy does not decode {kind} pictures", hint)
+
+
 def open_picture(path: Path, read: Callable[[Path], Picture] = as_shown) -> Picture:
     from PIL import Image, UnidentifiedImageError
 
@@ -52,7 +71,8 @@ def open_picture(path: Path, read: Callable[[Path], Picture] = as_shown) -> Pict
         with warnings.catch_warnings(action="ignore"):
             return read(path)
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        unknown = isinstance(error, UnidentifiedImageError)
+        if unknown := isinstance(error, UnidentifiedImageError):
+            require_known_formats([path])
         cause = "it is not an image in a known format" if unknown else getattr(error, "strerror", None) or error
         raise UsageError(
             "bad-image", f"cannot read {path}: {cause}", "use a JPEG, PNG, BMP, TIFF or WebP file of 8 or 16 bits"

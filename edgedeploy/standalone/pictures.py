@@ -1,14 +1,26 @@
 """Reads an image file as a viewer shows it."""
 
 from pathlib import Path
+from typing import List, Sequence
 
 import numpy as np
 from PIL import Image, ImageOps
 
 # Pillow hands some other formats, such as EPS, to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
-SUFFIXES = frozenset(".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pnm .avif .jp2".split())  # noqa: SIM905
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"})
+SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .mpo .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .avif .jp2 .j2k".split()  # noqa: SIM905
+)
+# Pictures that are not read. HEIC's decoders are under copyleft licences, and a raw file has no one look.
+UNREAD_SUFFIXES = frozenset(
+    ".heic .heif .hif .jxl .tga .exr .dcm .dng .cr2 .cr3 .nef .arw .orf .rw2 .raf .pef .srw".split()  # noqa: SIM905
+)
+
+
+def without_originals(paths: Sequence[Path]) -> List[Path]:
+    """A picture that is not read is left out only where a converted copy lies beside it."""
+    copies = {path.with_suffix("") for path in paths if path.suffix.lower() in SUFFIXES}
+    return [path for path in paths if path.suffix.lower() not in UNREAD_SUFFIXES or path.with_suffix("") not in copies]
 
 
 def opened(path: Path) -> Image.Image:

@@ -12,15 +12,17 @@ import device
 import numpy as np
 from model import Model, read_description
 from PIL import Image
-from standalone.pictures import SUFFIXES, VIDEO_SUFFIXES, as_shown
+from standalone import videos
+from standalone.pictures import SUFFIXES, UNREAD_SUFFIXES, as_shown, without_originals
 from standalone.results import MIN_SCORE, Entry, annotated, without_masks
 
 ESCAPE = 27
+MEDIA = SUFFIXES | UNREAD_SUFFIXES | videos.SUFFIXES
 Frames = Iterator[Tuple[Entry, Image.Image]]  # where each comes from, and the picture
 
 
 def captured(source: Any) -> Iterator[Any]:
-    """The BGR frames of a video, or of one of the computer's cameras."""
+    """The BGR frames of a stream, or of one of the computer's cameras."""
     import cv2
 
     capture = cv2.VideoCapture(source)
@@ -32,18 +34,26 @@ def captured(source: Any) -> Iterator[Any]:
         has_frame, frame = capture.read()
 
 
-def numbered(frames: Iterable[Any], origin: Entry) -> Frames:
+def numbered(frames: Iterable[Any]) -> Frames:
     for number, frame in enumerate(frames):
-        yield dict(origin, frame=number), Image.fromarray(frame[..., ::-1])
+        yield {"frame": number}, Image.fromarray(frame[..., ::-1])
+
+
+def from_video(path: Path) -> Frames:
+    try:
+        for picture in videos.frames_in(path, lambda text: print("warning:", text, file=sys.stderr)):
+            yield {"file": path.name, "frame": picture.info["frame"]}, picture
+    except ValueError as error:
+        raise OSError(f"cannot read {path}: {error}") from None
 
 
 def from_files(paths: List[Path]) -> Frames:
     for path in paths:
         if path.is_dir():
-            files = (each for each in sorted(path.iterdir()) if each.suffix.lower() in SUFFIXES | VIDEO_SUFFIXES)
-            yield from from_files([each for each in files if not each.name.startswith(".")])
-        elif path.suffix.lower() in VIDEO_SUFFIXES:
-            yield from numbered(captured(str(path)), {"file": path.name})
+            files = [each for each in sorted(path.iterdir()) if each.suffix.lower() in MEDIA]
+            yield from from_files(without_originals([each for each in files if not each.name.startswith(".")]))
+        elif path.suffix.lower() in videos.SUFFIXES:
+            yield from from_video(path)
         else:
             yield {"file": path.name}, as_shown(path)
 
@@ -70,7 +80,7 @@ def run(options: argparse.Namespace) -> None:
         if options.files:
             frames = from_files(options.files)
         else:
-            frames = numbered(own_camera or captured(int(camera) if camera.isdigit() else camera), {})
+            frames = numbered(own_camera or captured(int(camera) if camera.isdigit() else camera))
         for origin, picture in itertools.islice(frames, options.frames):
             result = model(picture, options.min_score)
             print(json.dumps(dict(origin, **without_masks(result))), flush=True)
