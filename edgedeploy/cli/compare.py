@@ -47,7 +47,7 @@ def command(
     html: Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a self-contained page.")] = None,
     data: Annotated[
         Path | None,
-        typer.Option("--data", metavar="PATH", help="Score on COCO JSON, YOLO folders, class folders or masks."),
+        typer.Option("--data", metavar="PATH", help="Score on COCO, YOLO, Pascal VOC, class folders or masks."),
     ] = None,
     inputs: Inputs = None,
     sets: Sets = None,

@@ -18,7 +18,7 @@ import numpy as np
 from edgedeploy.standalone.results import Entry
 
 FAINTEST = 0.001  # the least score that counts towards mAP, as trainers use it
-MOST_DETECTIONS = 100  # in a picture, by COCO's rules
+MOST_DETECTIONS = 100  # of each class in a picture, by COCO's rules
 TITLES = {"map50": "mAP50", "map50_95": "mAP50-95", "top1": "top-1", "top5": "top-5", "miou": "mIoU"}
 
 
@@ -39,10 +39,15 @@ class Detections:
         self.boxes: tuple[list[Entry], list[Entry]] = [], []
 
     def add(self, *pair: Entry) -> None:
-        for boxes, result, most in zip(self.boxes, pair, (None, MOST_DETECTIONS), strict=True):
-            for each in result["detections"][:most]:
+        for boxes, result, most in zip(self.boxes, pair, (np.inf, MOST_DETECTIONS), strict=True):
+            counts: Counter[int] = Counter()
+            for each in result["detections"]:
+                counts[each["class"]] += 1
+                if counts[each["class"]] > most:  # pycocotools would drop it too, but only after all were kept
+                    continue
                 left, top, right, bottom = each["box"]
-                size = {"bbox": [left, top, right - left, bottom - top], "area": (right - left) * (bottom - top)}
+                # pycocotools ignores a box whose area is out of range, just as Pascal VOC does a difficult one.
+                size = {"bbox": [left, top, right - left, bottom - top], "area": -1 if each.get("is_difficult") else 1}
                 names = {"id": len(boxes) + 1, "image_id": self.pictures, "category_id": each["class"]}
                 boxes.append(names | size | {"score": each.get("score"), "iscrowd": each.get("is_crowd", False)})
         self.pictures += 1

@@ -188,6 +188,8 @@ def compare(
         raise UsageError("no-source", "there is no recipe or model to build", "name one, or give only build folders")
     page = None if html is None else _page_path(html)
     labelled = None if data is None else open_data(Path(data).expanduser())
+    if labelled:
+        progress(f"the data has {labelled.summary}")
     jobs = _recipe_jobs(load, targets, precisions, labelled) if source else []
     jobs += _folder_jobs(builds, {job.name for job in jobs})
     addresses = _assign(devices, jobs) if devices else {}
@@ -206,7 +208,7 @@ def compare(
             name,
             [each.entry for each in finished],
             page,
-            f"{len(labelled.examples):,} pictures, with {labelled.description}" if labelled else None,
+            labelled.summary if labelled else None,
             next((accuracy.figures for contestant, accuracy in scored if contestant.label is None), {}),
         )
         if page:

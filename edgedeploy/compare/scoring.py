@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -38,7 +39,7 @@ SOURCE = "source"
 AT_ONCE = 32  # pictures for each run of the source, whose runtime may take seconds to load it
 _PROGRESS_SECONDS = 5
 Pictures = Iterable[tuple[Example, Picture]]
-Outputs = Iterator[tuple[Example, Picture, Tensors]]
+Outputs = Iterator[Tensors]
 
 
 @dataclass(frozen=True)
@@ -51,21 +52,32 @@ class Contestant:
     frame: ImageContract
     outputs_for: Callable[[Pictures], Outputs]
 
-    def results(self, examples: Sequence[Example], min_score: float) -> Iterator[tuple[Picture, Entry, Entry]]:
-        """Each picture, its truth and its result. Only boxes are scored, so an object's mask is not made."""
-        task, decoder = self.truth.task, None
+    def _pairs(self, examples: Sequence[Example], min_score: float) -> Iterator[tuple[Entry, Entry]]:
+        """Each picture's truth and its result. Only boxes are scored, so an object's mask is not made."""
+        task, decoder, sizes = self.truth.task, None, deque[tuple[int, int]]()
         if isinstance(task, Detection):
             task = task.model_copy(update={"mask_weights": None, "prototypes": None, "keypoints": None})
-        for example, picture, outputs in self.outputs_for((each, open_picture(each.path)) for each in examples):
-            truth = self.truth.result(example, picture.size)
+
+        def pictures() -> Pictures:
+            for each in examples:
+                sizes.append((picture := open_picture(each.path)).size)
+                yield each, picture
+
+        for example, outputs in zip(examples, self.outputs_for(pictures()), strict=True):
+            truth = self.truth.result(example, size := sizes.popleft())
             decoder = decoder or Decoder.of(task, outputs, (self.frame.width, self.frame.height))
-            yield picture, truth, decoder.results(outputs, min_score, fit(picture.size, self.frame))[0].entry()
+            yield truth, decoder.results(outputs, min_score, fit(size, self.frame))[0].entry()
+
+    def results(self, examples: Sequence[Example], min_score: float) -> Iterator[tuple[Picture, Entry, Entry]]:
+        """Each picture, its truth and its result."""
+        for example, pair in zip(examples, self._pairs(examples, min_score), strict=True):
+            yield open_picture(example.path), *pair
 
     def score(self) -> Accuracy:
         task, examples, last = self.truth.task, self.truth.examples, time.monotonic()
         scorer = accuracy.SCORERS[task.kind](task.confident_from)
         progress(f"scoring {self.name} on {len(examples):,} pictures")
-        for count, (_, truth, result) in enumerate(self.results(examples, accuracy.FAINTEST), 1):
+        for count, (truth, result) in enumerate(self._pairs(examples, accuracy.FAINTEST), 1):
             scorer.add(truth, result)
             if time.monotonic() > last + _PROGRESS_SECONDS:
                 last = time.monotonic()
@@ -74,15 +86,19 @@ class Contestant:
 
 
 def _source_outputs(done: Finished, pictures: Pictures) -> Outputs:
+    """Of each picture only its frame is kept."""
     assert done.plan
-    results, rest = run(done.plan, done.workspace, "normalise"), iter(pictures)
+    results, rest = run(done.plan, done.workspace, "normalise"), (picture for _, picture in pictures)
     model, settings = results["normalise"], completed(done.plan, results["recognise"]).settings
     inputs, ranges = model.normalised.graph.inputs, model.normalised.ranges
-    while group := list(itertools.islice(rest, AT_ONCE)):
-        samples = samples_of([picture for _, picture in group], settings, inputs, ranges, model.images)
+    while (samples := samples_of(itertools.islice(rest, AT_ONCE), settings, inputs, ranges, model.images)).items:
         with Workspace(cache=False) as passing:
-            reference = reference_for(model, passing, samples)
-            yield from ((*each, outputs) for each, outputs in zip(group, reference.outputs, strict=True))
+            yield from reference_for(model, passing, samples).outputs
+
+
+def _build_outputs(done: Finished, pictures: Pictures) -> Outputs:
+    assert done.entry.build
+    return (outputs for _, _, outputs in outputs_for(done.entry.build, pictures, done.address, done.plan is not None))
 
 
 def _contestants(data: Data, finished: Sequence[Finished], warn: Callable[[str], None]) -> list[Contestant]:
@@ -95,7 +111,7 @@ def _contestants(data: Data, finished: Sequence[Finished], warn: Callable[[str],
         truth = Truth.of(data, task, warn)
         if done.plan and not found:
             found.append(Contestant(SOURCE, None, truth, frame, partial(_source_outputs, done)))
-        outputs = partial(outputs_for, build, device=done.address, allow_code=done.plan is not None)
+        outputs = partial(_build_outputs, done)
         found.append(Contestant(done.entry.name, "device" if done.address else "emulated", truth, frame, outputs))
     return found
 

@@ -79,7 +79,7 @@ def load_samples(
 
 
 def samples_of(
-    pictures: Sequence[Picture],
+    pictures: Iterable[Picture],
     settings: Settings,
     inputs: Mapping[str, Value],
     ranges: Mapping[str, Range],

@@ -1,10 +1,12 @@
 import json
+import weakref
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from edgedeploy.compare import compare
+from edgedeploy.compare import compare, scoring
+from edgedeploy.compare.accuracy import Detections
 from edgedeploy.support.errors import UsageError
 from tests.compare.test_compare import HOSTILE
 from tests.support.cli import cli
@@ -105,3 +107,50 @@ def test_boxes_that_were_drawn_on_a_picture_turned_another_way_are_refused(share
             settings={"auto": True},
             data=tmp_path / "turned.json",
         )
+
+
+def map50(truth, found):
+    scorer = Detections(0.25)
+    scorer.add({"detections": truth}, {"detections": [each | {"score": 1 - n / 1000} for n, each in enumerate(found)]})
+    return scorer.accuracy().figures["map50"]
+
+
+def boxes(count, classes):
+    return [{"class": n % classes, "box": [10 * n, 0, 10 * n + 8, 8]} for n in range(count)]
+
+
+def test_the_cap_of_100_boxes_holds_for_each_class():
+    assert map50(boxes(240, 3), boxes(240, 3)) == pytest.approx(1)
+    assert map50(boxes(200, 1), boxes(200, 1)) == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_difficult_box_is_neither_hit_nor_missed_and_excuses_nothing_inside_it():
+    plain, hard = boxes(2, 1)
+    truth, speck = [plain, hard | {"is_difficult": True}], hard | {"box": [11, 1, 13, 3]}
+    assert [map50(truth, found) for found in ([plain], [hard, plain], [speck, plain])] == pytest.approx([1, 1, 0.5])
+
+
+def test_few_pictures_are_held_at_a_time(tmp_path, monkeypatch):
+    held, counts, real = [], [], scoring.open_picture
+
+    def open_picture(path):
+        held.append(weakref.ref(picture := real(path)))
+        counts.append(sum(each() is not None for each in held))
+        return picture
+
+    monkeypatch.setattr(scoring, "open_picture", open_picture)
+    recipe, data = (
+        colour_model(tmp_path, "classification", list(COLOURS)),
+        class_folders(tmp_path, {"red": ["red"] * 12}),
+    )
+    compare(recipe, ["myriad"], out=tmp_path / "out", data=data)
+    assert (len(counts), max(counts) <= 3) == (24, True)
+
+
+@pytest.mark.parametrize(("names", "number"), [("blue\nred\ngreen", 0), ("green\nblue", 2), ("rest\ngreen\nblue", 2)])
+def test_masks_are_paired_with_the_model_by_their_list_of_names(tmp_path, names, number):
+    data = class_folders(tmp_path, {"images": ["blue"], "masks": []})
+    Image.new("L", (12, 9), number).save(data / "masks/0.png")
+    (data / "labels.txt").write_text(names)
+    found = compare(colour_model(tmp_path, "segmentation", list(COLOURS)), ["myriad"], out=tmp_path / "out", data=data)
+    assert found.accuracy["source"] == {"miou": 1}

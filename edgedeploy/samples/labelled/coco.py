@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from edgedeploy.samples.frames import open_picture
 from edgedeploy.samples.labelled.data import Data, Example, Thing, bad_data, read_text
+from edgedeploy.samples.labelled.paths import absolute, find
+from edgedeploy.samples.labelled.splits import role_of
+from edgedeploy.support.folders import walk
 
 Id = int | float | str
 
@@ -57,23 +60,26 @@ def _read(path: Path) -> _File:
         place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
         hint = "COCO's format has images, categories, and annotations with a bbox of [x, y, width, height]"
         raise bad_data(path, f"{place}: {first['msg'].lower()}" if place else "it is no mapping", hint) from None
+    except ValueError:
+        raise bad_data(path, "it has a number with thousands of digits") from None
 
 
 def _pictures(labels: Path, names: Sequence[str]) -> list[Path]:
     """Each `file_name` starts in the folder of the pictures, and the format does not say where that is."""
-    here, split = labels.absolute().parent, labels.stem.rpartition("_")[2]
+    here, split, role = absolute(labels).parent, labels.stem.rpartition("_")[2], role_of(labels.stem)
     root = here.parent if here.name.lower() in ("annotations", "labels") else here
-    paths = [PureWindowsPath(name).as_posix() for name in names]
-    folders = [each for each in sorted(root.glob("**/")) if paths and (each / paths[0]).is_file()]
-    folders = [each for each in folders if each == here or each.name == split] or folders or [here]
-    if folders[1:] and here not in folders and not Path(paths[0]).is_absolute():
+    folders = [each for each, _ in walk(root) if names and find(each, names[0])] or [here]
+    named = [each for each in folders if each == here or each.name == split]
+    folders = named or [each for each in folders if role and role_of(str(each.relative_to(root))) == role] or folders
+    if folders[1:] and here not in folders and not Path(names[0]).is_absolute():
         cause = f"its pictures could be in {folders[0]} or in {folders[1]}"
         raise bad_data(labels, cause, "put it in the folder of its pictures")
     folder = here if here in folders else folders[0]
-    if missing := next((path for path in paths if not (folder / path).is_file()), None):
+    paths = [find(folder, name) for name in names]
+    if None in paths:
         hint = f"write each file_name relative to one folder of pictures, in {root} or below it"
-        raise bad_data(labels, f"the picture '{missing}' is not in {folder}", hint)
-    return [folder / path for path in paths]
+        raise bad_data(labels, f"the picture '{names[paths.index(None)]}' is not in {folder}", hint)
+    return list(filter(None, paths))
 
 
 def read_coco(path: Path) -> Data:
@@ -86,6 +92,8 @@ def read_coco(path: Path) -> Data:
     if categories[1:] and categories[0].name in parents and _key(categories[0].id) not in used:
         del categories[0]  # Roboflow's export starts with a class that only groups the others
     labels = {_key(each.id): index for index, each in enumerate(categories)}
+    if len(labels) < len(categories):
+        raise bad_data(path, "two categories have the same id")
     on_image: dict[str, list[_Annotation]] = {_key(each.id): [] for each in file.images}
     if len(on_image) < len(file.images):
         raise bad_data(path, "two images have the same id")
@@ -102,10 +110,12 @@ def read_coco(path: Path) -> Data:
     examples = []
     for image, picture in zip(file.images, _pictures(path, [each.file_name for each in file.images]), strict=True):
         things = []
-        across, down = (image.width, image.height) if image.width and image.height else open_picture(picture).size
+        stated = (image.width or 0, image.height or 0)
+        across, down = stated if min(stated) > 0 else open_picture(picture).size
         for each in on_image[_key(image.id)]:
             x, y, width, height = each.bbox
             box = (x / across, y / down, (x + width) / across, (y + height) / down)
             things.append(Thing(labels[_key(each.category_id)], box, bool(each.iscrowd)))
         examples.append(Example(picture, things, size=(across, down)))
-    return Data("detection", f"COCO's boxes in {path}", examples, [each.name for each in categories])
+    names, split = [each.name for each in categories], role_of(path.stem) or ""
+    return Data("detection", f"COCO's boxes in {path}", examples, names, split)

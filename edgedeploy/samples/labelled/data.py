@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from edgedeploy.samples.files import list_files
-from edgedeploy.standalone.pictures import SUFFIXES
 from edgedeploy.support.errors import UsageError
+from edgedeploy.support.progress import logger
 
-SPLITS = ("val", "valid", "validation", "test")  # the parts that are meant for scoring, the likeliest first
 _SAME_SHAPE = 0.02  # by which the sides of a resized picture may stray from their ratio
 
 
@@ -19,6 +17,12 @@ class Thing(NamedTuple):
     label: int  # among the data's own classes
     box: tuple[float, float, float, float]  # left, top, right, bottom, normalised
     is_crowd: bool = False
+    is_difficult: bool = False
+
+    @property
+    def is_ignored(self) -> bool:
+        """To find it is no hit, and to miss it is no fault."""
+        return self.is_crowd or self.is_difficult
 
 
 @dataclass(frozen=True)
@@ -41,14 +45,41 @@ class Data:
     description: str
     examples: Sequence[Example]
     names: Sequence[str] = ()  # none where the classes are just the model's numbers
+    split: str = ""  # none where all the pictures are scored
+    are_numbered: bool = True  # or the order of `names` means nothing
+
+    @property
+    def summary(self) -> str:
+        """What is scored."""
+        things = [each for example in self.examples for each in example.things]
+        boxes = [each.label for each in things if not each.is_ignored]
+        counts = [
+            _counted(len(self.examples), "picture", "pictures") + (f" of the split {self.split}" * bool(self.split))
+        ]
+        if self.kind == "detection":
+            counts.append(f"{_counted(len(boxes), 'box', 'boxes')} in {_counted(len({*boxes}), 'class', 'classes')}")
+        if self.kind == "classification":
+            counts.append(_counted(len(self.names), "class", "classes"))
+        if ignored := len(things) - len(boxes):
+            counts.append(f"{ignored:,} more ignored as crowds or as difficult")
+        return f"{', '.join(counts)}, from {self.description}"
+
+
+def _counted(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"
 
 
 def bad_data(place: Path | str, cause: str, hint: str = "correct it, and run the command again") -> UsageError:
     return UsageError("bad-data", f"{place}: {cause}", hint)
 
 
-def pictures_under(folder: Path) -> list[Path]:
-    return [path for path in list_files([folder]) if path.suffix.lower() in SUFFIXES]
+def require_label_files(place: Path, pictures: Sequence[Path], files: Sequence[Path | None]) -> None:
+    """A picture with no file has nothing in it."""
+    if pictures and not any(files):
+        hint = "put each picture's NAME.txt beside it, or in a folder labels/ that matches images/"
+        raise bad_data(place, f"no picture has a label file, such as that of {pictures[0]}", hint)
+    if missing := files.count(None):
+        logger.warning("warning: %d of %d pictures have no label file, and count as empty", missing, len(files))
 
 
 def read_text(path: Path) -> str:

@@ -2,43 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from edgedeploy.graph.core import Array
 from edgedeploy.samples.frames import open_picture
-from edgedeploy.samples.labelled.data import SPLITS, Data, Example, bad_data, pictures_under
-from edgedeploy.standalone.pictures import opened
+from edgedeploy.samples.labelled.classes import class_list, folders_around
+from edgedeploy.samples.labelled.data import Data, Example, bad_data
+from edgedeploy.samples.labelled.paths import files_in, mirrors, twin
+from edgedeploy.standalone.pictures import SUFFIXES, opened
 
 IGNORED = 255
 _FOLDERS = ("masks", "annotations", "labels")
+_ENDINGS = [tail + suffix for suffix in (".png", *sorted(SUFFIXES)) for tail in ("", "_mask")]
 _NUMBERS = "save each mask as a grey or palette PNG whose pixels are the classes' numbers"
 
 
-def mask_folder(folder: Path) -> Path | None:
-    return next(
-        (folder / name for name in _FOLDERS if (folder / name).is_dir() and pictures_under(folder / name)), None
-    )
+def are_beside(pictures: Iterable[Path]) -> bool:
+    folders = (each for folder in {path.parent for path in pictures} for each in mirrors(folder, _FOLDERS))
+    return any(files_in(each, *SUFFIXES) for each in folders)
 
 
-def read_masks(folder: Path, masks: Path) -> Data:
-    images = folder / "images"
-    if not images.is_dir():
-        raise bad_data(folder, f"it has {masks.name}/ and no images/", "put the pictures in images/")
-    split = next((name for name in SPLITS if (images / name).is_dir() and (masks / name).is_dir()), "")
-    by_stem = {path.relative_to(masks).with_suffix(""): path for path in pictures_under(masks / split)}
+def read_masks(folder: Path, pictures: Sequence[Path]) -> Data:
     examples = []
-    for picture in pictures_under(images / split):
-        stem = picture.relative_to(images).with_suffix("")
-        mask = by_stem.get(stem) or by_stem.get(stem.with_name(f"{stem.name}_mask"))
-        if mask is None:
-            raise bad_data(picture, "it has no mask", f"add {masks / stem}.png")
+    for picture in pictures:
+        if (mask := twin(picture, mirrors(picture.parent, _FOLDERS), *_ENDINGS)) is None:
+            raise bad_data(picture, "it has no mask", f"add {picture.stem}.png to the masks, in the matching folder")
         if mask.suffix.lower() in (".jpg", ".jpeg"):
             raise bad_data(mask, "JPEG blurs the classes' numbers", _NUMBERS)
         examples.append(Example(picture, mask=mask))
-    return Data("segmentation", f"the masks in {masks / split}", examples)
+    masks = Path(os.path.commonpath([each.mask.parent for each in examples if each.mask]))
+    return Data(
+        "segmentation", f"the masks in {masks}", examples, class_list([masks, *folders_around(folder)], pictures)
+    )
 
 
 def read_mask(path: Path) -> Array:

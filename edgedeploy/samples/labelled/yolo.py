@@ -2,57 +2,65 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
-from pathlib import Path, PureWindowsPath
-from typing import Any
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
-import yaml
-
+from edgedeploy.recipe.document import Item, read_document
 from edgedeploy.recognition.labels import MOST_CLASSES
-from edgedeploy.samples.labelled.data import SPLITS, Data, Example, Thing, bad_data, pictures_under, read_text
-from edgedeploy.support.progress import logger
+from edgedeploy.samples.labelled.classes import class_list, folders_around
+from edgedeploy.samples.labelled.data import Data, Example, Thing, bad_data, read_text, require_label_files
+from edgedeploy.samples.labelled.paths import absolute, files_in, find, label_folders, pictures_under, twin
+from edgedeploy.samples.labelled.splits import SPLITS
+from edgedeploy.support.errors import UsageError
 
 YAML_SUFFIXES = (".yaml", ".yml")
-_CLASS_FILES = ("classes.txt", "obj.names", "classes.names", "labels/classes.txt")
 _OVERHANG = 0.5  # by which a share may pass the picture's edge
 _LINE = "write each line as: class x y width height, with the centre and the size normalised to 0..1"
 
 
-def _settings(path: Path) -> dict[str, Any]:
-    """Every value is text, so that a class may be called `no` or `007`."""
+def _settings(path: Path) -> dict[str, Item]:
+    """Read as a recipe is: within its limits, and every value as text, so that a class may be called `no` or `007`."""
     try:
-        found = yaml.load(read_text(path), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        cause = f"it is not YAML: {getattr(error, 'problem', 'it has characters or nesting that YAML forbids')}"
-        raise bad_data(f"{path}:{mark.line + 1}" if mark else path, cause) from None
-    return found if isinstance(found, dict) else {}
+        found = read_document(path).value
+    except UsageError as error:
+        message, hint = (
+            re.sub(r"\b(a|the) recipe\b(?![./\\])", r"\1 YAML file", each) for each in (error.message, error.hint or "")
+        )
+        raise UsageError("bad-data", message, hint) from None
+    return {key.lower(): each for key, each in found.items() if each.value} if isinstance(found, dict) else {}
 
 
 def settings_in(folder: Path) -> list[Path]:
-    files = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in YAML_SUFFIXES)
-    return [path for path in files if path.stem == "data"] or [path for path in files if "names" in _settings(path)]
+    files = files_in(folder, *YAML_SUFFIXES)
+    named = [path for path in files if path.stem.lower() == "data"]
+    return named or [path for path in files if b"names" in path.read_bytes() and "names" in _settings(path)]
 
 
-def _names(path: Path, settings: dict[str, Any]) -> list[str]:
-    names = settings.get("names") or []
+def _texts(item: Item, cause: str) -> list[str]:
+    texts = [each.value for each in item.value] if isinstance(item.value, list) else [item.value]
+    if not all(isinstance(each, str) for each in texts):
+        raise bad_data(str(item.place), cause)
+    return [each.strip() for each in texts]
+
+
+def _names(settings: dict[str, Item]) -> list[str]:
+    if (item := settings.get("names")) is None:
+        return []
+    names, cause = item.value, "`names` is neither a list of the classes nor a mapping from their numbers"
     if isinstance(names, dict) and all(key.isdecimal() and len(key) < len(str(MOST_CLASSES)) for key in names):
         numbered = {int(key): name for key, name in names.items()}
-        names = [numbered.get(index, "") for index in range(max(numbered) + 1)]
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise bad_data(path, "`names` is neither a list of the classes nor a mapping from their numbers")
-    return names
+        names = [numbered.get(index, Item("", item.place)) for index in range(max(numbered) + 1)]
+    if not isinstance(names, list):
+        raise bad_data(str(item.place), cause)
+    return _texts(Item(names, item.place), cause)
 
 
-def label_file(picture: Path) -> Path:
-    """In the `labels` that matches its `images`, or else beside it."""
-    beside = picture.absolute().with_suffix(".txt")
-    for folder in beside.parents:
-        if folder.name.lower() == "images":
-            twin = folder.with_name("labels") / beside.relative_to(folder)
-            return twin if twin.exists() else beside
-    return beside
+def label_file(picture: Path) -> Path | None:
+    return twin(picture, label_folders(picture.parent, ("labels",)), ".txt")
 
 
 def _box(numbers: Sequence[float], has_keypoints: bool) -> tuple[float, float, float, float] | None:
@@ -66,8 +74,8 @@ def _box(numbers: Sequence[float], has_keypoints: bool) -> tuple[float, float, f
     return None
 
 
-def _things(path: Path, classes: int, has_keypoints: bool) -> list[Thing]:
-    things = []
+def _things(path: Path, names: Sequence[str], has_keypoints: bool) -> list[Thing]:
+    things, classes = [], len(names)
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if not (words := line.partition("#")[0].split()):
             continue
@@ -82,6 +90,8 @@ def _things(path: Path, classes: int, has_keypoints: bool) -> list[Thing]:
             cause = f"it has {len(words)} columns" + ", as a prediction with its score has" * (len(words) == 6)
         elif not label.is_integer() or not 0 <= label < (classes or MOST_CLASSES):
             cause = f"there is no class {words[0]}" + (f": they go from 0 to {classes - 1}" if classes else "")
+        elif names and not names[int(label)]:
+            cause = f"the class {words[0]} has no name in `names`"
         elif not all(math.isfinite(each) and -_OVERHANG <= each <= 1 + _OVERHANG for each in box):
             cause = "its box lies outside the picture, as one in pixels would"
         elif box[2] < box[0] or box[3] < box[1]:
@@ -94,60 +104,59 @@ def _things(path: Path, classes: int, has_keypoints: bool) -> list[Thing]:
     return list(dict.fromkeys(things))  # a line that is there twice is one object
 
 
-def _data(place: Path, pictures: Sequence[Path], names: Sequence[str], has_keypoints: bool) -> Data:
-    """A picture with no file has nothing in it."""
-    files = [path if path.is_file() else None for path in map(label_file, pictures)]
-    if pictures and not any(files):
-        hint = "put each picture's NAME.txt beside it, or in a folder labels/ that matches images/"
-        raise bad_data(place, f"no picture has a label file, such as that of {pictures[0]}", hint)
-    if missing := files.count(None):
-        logger.warning("warning: %d of %d pictures have no label file, and count as empty", missing, len(files))
+def _name_folders(pictures: Iterable[Path], around: Sequence[Path]) -> list[Path]:
+    """Where the classes may be named, the nearest to the labels first."""
+    beside = (file.parent for file in itertools.islice(filter(None, map(label_file, pictures)), 1))
+    return [*beside, *filter(None, (each for folder in around for each in (folder, find(folder, "labels"))))]
+
+
+def _data(place: Path, pictures: Sequence[Path], settings: dict[str, Item], name_folders: Sequence[Path]) -> Data:
+    files = list(map(label_file, pictures))
+    require_label_files(place, pictures, files)
+    if not (names := _names(settings)) and "" in (names := class_list(name_folders, pictures)):
+        cause = f"its list of classes has no name for number {names.index('')}, so those after it may be shifted"
+        raise bad_data(place, cause, "write a name on each line, from class 0 on")
     examples = [
-        Example(picture, _things(file, len(names), has_keypoints) if file else ())
+        Example(picture, _things(file, names, "kpt_shape" in settings) if file else ())
         for picture, file in zip(pictures, files, strict=True)
     ]
     return Data("detection", f"YOLO's boxes in {place}", examples, names)
 
 
-def _existing(folder: Path, name: str, named_in: Path | str) -> Path:
-    path = folder / PureWindowsPath(name.strip()).as_posix()
-    if not path.exists():
-        raise bad_data(named_in, f"'{name.strip()}' does not exist", f"give it relative to {folder}")
+def _existing(folder: Path, name: str, named_in: object) -> Path:
+    if (path := find(folder, name)) is None:
+        raise bad_data(str(named_in), f"'{name}' does not exist", f"give it relative to {folder}")
     return path
 
 
-def _split_in(root: Path, name: str, named_in: Path) -> Path:
+def _pictures(root: Path, name: str, named_in: object) -> list[Path]:
     """As Ultralytics reads it: Roboflow writes `../valid/images` for a folder beside data.yaml."""
-    return _existing(root, name if (root / name).exists() else name.removeprefix("../"), named_in)
+    part = find(root, name) or _existing(root, name.removeprefix("../"), named_in)
+    if part.is_dir():
+        return pictures_under(part)
+    return [  # a list's own ./ starts in its folder
+        _existing(part.parent if line.startswith("./") else root, line, f"{part}:{number}")
+        for number, line in enumerate(map(str.strip, read_text(part).splitlines()), 1)
+        if line
+    ]
 
 
 def read_yaml(path: Path) -> Data:
-    settings, here = _settings(path), path.absolute().parent
-    given = next(
-        (settings[key] for key in (*SPLITS, "train") if settings.get(key) not in (None, "", "null", "~")), None
-    )
-    parts = [given] if isinstance(given, str) else given
-    if not isinstance(parts, list) or not all(isinstance(each, str) for each in parts):
-        raise bad_data(path, "it does not say where the pictures are", "add a line such as val: images/val")
-    root, pictures = here / PureWindowsPath(str(settings.get("path", ""))).as_posix(), []
-    if not root.is_dir():
-        raise bad_data(path, f"its `path` is {root}, which is no folder", f"remove that line if the data is in {here}")
-    for part in (_split_in(root, each, path) for each in parts):
-        if part.is_dir():
-            pictures += pictures_under(part)
-            continue
-        for number, line in enumerate(read_text(part).splitlines(), 1):
-            if line.strip():  # a list's own ./ starts in its folder
-                pictures.append(_existing(part.parent if line.startswith("./") else root, line, f"{part}:{number}"))
-    return _data(path, list(dict.fromkeys(pictures)), _names(path, settings), "kpt_shape" in settings)
+    settings, here = _settings(path), absolute(path).parent
+    if (split := next((key for key in SPLITS if key in settings), None)) is None:
+        hint = "add a line such as val: images/val. To score the training pictures, name them there"
+        raise bad_data(path, "it does not say where the pictures for validation are", hint)
+    (given, *others) = _texts(settings["path"], "`path` is not a folder's name") if "path" in settings else ["."]
+    if others or (root := find(here, given)) is None or not root.is_dir():
+        hint = f"remove that line if the data is in {here}"
+        raise bad_data(path, f"its `path` is {here / given}, which is no folder", hint)
+    parts = dict.fromkeys(_texts(settings[split], f"`{split}` is neither a path nor a list of paths"))
+    pictures = dict.fromkeys(picture for each in parts for picture in _pictures(root, each, settings[split].place))
+    return replace(_data(path, list(pictures), settings, _name_folders(pictures, [here, root])), split=split)
 
 
 def read_folder(folder: Path, pictures: Sequence[Path]) -> Data:
-    """The classes are named in it, or as far above it as images/val is below its data.yaml."""
-    for above in (label_file(pictures[0]).parent, folder.absolute(), *folder.absolute().parents[:2]):
-        for path in settings_in(above)[:1]:
-            settings = _settings(path)
-            return _data(folder, pictures, _names(path, settings), "kpt_shape" in settings)
-        for path in filter(Path.is_file, (above / name for name in _CLASS_FILES)):
-            return _data(folder, pictures, [line.strip() for line in read_text(path).rstrip().splitlines()], False)
-    return _data(folder, pictures, (), False)
+    """Darknet names the classes beside the folder of pictures, whatever that is called."""
+    folders = _name_folders(pictures, [*folders_around(folder), absolute(folder).parent])
+    nearest = next((each for each in folders if settings_in(each) or class_list([each], pictures)), folder)
+    return _data(folder, pictures, next(map(_settings, settings_in(nearest)), {}), folders)
