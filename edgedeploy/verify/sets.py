@@ -106,10 +106,18 @@ def _find_score(graph: Graph, group: SetOutputs, is_score: Callable[[Value], boo
     return None
 
 
+def _is_count(value: Value) -> bool:
+    """Whether it is a fused NMS's number of detections. The plugins give that as [batch, 1], like a list of one row."""
+    counts = any(each.made_by(*FUSED_OPS) and each.index == 3 for each in _sources([value]))
+    return counts and all(size == 1 for size in value.dims[1:])
+
+
 def _row_axis(graph: Graph, value: Value, kind: str, pickers: Sequence[Node]) -> int | None:
     dims = value.known_dims
     if dims is None:
         return 0
+    if _is_count(value):
+        return None
     if value.node is not None and value.node.op == "TopK":
         return int(value.node.attrs["axis"])
     if value.made_by("NonZero"):

@@ -9,6 +9,11 @@ from onnx import TensorProto, helper
 import edgedeploy
 from edgedeploy.custom import nms_plugins
 from edgedeploy.graph.runner import Runner
+from edgedeploy.passes.normalise.normalise import normalise
+from edgedeploy.recipe.schema import Settings
+from edgedeploy.support.journal import Journal
+from edgedeploy.verify.matching import set_error
+from edgedeploy.verify.sets import find_sets
 from tests.support.models import Const, assert_same, normal, single_node
 from tests.support.projects import by_ort, normalised, parse, project
 
@@ -253,3 +258,38 @@ def test_a_split_names_the_node_that_forced_it(tmp_path):
     recipe = project(tmp_path, model, {"x": np.eye(4, dtype="float32") + 0.25})
     (warning,) = edgedeploy.build(recipe, "myriad", tmp_path / "out").manifest.warnings
     assert re.search("'odd'.*The cause: com.microsoft::Inverse is not a standard operator", warning)
+
+
+def near_tie(name):
+    """The plugin on one image, whose two best boxes lie apart and have scores that FP16 cannot tell apart."""
+    op, operands, attrs = PLUGINS[name]
+    boxes, scores, *anchors = (each if isinstance(each, Const) else each[:1].copy() for each in operands)
+    boxes[0, 1] = boxes[0, 0] + boxes.max() * 2
+    scores[0, :2, 2] = 0.9584, 0.9586
+    scores[0, 2:] = np.minimum(scores[0, 2:], scores[0, 2:] * 0.9)
+    return node_model(op, boxes, scores, *anchors, outputs=2 if name == "mmdeploy" else 4, **attrs)
+
+
+@pytest.mark.parametrize("name", ["plain", "agnostic", "pixels"])
+def test_two_scores_that_tie_in_fp16_may_swap_behind_a_plugin(tmp_path, name):
+    model, feeds = near_tie(name)
+    build = edgedeploy.build(project(tmp_path, model, feeds), "myriad", tmp_path / "out")
+    got = build.run(feeds)
+    assert got["y2"][0, 0] == got["y2"][0, 1] == pytest.approx(0.9585, abs=0.001)
+
+
+@pytest.mark.parametrize("name", PLUGINS)
+def test_behind_a_plugin_only_a_near_tie_excuses_another_order(name):
+    model, feeds = near_tie(name)
+    source = normalise(model, {}, None, Settings(source={"path": "model.onnx"}), nms_plugins.BUILT_IN, Journal())
+    (group,), expected = find_sets(source.graph), Runner(source.stored)(feeds)
+
+    def passes(rows=range(12), **changed):
+        got = {key: array[:, list(rows)] if array.shape[1] > 1 else array for key, array in expected.items()}
+        return set_error(group, expected, got | changed, 0.02) <= 0.02
+
+    assert passes([1, 0, *range(2, 12)])
+    assert not passes([2, 1, 0, *range(3, 12)])
+    assert not passes([0, 0, *range(2, 12)])
+    for key, array in expected.items():
+        assert not passes(**{key: array + (1 if array.dtype.kind == "i" else array.max() / 4)}), key
