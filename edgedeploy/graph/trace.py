@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from edgedeploy.graph import control, schemas, sequences
+from edgedeploy.graph import control, experimental, schemas, sequences
 from edgedeploy.graph.builder import Builder, Visit, as_results
 from edgedeploy.graph.core import FLOAT, INT64, Array, CustomOp, Decline, DType, Node, Value, constant
 from edgedeploy.graph.shape_rules import Sketch
@@ -141,6 +141,10 @@ class Tracer:
         tensors = [operand for operand in operands if not isinstance(operand, list)]
         if len(tensors) < len(operands) or any(isinstance(value, control.Body) for value in attrs.values()):
             raise Decline("it takes a sequence or a subgraph")
+        is_defined_by_user = not standard and name in self._custom
+        early = experimental.formula(name, len(tensors), attrs, frame.opset)
+        if early and proto.domain in _STANDARD and not is_defined_by_user:
+            return [early(self.op, *tensors, **attrs)]
         declared = [self._sketch(frame.declared.get(output)) for output in proto.output]
         if standard:
             results = upgrade(self.op, name, frame.opset, list(tensors), dict(attrs), count, declared)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from edgedeploy.graph import schemas
+from edgedeploy.graph import experimental, schemas
 from edgedeploy.graph.builder import Builder
 from edgedeploy.graph.core import BOOL, FLOAT, Value, constant
 from edgedeploy.graph.shape_rules import Sketch
@@ -28,6 +28,8 @@ _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 
 def fits(op: str, inputs: int, attributes: frozenset[str], opset: int) -> bool:
     """Whether a node of this form is valid at `opset`."""
+    if experimental.formula(op, inputs, attributes, opset):
+        return True
     known = schemas.schema(op, opset)
     if known is None or (op, opset >= 10) == ("Upsample", True) or (op, opset >= 11) == ("Scatter", True):
         return False
