@@ -17,7 +17,6 @@ from edgedeploy.support.errors import MissingError, UsageError, did_you_mean
 from edgedeploy.support.progress import progress
 
 SCHEME = "hf://"
-_ADDRESS = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[^/]+))?(/(?P<path>.*))?")
 _MODEL_SUFFIXES = (".onnx", ".tflite", ".keras", ".h5", ".pb")
 
 
@@ -25,38 +24,47 @@ _MODEL_SUFFIXES = (".onnx", ".tflite", ".keras", ".h5", ".pb")
 class _Repository:
     name: str
     revision: str | None
+    kind: str  # model, dataset or space
 
     def get(self, path: str) -> Path:
         from huggingface_hub import hf_hub_download
 
-        return Path(hf_hub_download(self.name, path, revision=self.revision))
+        return Path(hf_hub_download(self.name, path, repo_type=self.kind, revision=self.revision))
 
     def files(self) -> list[str]:
         from huggingface_hub import list_repo_files, snapshot_download
 
         try:
-            return list(list_repo_files(self.name, revision=self.revision))
+            return list(list_repo_files(self.name, repo_type=self.kind, revision=self.revision))
         except Exception as error:
             try:  # with no network, an earlier download still serves
-                folder = Path(snapshot_download(self.name, revision=self.revision, local_files_only=True))
+                folder = Path(
+                    snapshot_download(self.name, repo_type=self.kind, revision=self.revision, local_files_only=True)
+                )
             except OSError:
                 raise error from None
             return [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
 
 
+def _parse(address: str) -> tuple[_Repository, str]:
+    from huggingface_hub import errors, parse_hf_uri
+
+    with contextlib.suppress(errors.HfUriError):
+        uri = parse_hf_uri(address)
+        if uri.is_repo and ".." not in uri.path_in_repo.split("/"):
+            return _Repository(uri.id, uri.revision, uri.type), uri.path_in_repo
+    hint = "write hf://owner/repo/file, or hf://owner/repo@revision/file"
+    raise UsageError("bad-address", f"{address} is not a Hugging Face address of a repository", hint)
+
+
 def download(address: str, companions: Sequence[str] = (), with_code: bool = False) -> Path:
     """A model file with its external data, or a SavedModel's or a PyTorch model's folder. `companions` come too."""
-    match = _ADDRESS.fullmatch(address)
-    path = (match["path"] or "").strip("/") if match else ""
-    if not match or ".." in path.split("/"):
-        hint = "write hf://owner/repo/file, or hf://owner/repo@revision/file"
-        raise UsageError("bad-address", f"{address} is not a Hugging Face address", hint)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import errors
 
+    repository, path = _parse(address)
     progress(f"Fetching {address}")
     try:
-        repository = _Repository(match["repo"], match["revision"])
         for name in companions:
             with contextlib.suppress(errors.EntryNotFoundError):
                 repository.get(name)
