@@ -10,7 +10,7 @@ import os
 import shutil
 import tempfile
 import urllib.request
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,12 +18,13 @@ from urllib.parse import urlsplit
 from edgedeploy.support.errors import MissingError, UsageError
 from edgedeploy.support.progress import logger, progress
 from edgedeploy.support.writing import new_file
-from edgedeploy_myriad.conversion.config import SUFFIXES, File, in_zoo, read_config, zoo_models
+from edgedeploy_myriad.conversion.config import SUFFIXES, UPLOADED, File, in_zoo, read_config, zoo_models
 from edgedeploy_myriad.conversion.convert import Job, convert
 from edgedeploy_myriad.conversion.flags import read_flags
 
 __all__ = [
     "Versions",
+    "compile_blob",
     "from_caffe",
     "from_config",
     "from_onnx",
@@ -225,27 +226,79 @@ def from_openvino(
     return _from("dldt", [(xml, xml_sha256), (bin, bin_sha256)], [], **kwargs)
 
 
-def from_config(name: str, path: Location, **kwargs: Any) -> Path:
+def _from_config(name: str, path: Location, uploads: Mapping[str, Location], **options: Any) -> Path:
     """A file that lies beside the model.yml, under the name that it has there, is not downloaded."""
     try:
         config = read_config(Path(path).read_text("utf-8-sig"))
     except (OSError, UnicodeDecodeError) as error:
         raise UsageError("bad-config", f"{path} cannot be read: {error}", "check the path") from None
-    files = [
-        file.model_copy(update={"source": str(beside)}) if (beside := Path(path).parent / file.name).is_file() else file
-        for file in config.model_files(read_flags(config.model_optimizer_args, []))
-    ]
-    return _compile(name, config.framework, files, config.model_optimizer_args, **kwargs)
+
+    def found(file: File) -> File:
+        upload = file.url.removeprefix(UPLOADED) if file.url.startswith(UPLOADED) else ""
+        beside = [Path(path).parent / each for each in (file.name, upload)]
+        local = uploads.get(upload) or next(filter(Path.is_file, beside), None)
+        if upload and not local:
+            hint = f"add it to compile_blob's req_files as {upload!r}, or put it beside the config"
+            raise UsageError("source-not-found", f"the config names {file.url}, which was not given", hint)
+        return file.model_copy(update={"source": os.fspath(local)}) if local else file
+
+    files = [found(file) for file in config.model_files(read_flags(config.model_optimizer_args, []))]
+    return _compile(name, config.framework, files, config.model_optimizer_args, **options)
+
+
+def _from_zoo(name: str, model: str, **options: Any) -> Path:
+    found = in_zoo(model)
+    if found.suffix == ".yml":
+        return _from_config(name, found, {}, **options)
+    files = [File(name=path.name, source=str(path)) for path in (found, found.with_suffix(".bin"))]
+    return _compile(name, "dldt", files, [], **options)
+
+
+def from_config(name: str, path: Location, **kwargs: Any) -> Path:
+    return _from_config(name, path, {}, **kwargs)
 
 
 def from_zoo(name: str, **kwargs: Any) -> Path:
     """From the folders that EDGEDEPLOY_ZOO lists."""
-    found = in_zoo(name)
-    return (
-        from_config(name, found, **kwargs)
-        if found.suffix == ".yml"
-        else from_openvino(found, found.with_suffix(".bin"), **kwargs)
-    )
+    return _from_zoo(name, name, **kwargs)
+
+
+def compile_blob(
+    blob_name: str,
+    version: str | None = None,
+    shaves: int | None = None,
+    req_data: Mapping[str, Any] | None = None,
+    req_files: Mapping[str, Location] | None = None,
+    output_dir: Location | None = None,
+    url: str | None = None,
+    use_cache: bool = True,
+    compile_params: Sequence[str] | None = None,
+    data_type: str | None = None,
+    download_ir: bool = False,
+    zoo_type: str | None = None,
+    dry: bool = False,
+    *,
+    samples: Location | Sequence[Location] | None = None,
+) -> Path:
+    """`req_files` has the model.yml as "config", and the files that it names. Otherwise `req_data` names a zoo's model.
+
+    The fields of `req_data` replace the arguments, as they do in the client's request.
+    """
+    fields, uploads = req_data or {}, req_files or {}
+    options = {"version": version, "output_dir": output_dir, "url": url, "use_cache": use_cache, "dry": dry}
+    request: dict[str, Any] = options | {
+        "shaves": fields.get("myriad_shaves", shaves),
+        "compile_params": fields.get("myriad_params_advanced", compile_params),
+        "data_type": fields.get("data_type", data_type),
+        "download_ir": str(fields.get("download_ir", download_ir)).lower() == "true",
+        "samples": samples,
+    }
+    if "config" in uploads:
+        return _from_config(blob_name, uploads["config"], uploads, **request)
+    if not fields.get("use_zoo"):
+        hint = 'pass req_files={"config": "model.yml"}, or req_data={"name": NAME, "use_zoo": True}'
+        raise UsageError("bad-request", "compile_blob was given no model", hint)
+    return _from_zoo(blob_name, fields.get("name", blob_name), **request)
 
 
 def zoo_list(version: str | None = None, url: str | None = None, zoo_type: str = "intel") -> list[str]:

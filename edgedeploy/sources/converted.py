@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -84,6 +84,13 @@ def import_model(located: Located, request: Request, folder: Path) -> Imported:
     _require_definitions(answer["foreign"], located, request)
     notes = (*located.notes, *answer["notes"])
     return Imported(MODEL, tuple(answer["outputs"]), notes, answer["quantised"], answer.get("state", {}))
+
+
+def cut_inputs(
+    located: Located, shapes: Mapping[str, Sequence[int] | None], outputs: Sequence[str] | None, target: Path
+) -> dict[str, str]:
+    """Gives a name to each of these inputs that lies inside a frozen graph. If any does, `target` is the cut graph."""
+    return ask(worker(located), "cut_inputs", path=located.path, shapes=shapes, outputs=outputs, target=target)["names"]
 
 
 def _require_definitions(foreign: list[dict[str, Any]], located: Located, request: Request) -> None:

@@ -21,7 +21,7 @@ import tensorflow  # noqa: E402
 del sys.modules["keras"]
 
 from .refusal import Refusal, answers, cause  # noqa: E402
-from .tf import convert, registry, saved_model  # noqa: E402
+from .tf import convert, input_cuts, registry, saved_model  # noqa: E402
 from .tf.models import Model  # noqa: E402
 
 gc.freeze()
@@ -96,6 +96,15 @@ def reference(
         for row, result in enumerate(results)
     ]
     return {"runtime": model.runtime, "outputs": files}
+
+
+@answers
+def cut_inputs(path: str, shapes: dict[str, Any], outputs: list[str] | None, target: str) -> dict[str, Any]:
+    graph, results = saved_model.load_frozen(Path(path)).find(outputs)
+    graph, names = input_cuts.with_inputs(graph, shapes, results.values())
+    if names:
+        Path(target).write_bytes(graph.SerializeToString())
+    return {"names": names}
 
 
 @answers

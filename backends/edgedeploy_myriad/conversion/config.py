@@ -13,6 +13,7 @@ from edgedeploy.support.errors import MissingError, UsageError, did_you_mean
 from edgedeploy_myriad.conversion.flags import Flags
 
 ZOO = "EDGEDEPLOY_ZOO"
+UPLOADED = "$REQUEST/"  # before the name of a file that comes with the request
 # For each framework: the suffix of its graph, and that of its weights.
 SUFFIXES = {"onnx": (".onnx",), "tf": (".pb",), "dldt": (".xml", ".bin"), "caffe": (".prototxt", ".caffemodel")}
 

@@ -14,12 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgedeploy.graph import Builder, Graph, Value, placeholder, rewrite
+from edgedeploy.graph import Builder, Graph, Value, rewrite
 from edgedeploy.graph.load import declared_inputs
 from edgedeploy.graph.onnx_file import read_skeleton
 from edgedeploy.graph.plain import save_plain
 from edgedeploy.graph.runner import Runner
-from edgedeploy.passes.normalise.names import match
 from edgedeploy.pipeline.plan import Plan
 from edgedeploy.pipeline.runner import run
 from edgedeploy.pipeline.session import Session
@@ -35,9 +34,9 @@ from edgedeploy.verify.sets import find_sets
 from edgedeploy_myriad.artifact.blob import restamp
 from edgedeploy_myriad.compiling import local
 from edgedeploy_myriad.compiling.compiler import recompile
+from edgedeploy_myriad.conversion.cuts import with_named_inputs
 from edgedeploy_myriad.conversion.flags import Flags, bad_flag
-from edgedeploy_myriad.conversion.onnx_names import as_optimizer_reads
-from edgedeploy_myriad.conversion.ports import Adapter, adapters, by_input, port_named
+from edgedeploy_myriad.conversion.ports import Adapter, adapters, port_named, shapes_of
 
 VERSIONS = ("2021.2", "2021.3", "2021.4", "2022.1")  # whose firmware all runs the one blob format
 _TARGET = "myriad"
@@ -61,16 +60,11 @@ def stamp_of(version: str) -> tuple[int, int]:
     return major, minor
 
 
-def _input_keys(flags: Flags, declared: Mapping[str, Value]) -> tuple[dict[str, Any], dict[str, Sequence[int]]]:
-    """The recipe's `inputs`, and the shapes that are asked of inner tensors."""
+def _input_keys(flags: Flags, declared: Mapping[str, Value]) -> dict[str, Any]:
+    """The recipe's `inputs`."""
     frozen = {port_named("--input", name, declared): numbers for name, numbers in flags.frozen.items()}
-    names = [match(name, declared) or name for name in flags.inputs] or [
-        each for each in declared if each not in frozen
-    ]
-    shapes = {
-        name: list(map(int, each))
-        for name, each in by_input(flags.shapes, names, "name the inputs with --input").items()
-    }
+    names = [port_named("--input", name, declared) for name in flags.inputs]
+    shapes = shapes_of(flags, names or [each for each in declared if each not in frozen])
     keys: dict[str, Any] = {name: {"value": list(each) if each[1:] else each[0]} for name, each in frozen.items()}
     for name in declared.keys() - frozen.keys():
         dims = declared[name].known_dims
@@ -82,25 +76,7 @@ def _input_keys(flags: Flags, declared: Mapping[str, Value]) -> tuple[dict[str, 
         ):
             shapes[name] = [flags.batch or 1, *map(declared[name].dim, range(1, len(dims)))]
         keys[name] = {"shape": shapes[name]} if name in shapes else {}
-    return keys, {name: shape for name, shape in shapes.items() if name not in declared}
-
-
-def _cut(graph: Graph, names: Sequence[str], shapes: Mapping[str, Sequence[int]]) -> Graph:
-    """With these as its first inputs. A node's name stands for its first operand, as it does for Model Optimizer."""
-    known = {node.origin: value for node in reversed(graph.nodes) for value in node.inputs[::-1] if value.const is None}
-    known |= {f"{node.origin}:{index}": value for node in graph.nodes for index, value in enumerate(node.outputs)}
-    known = {value.name: value for node in graph.nodes for value in node.outputs} | known | dict(graph.inputs)
-    chosen = {(own := port_named("--input", name, known)): known[own] for name in names}
-    if all(name in graph.inputs for name in chosen):
-        return Graph({**chosen, **graph.inputs}, graph.outputs)
-    inputs = {name: placeholder(name, value.dtype, shapes.get(name) or value.dims) for name, value in chosen.items()}
-    cut = rewrite(
-        graph, replace={value: inputs[name] for name, value in chosen.items()}, inputs={**graph.inputs, **inputs}
-    )
-    cut = Graph(cut.inputs, cut.outputs)
-    return Graph(
-        {name: value for name, value in (inputs | dict(cut.inputs)).items() if cut.is_used(value)}, cut.outputs
-    )
+    return keys
 
 
 def _require_faithful_import(plan: Plan, session: Session, model: Model) -> None:
@@ -127,24 +103,24 @@ def _adapted(graph: Graph, before: Mapping[str, Adapter], after: Mapping[str, Ad
 
 def _build(job: Job, session: Session) -> tuple[Build, dict[str, str]]:
     """Also gives the type that each of the blob's ports is to have."""
-    flags, source, outputs = job.flags, job.source, job.flags.outputs
-    if session.plan(load_recipe(source), _TARGET).source.kind == "onnx":
-        source, outputs = as_optimizer_reads(source, flags, session.scratch())
-    keys = dict[str, Any](outputs=outputs or None)
+    whole = session.plan(load_recipe(job.source), _TARGET).source
+    source, flags = with_named_inputs(whole, job.flags, job.version, session.scratch())
+    keys = dict[str, Any](outputs=flags.outputs or None)
     plan = session.plan(load_recipe(source, sets=keys), _TARGET)
     declared = declared_inputs(*read_skeleton(run(plan, session, "import")["import"].path))
-    keys["inputs"], shapes = _input_keys(flags, declared)
-    keys["batch"] = flags.batch
+    keys |= {"inputs": _input_keys(flags, declared), "batch": flags.batch}
     plan = session.plan(load_recipe(source, sets=keys), _TARGET)
     model = run(plan, session, "normalise")["normalise"]
-    graph, is_tensorflow = _cut(model.graph, flags.inputs, shapes), plan.source.kind in ("frozen", "saved_model")
+    listed = [port_named("--input", name, model.graph.inputs) for name in flags.inputs]
+    graph = Graph({name: model.graph.inputs[name] for name in (*listed, *model.graph.inputs)}, model.graph.outputs)
+    is_tensorflow = whole.kind in ("frozen", "saved_model")
     before, after = adapters(flags, graph.inputs, graph.outputs, to_planar=is_tensorflow and job.version < "2022")
     types = {name: each.dtype for name, each in (before | after).items()}
 
     images = {name: image for name, each in before.items() if (image := each.as_image(graph.inputs[name]))}
     before = {name: each for name, each in before.items() if name not in images and each.changes(graph.inputs[name])}
     after = {name: each for name, each in after.items() if each.changes(graph.outputs[name])}
-    if before or after or graph.inputs.keys() != model.graph.inputs.keys():
+    if before or after:
         _require_faithful_import(plan, session, model)
         source, keys = session.scratch() / f"{plan.name}.onnx", {"inputs": {}}
         save_plain(_adapted(graph, before, after), source)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from edgedeploy.support.errors import UsageError, did_you_mean
 
 Numbers = tuple[float, ...]
 TYPES = {"U8": "uint8", "FP16": "float16", "F16": "float16", "FP32": "float32", "F32": "float32", "I32": "int32"}
 _SWITCHES = (
-    "--reverse_input_channels",  # the only one that changes a result
-    *("--static_shape", "--compress_to_fp16", "--silent", "--progress", "--use_legacy_frontend", "--use_new_frontend"),
+    *("--reverse_input_channels", "--use_legacy_frontend"),  # the only ones that change a result
+    *("--static_shape", "--compress_to_fp16", "--silent", "--progress", "--use_new_frontend"),
 )
 _WITHOUT_EFFECT = ("--model_name", "--output_dir", "--log_level", "--framework")
 _OF_OPTIMIZER = (
@@ -29,6 +29,7 @@ _SHAVES = (
 )
 _OF_COMPILER = ("-ip", "-op", "-iop", "-il", "-ol", "-iol", "-iml", "-oml", *_SHAVES)
 _SHORT = {"-b": "--batch", "-s": "--scale", "-ms": "--mean_values", "-m": "--input_model", "-d": "--input_proto"}
+_SHORT |= {"-w": "--input_model", "-n": "--model_name", "-o": "--output_dir"}
 _GROUP = r"[\[(]([^\])]*)[\])]"
 LONGEST = 20_000  # characters of flags
 
@@ -39,6 +40,9 @@ class PerInput:
 
     flag: str = ""
     entries: Sequence[tuple[str, Numbers]] = ()
+
+    def renamed(self, new: Mapping[str, str]) -> PerInput:
+        return PerInput(self.flag, [(new.get(name, name), numbers) for name, numbers in self.entries])
 
 
 @dataclass
@@ -59,10 +63,37 @@ class Flags:
     types: dict[str, str] = field(default_factory=dict)  # by a port's name, or by "-ip" and "-op"
     memory_orders: dict[str, str] = field(default_factory=dict)  # by a port's name, or by -il, -ol, -iml and -oml
     shaves: int | None = None
+    legacy_frontend: bool = False
+
+    def renamed(self, new: Mapping[str, str]) -> Flags:
+        """With the names that a cut gave its inputs."""
+        return replace(
+            self,
+            inputs=[new.get(name, name) for name in self.inputs],
+            shapes=self.shapes.renamed(new),
+            means=self.means.renamed(new),
+            scales=self.scales.renamed(new),
+            layouts={new.get(name, name): each for name, each in self.layouts.items()},
+            types={new.get(name, name): each for name, each in self.types.items()},
+            memory_orders={new.get(name, name): each for name, each in self.memory_orders.items()},
+        )
 
 
 def bad_flag(flag: str, cause: str, hint: str) -> UsageError:
     return UsageError("bad-flag", f"{flag} {cause}", hint)
+
+
+def _in_full(flag: str, known: Collection[str]) -> str:
+    """Model Optimizer takes any start of a long flag that fits no other."""
+    if flag in known:
+        return flag
+    found = [each for each in known if flag.startswith("--") and each.startswith(flag)]
+    if len(found) > 1:
+        raise bad_flag(flag, "is the start of several flags", f"write one of {', '.join(found)}")
+    if not found:
+        hint = f"remove it; {did_you_mean(flag, list(known))}"
+        raise UsageError("unknown-flag", f"the flag {flag} is not supported", hint)
+    return found[0]
 
 
 def _pairs(words: Sequence[str], valued: Collection[str], switches: Collection[str]) -> Iterator[tuple[str, str]]:
@@ -80,10 +111,7 @@ def _pairs(words: Sequence[str], valued: Collection[str], switches: Collection[s
     except ValueError as error:
         raise UsageError("bad-flag", f"the flags cannot be read: {error}", "correct them") from None
     for flag, *values in filter(None, groups):
-        flag = _SHORT.get(flag, flag) if "--batch" in valued else flag
-        if flag not in (*valued, *switches):
-            hint = did_you_mean(flag, [*valued, *switches])
-            raise UsageError("unknown-flag", f"the flag {flag} is not supported", f"remove it; {hint}")
+        flag = _in_full(_SHORT.get(flag, flag) if "--batch" in valued else flag, [*valued, *switches])
         if (flag in valued and not values) or (flag in switches and " ".join(values).lower() not in ("", "true")):
             raise bad_flag(flag, "needs a value" if flag in valued else "takes no value", "correct it")
         yield flag, " ".join(values)
@@ -156,6 +184,8 @@ def _read_optimizer(flags: Flags, flag: str, text: str) -> None:
         flags.scale = _numbers(flag, text)[0]
     elif flag == "--reverse_input_channels":
         flags.reverses_channels = True
+    elif flag == "--use_legacy_frontend":
+        flags.legacy_frontend = True
     elif flag == "--data_type" and text not in ("FP16", "FP32", "half", "float"):
         raise bad_flag(flag, f"is {text}, and a Myriad X computes in FP16", "write --data_type=FP16")
 

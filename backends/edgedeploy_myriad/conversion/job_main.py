@@ -24,12 +24,11 @@ from edgedeploy.support.workers.host import die_with_parent
 from edgedeploy_myriad.artifact.blob import restamp
 from edgedeploy_myriad.compiling import local
 from edgedeploy_myriad.compiling.remote import LOWERED
-from edgedeploy_myriad.conversion.config import SUFFIXES, in_zoo, read_config
+from edgedeploy_myriad.conversion.config import SUFFIXES, UPLOADED, in_zoo, read_config
 from edgedeploy_myriad.conversion.convert import Job, convert, stamp_of, zipped
 from edgedeploy_myriad.conversion.flags import Flags, read_flags
 
 _KINDS = {"onnx": "onnx", "tf": "frozen", "dldt": "openvino_ir", "caffe": "caffe"}
-_UPLOADED = "$REQUEST/"
 _LONGEST_CONFIG = 1 << 20  # bytes
 
 
@@ -59,8 +58,8 @@ def _source(request: Mapping[str, Any], folder: Path) -> tuple[Path, Flags]:
     (folder / "model").mkdir()
     targets = [folder / "model" / f"model{suffix}" for suffix in SUFFIXES[config.framework]]
     for entry, target in zip(config.model_files(flags), targets, strict=True):
-        name = entry.url.removeprefix(_UPLOADED)
-        if not entry.url.startswith(_UPLOADED) or name not in uploads:
+        name = entry.url.removeprefix(UPLOADED)
+        if not entry.url.startswith(UPLOADED) or name not in uploads:
             raise _refuse(f"the config takes {entry.name} from elsewhere")
         shutil.copyfile(folder / uploads[name], target)
     if formats.file_format(targets[0], "the upload") != _KINDS[config.framework]:

@@ -31,6 +31,11 @@ def by_input(given: PerInput, names: Sequence[str], hint: str) -> dict[str, Numb
     return dict(zip(names, unnamed, strict=False)) | named
 
 
+def shapes_of(flags: Flags, names: Sequence[str]) -> dict[str, list[int]]:
+    given = by_input(flags.shapes, names, "name the inputs with --input")
+    return {name: list(map(int, shape)) for name, shape in given.items()}
+
+
 @dataclass(frozen=True)
 class Adapter:
     """Between a port of the blob and the model's own. The channels are reversed, then shifted, then scaled."""

@@ -13,7 +13,7 @@ from edgedeploy.support.workers.environments import COMMAND_WORKER
 from edgedeploy_myriad.compiling import toolchain
 
 
-def convert(proto: Path, weights: Path, folder: Path) -> Path:
+def convert(proto: Path, weights: Path, folder: Path, *more_flags: str) -> Path:
     """Gives the XML file, which has its weights beside it."""
     if refusal := toolchain.unsupported_host():
         raise refusal
@@ -29,12 +29,13 @@ def convert(proto: Path, weights: Path, folder: Path) -> Path:
         folder,
     ]
     lines: list[str] = []
-    command = [toolchain.MODEL_OPTIMIZER.ensure().with_name("mo"), *flags]
+    command = [toolchain.MODEL_OPTIMIZER.ensure().with_name("mo"), *flags, *more_flags]
     Worker("Model Optimizer", COMMAND_WORKER).call("run", deadline=DEADLINE, on_progress=lines.append, command=command)
     if not (folder / "net.xml").is_file():
-        errors = [re.sub(r"^\[ *ERROR *\] *", "", line).strip() for line in lines if "ERROR" in line]
+        errors = [re.sub(r"^\[ *ERROR *\] *", "", line).strip() for line in lines if "[ ERROR" in line]
         cause = next((line for line in errors if line.strip("-")), "it gives no reason")[:400]
         hint = "check that the .prototxt is the one for deployment, and that it has only Caffe's and SSD's own layers"
+        hint = f"check the names and shapes in {' '.join(more_flags)}; and {hint}" if more_flags else hint
         log = save_log("mo", "\n".join(lines))
         raise ModelError("unsupported-op", f"Model Optimizer cannot read {proto.name}: {cause}", hint, log=log)
     return folder / "net.xml"

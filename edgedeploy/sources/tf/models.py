@@ -89,7 +89,7 @@ class GraphModel(Model):
         registry.check_ops(graph)
         return graphs.inlined(graph, ports)
 
-    def _find(self, outputs: Sequence[str] | None) -> tuple[GraphDef, dict[str, str]]:
+    def find(self, outputs: Sequence[str] | None) -> tuple[GraphDef, dict[str, str]]:
         """The graph that has all these tensors: as it is stored, or with its calls inlined."""
         if outputs is None:
             return self._graph, dict(self._default_outputs())
@@ -111,7 +111,7 @@ class GraphModel(Model):
         return graph, tensors
 
     def _ports(self, outputs: Sequence[str] | None, named: Collection[str]) -> Cut:
-        graph, results = self._find(outputs)
+        graph, results = self.find(outputs)
         if self._inputs is not None:
             return Cut(graph, dict(self._inputs), results)
         needed, spelled = graphs.ancestors(graph, results.values()), {node_of(name): name for name in named}
