@@ -29,6 +29,8 @@ class Source(Section):
     """A model file or folder, or hf://owner/repo/file."""
     signature: str | None = None
     """The SavedModel or TFLite signature to convert."""
+    part: str | None = None
+    """The submodule or the method of a PyTorch model to convert, such as model.encoder or get_image_features."""
     op_libraries: tuple[Path, ...] = ()
     """TensorFlow custom op libraries to load."""
     allow_code: bool = False

@@ -66,5 +66,5 @@ def fingerprint(located: Located) -> str:
     """A hash of the content of the model, its external data and its op libraries, and of how it is to be read."""
     source = located.source
     libraries = [file_hash(library) for library in (*source.op_libraries, *source.modules)]
-    content = (located.kind, _model_digests(located), libraries, source.signature, source.allow_code)
+    content = (located.kind, _model_digests(located), libraries, source.signature, source.part, source.allow_code)
     return hashlib.sha256(repr(content).encode()).hexdigest()

@@ -48,6 +48,9 @@ def locate(source: Source, *, with_companions: bool = False) -> Located:
         raise UsageError(
             "no-signatures", f"{name} is {TITLES.get(kind, kind)}, which has no signatures", "remove source.signature"
         )
+    if source.part is not None and kind != "pytorch":
+        message = f"{name} is {TITLES.get(kind, kind)}, and source.part chooses a part of a PyTorch model"
+        raise UsageError("no-parts", message, "remove source.part, and name the tensors that you want in `outputs:`")
     if source.op_libraries and kind not in ("saved_model", "keras", "frozen"):
         message = f"{name} is {TITLES.get(kind, kind)}, which cannot use TensorFlow op libraries"
         raise UsageError("no-op-libraries", message, "remove source.op_libraries, and define the ops in `custom_ops:`")
@@ -154,6 +157,8 @@ def _identify_folder(folder: Path, name: str) -> tuple[Kind, Path]:
     if models:
         message = f"{name} is a folder, and not a SavedModel"
         raise UsageError("not-a-model", message, f"give one of the models in it: {', '.join(models[:8])}")
+    for file in folder.glob("*.weights"):
+        formats.file_format(file, f"{name}/{file.name}")  # which names Darknet's
     if any(formats.is_checkpoint(file) or file.name == "variables" for file in files):
         raise formats.weights_only(name)
     raise formats.not_a_model(name, "a folder with no saved_model.pb")

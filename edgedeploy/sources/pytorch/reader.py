@@ -84,6 +84,7 @@ def _source(located: Located, request: Request) -> dict[str, Any]:
         "form": "hub" if path.is_dir() else (with_zip and pytorch_form(path, path.name)) or "pickle",
         "path": path,
         "content": fingerprint(located),
+        "part": located.source.part,
         "modules": located.source.modules,
         "allow_code": located.source.allow_code,
         "size": _stated_size(located) if path.is_dir() else None,

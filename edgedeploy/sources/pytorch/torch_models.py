@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import itertools
 import json
 import os
@@ -23,10 +22,12 @@ from torch.utils import _pytree as pytree
 
 from ..refusal import Refusal, cause
 from ..user_modules import load_module
+from .parts import Part, find_part, offering_parts
 
 Json = Mapping[str, Any]
 _TEXT_INPUTS = ("input_ids", "decoder_input_ids", "attention_mask", "token_type_ids")
 _INTEGER_INPUTS = (*_TEXT_INPUTS, "pixel_mask")
+USUAL_TOKENS = 128
 _MOST_TRIES = 27  # of types for the inputs: all there are for three of them
 _RUN_ERRORS = (RuntimeError, ValueError, TypeError, AssertionError, IndexError)
 
@@ -61,23 +62,26 @@ def _named(result: Any, name: str = "") -> dict[str, Any]:
 class _Flat(torch.nn.Module):  # type: ignore[misc]
     """Takes tensors in order, and passes them on by these names, if there are any. Gives those that are `kept`."""
 
-    def __init__(self, model: Any, names: Sequence[str] = ()) -> None:
+    def __init__(self, part: Part, names: Sequence[str] = ()) -> None:
         super().__init__()
-        self.model, self.names, self.kept = model, names, list[str]()
+        self.model, self.part, self.names, self.kept = part.module, part, names, list[str]()
 
     def every_output(self, *given: Any) -> dict[str, Any]:
-        return _named(self.model(**dict(zip(self.names, given))) if self.names else self.model(*given))
+        return _named(self.part(**dict(zip(self.names, given))) if self.names else self.part(*given))
 
     def forward(self, *given: Any) -> tuple[Any, ...]:
         outputs = self.every_output(*given)
         return tuple(outputs[name] for name in self.kept)
 
 
-def _examples(needed: Sequence[str], possible: Sequence[str], shapes: Json) -> dict[str, Any]:
+def examples(
+    needed: Sequence[str], possible: Sequence[str], shapes: Json, tokens: int = USUAL_TOKENS
+) -> dict[str, Any]:
+    """`tokens` is the length of text for a hint to offer."""
     for name in set(shapes).difference(possible):
         raise Refusal("unknown-input", f"the model has no input '{name}'", usage=True, near=(name, possible))
     if missing := [name for name in needed if name not in shapes]:
-        usual = {name: "1x128" if name in _TEXT_INPUTS else "1x3x224x224" for name in missing}
+        usual = {name: f"1x{tokens}" if name in _TEXT_INPUTS else "1x3x224x224" for name in missing}
         flags = " ".join(f"--input {shlex.quote(f'{name}={shape}')}" for name, shape in usual.items())
         message = f"the model states no shape for input '{missing[0]}'"
         raise Refusal("dynamic-shape", message, f"pass {flags} with your own sizes, or set inputs.NAME.shape")
@@ -124,16 +128,14 @@ def _apart_from(inputs: Collection[str], outputs: Iterable[str]) -> list[str]:
     return [f"{name}_out" if name in inputs else name for name in outputs]
 
 
-def _eager(model: Any, inputs: dict[str, Any], by_name: bool, choose: Callable[[Json], list[str]] = list) -> Loaded:
-    flat = _Flat(model.float(), list(inputs) if by_name else ()).eval()
+def eager(part: Part, inputs: dict[str, Any], by_name: bool, choose: Callable[[Json], list[str]] = list) -> Loaded:
+    flat = _Flat(part, list(inputs) if by_name else ()).float().eval()
     inputs, outputs = _in_types_that_run(flat.every_output, inputs)
+    if not outputs:
+        hint = "choose a submodule or a method that returns tensors, with source.part"
+        raise Refusal("no-outputs", f"{type(part.module).__name__}.{part.method} gives no tensor", hint, usage=True)
     flat.kept = choose(outputs)
     return Loaded(flat, inputs, _apart_from(inputs, flat.kept))
-
-
-def _predictions(outputs: Json) -> list[str]:
-    """A transformers model with a head also returns what it computed on the way."""
-    return [name for name in outputs if "logits" not in outputs or name == "logits" or name.startswith("pred")]
 
 
 class _FlatProgram(torch.nn.Module):  # type: ignore[misc]
@@ -198,7 +200,7 @@ def _script(path: str, shapes: Json) -> Loaded:
     stated = {"images": [facts.get("batch", 1), facts.get("channels", 3), *facts["imgsz"]]} if "imgsz" in facts else {}
     needed = [name for name, each in zip(names, arguments) if not each.has_default_value()]
     traced = {} if facts else _traced_types(path, names)
-    inputs = _examples(needed, names, {name: each.sizes() for name, each in traced.items()} | stated | dict(shapes))
+    inputs = examples(needed, names, {name: each.sizes() for name, each in traced.items()} | stated | dict(shapes))
     for name, each in traced.items():
         if not each.dtype().is_floating_point:
             inputs[name] = inputs[name].to(each.dtype())
@@ -219,7 +221,13 @@ def _ultralytics(path: str, shapes: Json) -> Loaded:
         return _script(str(YOLO(copy).export(format="torchscript", device="cpu", **sizes)), shapes)
 
 
-def _pickled(path: str, shapes: Json) -> Loaded:
+def _refuse_part(part: str | None, what: str) -> None:
+    if part is not None:
+        hint = "remove source.part; choose among its outputs with `outputs:`, or save that part alone"
+        raise Refusal("no-parts", f"source.part cannot choose a part of {what}", hint, usage=True)
+
+
+def _pickled(path: str, shapes: Json, name: str | None) -> Loaded:
     try:
         stored = torch.load(path, map_location="cpu", weights_only=False)
     except AttributeError as error:
@@ -235,64 +243,12 @@ def _pickled(path: str, shapes: Json) -> Loaded:
             "weights-only", f"{Path(path).name} is a file of weights without an architecture", hint, usage=True
         )
     if type(model).__module__.startswith("ultralytics."):
+        _refuse_part(name, "an Ultralytics model")
         return _ultralytics(path, shapes)
-    plain = [each for each in inspect.signature(model.forward).parameters.values() if each.kind < each.VAR_POSITIONAL]
-    names, needed = [each.name for each in plain], [each.name for each in plain if each.default is each.empty]
-    return _eager(model, _examples(needed or names[:1] or ["x"], names or ["x"], shapes), by_name=bool(names))
-
-
-def _timm(folder: Path, config: Json, source: Json) -> Loaded:
-    import timm
-
-    own = config.get("pretrained_cfg", config)
-    model = timm.create_model(
-        config["architecture"], num_classes=config.get("num_classes"), **config.get("model_args", {})
-    )
-    timm.models.load_checkpoint(model, str(next(folder.glob("*.safetensors"), folder / "pytorch_model.bin")))
-    loaded = _eager(model, _examples(["x"], ["x"], {"x": [1, *own["input_size"]], **source["shapes"]}), by_name=False)
-    if not config.get("label_names") and (subset := timm.data.infer_imagenet_subset(config)):
-        known = timm.data.ImageNetInfo(subset)
-        loaded.metadata["labels"] = "\n".join(map(known.index_to_description, range(known.num_classes())))
-    return loaded
-
-
-def _transformers(folder: Path, config: Json, source: Json) -> Loaded:
-    import transformers
-
-    name, trusted = (config.get("architectures") or ["AutoModel"])[0], source["allow_code"]
-    if not hasattr(transformers, name):
-        name = next((key for key, code in config.get("auto_map", {}).items() if code.endswith(f".{name}")), "")
-        if not name:
-            hint = f"run: {shlex.quote(sys.executable)} -m pip install --upgrade transformers"
-            raise Refusal(
-                "missing-package", "this transformers does not know the model's architecture", hint, missing=True
-            )
-        if not trusted:
-            hint = "if you trust it, pass --set source.allow_code=true"
-            raise Refusal("code-in-model", "the model's class is Python code that comes with it", hint, usage=True)
-    kind: Any = getattr(transformers, name)
-    if not (isinstance(kind, type) and hasattr(kind, "from_pretrained") and "Model" in f"{kind.__mro__}"):
-        raise Refusal("not-a-model", f"its architecture '{name}' is no model", "correct config.json", usage=True)
-    settings = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
-    for key in ("use_cache", "use_pretrained_backbone"):
-        if getattr(settings, key, False):
-            setattr(settings, key, False)
-    options = {
-        "trust_remote_code": trusted,
-        "use_safetensors": None if trusted else True,
-        "attn_implementation": "eager",
-    }
-    model, report = kind.from_pretrained(folder, config=settings, output_loading_info=True, **options)
-    if absent := [key for key in report["missing_keys"] if "num_batches_tracked" not in key]:
-        message = f"its weights lack '{absent[0]}', which {name} would fill with random numbers"
-        raise Refusal("missing-weights", message, "correct `architectures` in config.json", usage=True)
-    main, size, shapes = model.main_input_name, source["size"], dict(source["shapes"])
-    possible = list(inspect.signature(model.forward).parameters)
-    if "pixel_values" in possible and size:
-        shapes.setdefault("pixel_values", [1, getattr(settings, "num_channels", 3), size[1], size[0]])
-    if main == "input_ids" and main in shapes and "attention_mask" in possible:
-        shapes.setdefault("attention_mask", shapes[main])
-    return _eager(model, _examples([main], possible, shapes), by_name=True, choose=_predictions)
+    part = find_part(model, name)
+    needed, names = part.arguments()
+    with offering_parts(model, name):
+        return eager(part, examples(needed or ["x"], names or ["x"], shapes), by_name=bool(names))
 
 
 def load(source: Json) -> Loaded:
@@ -301,8 +257,10 @@ def load(source: Json) -> Loaded:
     for file in source["modules"]:
         vars(main).update({name: item for name, item in vars(load_module(file)).items() if isinstance(item, type)})
     if source["form"] == "hub":
-        config = json.loads(Path(source["path"], "config.json").read_bytes())
-        return (_timm if "architecture" in config else _transformers)(Path(source["path"]), config, source)
-    if source["form"] == "exported":
-        return _exported(source["path"])
-    return (_script if source["form"] == "script" else _pickled)(source["path"], source["shapes"])
+        from .hub_models import load_folder
+
+        return load_folder(source)
+    if source["form"] == "pickle":
+        return _pickled(source["path"], source["shapes"], source["part"])
+    _refuse_part(source["part"], "a traced, scripted or exported model")
+    return _exported(source["path"]) if source["form"] == "exported" else _script(source["path"], source["shapes"])
