@@ -20,6 +20,10 @@ _WEIGHTS = (
 CAFFE_SUFFIXES = (".prototxt", ".caffemodel")
 _SAFETENSORS = rb'.{4}\0{4}\{\s*"'
 _COMPILED = ("not-a-model", "already compiled for a device", "give the trained model that it was compiled from")
+_DARKNET_ROUTE = (
+    "convert a YOLO to ONNX, and build that file: with NAME.cfg beside NAME.weights, run "
+    "`pip install 'darknet2any[cpu]'` in an environment of its own, then `darknet2onnx -i NAME.weights`"
+)
 
 # The start of a file -> the error's code, what the file is, and the next step.
 _FOREIGN: dict[bytes, tuple[str, str, str]] = {
@@ -33,6 +37,9 @@ _FOREIGN: dict[bytes, tuple[str, str, str]] = {
         "a TensorFlow graph as text",
         "give the frozen binary .pb, which holds the weights too",
     ),
+    rb"(\xef\xbb\xbf)?(\s|[#;][^\n]*\n)*\[net(work)?\]": ("darknet-model", "a Darknet configuration", _DARKNET_ROUTE),
+    # Its major and minor version and its revision, as int32. Files are in use from 0.1.0 to 0.2.5.
+    rb"\0{4}[\x01\x02]\0{3}[\0-\x09]\0{3}": ("darknet-model", "a file of Darknet weights", _DARKNET_ROUTE),
     rb'\s*\{\s*"(class_name|module)"': (
         "architecture-only",
         "a Keras architecture without weights",
