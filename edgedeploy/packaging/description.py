@@ -9,14 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnx
-from onnx import helper
-
 from edgedeploy import standalone
 from edgedeploy.contracts.manifest import Manifest, Port
-from edgedeploy.graph import Axis, Builder, Graph, Value, placeholder, schemas
+from edgedeploy.graph import Axis, Builder, Graph, Value, placeholder, rewrite
 from edgedeploy.graph.load import load
+from edgedeploy.graph.onnx_file import read_skeleton
 from edgedeploy.graph.plain import HOST_OPSETS, save_plain
 from edgedeploy.runtime.build import Build
 from edgedeploy.standalone.results import DECODED
@@ -41,11 +38,6 @@ class Tail:
     inputs: Sequence[Port] = ()
     outputs: Sequence[Port] = ()
     opset: int = OLDEST_OPSET
-
-
-def _declared(port: Port) -> onnx.ValueInfoProto:
-    sizes = [size if isinstance(size, int) else None for size in port.shape]
-    return helper.make_tensor_value_info(port.name, schemas.type_code(np.dtype(port.dtype)), sizes)
 
 
 def _port(name: str, tensor: str, value: Value) -> Port:
@@ -93,25 +85,21 @@ def write_tail(build: Build, path: Path) -> Tail:
     host = load(build.folder / "host.onnx", verbatim=True) if "host.onnx" in manifest.files else Graph({}, {})
     if not (graph := _with_decoding(build, host, given)).outputs:
         return Tail()
-    save_plain(graph, path, (OLDEST_OPSET, *HOST_OPSETS))
-    model, inputs, outputs = onnx.load(path), [], []
-    before, after = [], []
+    op, ports, replace = Builder(), [], {}
     for index, (tensor, value) in enumerate(graph.inputs.items()):
-        name, like = f"tail input {index}", given[tensor]
-        inputs.append(Port(name=name, tensor=tensor, dtype=like.dtype, shape=like.shape or (1,)))
-        before.append(helper.make_node("Cast", [name], [f"{name} cast"], to=schemas.type_code(value.dtype)))
-        before.append(helper.make_node("Identity" if value.known_dims else "Squeeze", [f"{name} cast"], [tensor]))
-    if not all(value.known_dims for value in graph.outputs.values()):
-        after.append(helper.make_node("Constant", [], ["first axis"], value_ints=[0]))
-    for index, (tensor, value) in enumerate(graph.outputs.items()):
-        outputs.append(port := _port(f"tail output {index}", tensor, value))
-        operands = [tensor] if value.known_dims else [tensor, "first axis"]
-        after.append(helper.make_node("Identity" if value.known_dims else "Unsqueeze", operands, [port.name]))
-    nodes = [*before, *model.graph.node, *after]
-    ports = list(map(_declared, inputs)), list(map(_declared, outputs))
-    model.graph.CopyFrom(helper.make_graph(nodes, "tail", *ports, model.graph.initializer))
-    onnx.save(model, path)
-    return Tail(inputs, outputs, model.opset_import[0].version)
+        like = given[tensor]
+        ports.append(Port(name=f"tail input {index}", tensor=tensor, dtype=like.dtype, shape=like.shape or (1,)))
+        replace[value] = placeholder(ports[-1].name, like.dtype, value.known_dims or (1,))
+    inputs = {each.name: each for each in replace.values()}
+    taken = {old: op.cast(new if old.known_dims else op.Squeeze(new, [0]), old.dtype) for old, new in replace.items()}
+    made = rewrite(graph, builder=op, replace=taken, inputs=inputs).outputs
+    outputs = {
+        f"tail output {i}": each if each.known_dims != () else op.Unsqueeze(each, [0])
+        for i, each in enumerate(made.values())
+    }
+    save_plain(Graph(inputs, outputs), path, (OLDEST_OPSET, *HOST_OPSETS))
+    results = [_port(name, tensor, value) for (name, value), tensor in zip(outputs.items(), made, strict=True)]
+    return Tail(ports, results, read_skeleton(path)[0].opset_import[0].version)
 
 
 def _plain(port: Port) -> dict[str, Any]:

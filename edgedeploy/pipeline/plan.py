@@ -147,7 +147,8 @@ def make_plan(
         "import",
         f"read the {source.kind.replace('_', ' ')} source as ONNX",
         keys("custom_ops")
-        | {"signature": settings.source.signature, "outputs": request.outputs, "frozen": request.frozen},
+        | {"signature": settings.source.signature, "part": settings.source.part}
+        | {"outputs": request.outputs, "frozen": request.frozen},
         tools=_core_tools() | sources.tool_versions(source),
         hidden=[sources.fingerprint(source), settings.source.allow_code, request.key(source.kind)],
         shared=True,

@@ -105,6 +105,8 @@ def _detector(probe: ProbeOutputs, labels: list[str]) -> Keys | None:
 
 
 def recognised_task(model: ModelMetadata, probe: ProbeOutputs) -> RecognisedTask | None:
+    if model.is_a_part:
+        return None
     config, (name, shape) = model.json(CONFIG), next(iter(probe.shapes.items()))
     kind, labels, task = " ".join(map(str, config.get("architectures") or ())), _labels(config), None
     classes = shape[1] if len(shape) == 2 else None

@@ -25,6 +25,7 @@ class ModelMetadata:
     metadata: Mapping[str, str]
     files: Mapping[str, bytes]  # those packed into the model, then those beside it
     graph_for: Callable[[str, Sequence[int]], Graph]  # with that shape for that input
+    is_a_part: bool = False  # of the model that the files describe
 
     @property
     def picture(self) -> str | None:

@@ -100,7 +100,7 @@ def _fitting(config: Keys, defaults: Keys, mean: int | list[int]) -> tuple[Keys,
     if fit in ("sam", "donut") or (config.get("do_pad") and config.get("pad_size")) or "max_height" in edges:
         raise Unknown("its padding")
     if fit == "poolformer" and sides and sides[0] == sides[1]:
-        sides, edge = None, sides[0]
+        edge = sides[0]
     if fit == "convnext" and edge:
         crop = (edge, edge) if edge < _LARGEST_CROPPED else None
     growth = 256 / 224 if fit == "levit" and edge else 1 / config["crop_pct"] if config.get("crop_pct") else 1

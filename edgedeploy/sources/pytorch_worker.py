@@ -98,7 +98,8 @@ def preprocess(source: dict[str, Any], pictures: list[str], size: list[int]) -> 
 
     from .pytorch.torch_preprocessing import preprocessing
 
-    if (found := preprocessing(source, _load(source).metadata, size)) is None:
+    found = preprocessing(source, _load(source).metadata, size)
+    if found is None:
         return {"library": None}
     library, prepare = found
     for path in pictures:

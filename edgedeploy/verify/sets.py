@@ -10,6 +10,7 @@ from edgedeploy.contracts.set_outputs import SetOutputs
 from edgedeploy.custom.detection import COMBINED, FUSED_OPS, NMS_OPS
 from edgedeploy.graph import Builder, rewrite, traits
 from edgedeploy.graph.core import Axis, Graph, Node, Value, ancestors, with_subgraphs
+from edgedeploy.graph.whole import before_copying
 from edgedeploy.passes.nms.idioms import column_taken, suppresses, width
 
 # An output behind several takes the first of these kinds.
@@ -184,6 +185,18 @@ def _with_branches_that_suppress(graph: Graph) -> Graph:
     return rewrite(graph, visit) if any(node.op == "If" and suppresses(node) for node in graph.nodes) else graph
 
 
+def _beside_the_best_class(graph: Graph, best: Node, taken: Collection[str]) -> list[str]:
+    """A detector may give each row's class, score and box as outputs of their own. They are one table all the same."""
+    table = best.inputs[0]
+    if len(table.known_dims or ()) != 3 or best.attrs["axis"] % 3 != 2:
+        return []
+    free = {name: each for name, each in graph.outputs.items() if name not in taken and each.known_dims is not None}
+    rows = {name: each for name, each in free.items() if each.dims[:2] == table.dims[:2]}
+    peaks = (before_copying(each).made_by("ReduceMax") for each in rows.values())
+    has_score = any(node and node.inputs[0] is table for node in peaks)
+    return list(rows) if has_score and any(width(each) == 4 for each in rows.values()) else []
+
+
 def find_sets(graph: Graph) -> list[SetOutputs]:
     """Groups the outputs by the last node that picks their rows."""
     if not any(node.op in _KIND_OF for node in with_subgraphs(graph.nodes)):
@@ -205,5 +218,8 @@ def find_sets(graph: Graph) -> list[SetOutputs]:
                 members[kind, last].append(name)
                 upstream[kind, last].update(dict.fromkeys(mine))
                 break
+    for (kind, last), names in members.items():
+        if kind == "peak":
+            names += _beside_the_best_class(graph, last, {name for each in members.values() for name in each})
     groups = (_describe(graph, names, key[0], list(upstream[key])) for key, names in members.items())
     return [group for group in groups if group]

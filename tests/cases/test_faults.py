@@ -1,8 +1,14 @@
+import os
 import subprocess
 import sys
 
+import pytest
 
-def test_no_default_gives_a_wrong_result_or_loses_or_leaks_a_file(shared):
-    command = [sys.executable, shared / "tools/check_faults.py", shared / "faults/defaults"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
+from tests.support.pytorch import with_pytorch
+
+
+@pytest.mark.parametrize("group", ["defaults", "recognition", "files"])
+def test_every_known_fault_is_gone(shared, group):
+    command = [sys.executable, shared / "tools/check_faults.py", shared / "faults" / group]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"TORCH_PYTHON": with_pytorch()})
+    assert (done.returncode, "skipped" in done.stdout) == (0, False), done.stdout + done.stderr

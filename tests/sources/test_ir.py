@@ -139,3 +139,39 @@ def test_an_ir_that_cannot_be_read_says_why(zoo, tmp_path, damage, words):
     damage(tmp_path / "old.xml")
     with pytest.raises(edgedeploy.EdgeDeployError, match=words):
         edgedeploy.build(tmp_path / "old.xml", "myriad", tmp_path / "out")
+
+
+def test_todays_pooling_and_resizing_are_verified_by_the_pinned_openvino(tmp_path):
+    def layer(number, kind, opset, data, inputs, outputs):
+        dims = "".join(f"<dim>{size}</dim>" for size in outputs[0]) if outputs else ""
+        ports = "".join(f'<port id="{index}"/>' for index in range(inputs))
+        made = "".join(f'<port id="{inputs + index}" precision="FP32">{dims}</port>' for index in range(len(outputs)))
+        head = f'<layer id="{number}" name="{kind}" type="{kind}" version="opset{opset}"><data {data}/>'
+        return f"{head}<input>{ports}</input><output>{made}</output></layer>"
+
+    pool = 'strides="2,2" dilations="1,1" pads_begin="0,0" pads_end="0,0" kernel="2,2" rounding_type="floor"'
+    resize = 'mode="nearest" shape_calculation_mode="scales" coordinate_transformation_mode="asymmetric"'
+    layers = [
+        layer(0, "Parameter", 1, 'shape="1,1,4,4" element_type="f32"', 0, [(1, 1, 4, 4)]),
+        layer(1, "MaxPool", 14, f'{pool} auto_pad="explicit" index_element_type="i64" axis="0"', 1, [(1, 1, 2, 2)] * 2),
+        layer(2, "Const", 1, 'shape="4" element_type="f32" offset="0" size="16"', 0, [(4,)]),
+        layer(
+            3,
+            "Interpolate",
+            11,
+            f'{resize} nearest_mode="floor" antialias="false" pads_begin="0" pads_end="0" cube_coeff="-0.75"',
+            2,
+            [(1, 1, 4, 4)],
+        ),
+        layer(4, "Result", 1, "", 1, []),
+    ]
+    links = (0, 0, 1, 0), (1, 1, 3, 0), (2, 0, 3, 1), (3, 2, 4, 0)
+    edges = "".join('<edge from-layer="{}" from-port="{}" to-layer="{}" to-port="{}"/>'.format(*each) for each in links)
+    (folder := tmp_path / "best_openvino_model").mkdir()
+    (folder / "best.xml").write_text(
+        f'<net name="n" version="11"><layers>{"".join(layers)}</layers><edges>{edges}</edges></net>'
+    )
+    np.float32([1, 1, 2, 2]).tofile(folder / "best.bin")
+    build = edgedeploy.build(folder, "jetson-orin", tmp_path / "out")
+    (got,) = build.run({"Parameter": np.arange(16, dtype="float32").reshape(1, 1, 4, 4)}).values()
+    assert got[0, 0].tolist() == np.kron([[5, 7], [13, 15]], np.ones((2, 2))).tolist()

@@ -1,7 +1,13 @@
 """Detection tasks of each layout, with the shapes of the outputs that they read."""
 
-from onnx import helper
+import json
 
+import numpy as np
+import onnx
+from onnx import helper
+from PIL import Image
+
+import edgedeploy
 from tests.support.models import make_model, normal
 from tests.support.nvidia import build_model
 
@@ -66,3 +72,29 @@ TASKS = {
         },
     ),
 }
+
+
+def constant_model(folder, outputs, metadata=None, size=(32, 64), **files):
+    """The outputs are these arrays, nearly whatever the picture. Each of `files` is written beside it, as JSON."""
+    nodes = [
+        helper.make_node("ReduceMean", ["x"], ["mean"], keepdims=0),
+        helper.make_node("Tanh", ["mean"], ["bounded"]),
+        helper.make_node("Mul", ["bounded", "faint"], ["noise"]),
+    ]
+    nodes += [helper.make_node("Add", ["noise", f"w_{name}"], [name]) for name in outputs]
+    weights = {f"w_{name}": np.float32(array) for name, array in outputs.items()} | {"faint": np.float32(1e-3)}
+    model = make_model(nodes, {"x": normal(1, 3, 32, 64)}, list(outputs), weights, opset=17)
+    for dim, side in zip(model.graph.input[0].type.tensor_type.shape.dim[2:], size, strict=True):
+        setattr(dim, "dim_value" if isinstance(side, int) else "dim_param", side)
+    helper.set_model_props(model, metadata or {})
+    onnx.save(model, folder / "model.onnx")
+    for name, content in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
+    return folder / "model.onnx"
+
+
+def predicted(model, target="jetson-orin", size=(128, 64), **settings):
+    """On a black picture, under auto."""
+    Image.new("RGB", size).save(model.parent / "a.png")
+    build = edgedeploy.build(model, target, model.parent / "out", settings={"auto": True} | settings)
+    return build.predict(model.parent / "a.png")[0]

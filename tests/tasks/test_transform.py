@@ -41,7 +41,7 @@ def test_a_crop_composes_with_a_fit_and_their_inverse_leads_back():
 def test_the_camera_crops_as_the_transform_says_and_an_archive_refuses_to(tmp_path):
     image = {"scale": 255, "resize": "crop", "crop_share": 0.5}
     build = grids(tmp_path, 2, {"y": 8}, height=64, **{"inputs.x.image": image})
-    assert camera_frame(build)["region"] == pytest.approx([690 / 1920, 0.25, 1230 / 1920, 0.75])
+    assert camera_frame(build)["region"] == pytest.approx([82 / 227, 0.25, 146 / 227, 0.75])  # of 227x128
     with pytest.raises(UsageError, match=r"inputs\.x\.image\.crop_share=1"):
         package(build, "nn-archive", tmp_path / "net.tar.xz")
 

@@ -5,6 +5,7 @@ from pydantic import ValidationError
 from edgedeploy.support.errors import UsageError
 from edgedeploy.tasks.decoder import Decoder, misfits_refused
 from edgedeploy.tasks.task import Task
+from edgedeploy.verify.judge import Judge, failures
 
 BOXES = {"kind": "detection", "boxes": "boxes", "scores": "scores"}
 A, B = [0, 0, 10, 10], [20, 20, 40, 30]
@@ -135,3 +136,18 @@ def test_a_task_that_does_not_fit_the_model_says_how(task, message):
 def test_keys_must_suit_the_kind(task):
     with pytest.raises(ValidationError, match="boxes"):
         Task.model_validate(task)
+
+
+@pytest.mark.parametrize(
+    ("weak", "confident", "best", "passes"),
+    [(2, 1, 0.9, True), (2, 1.05, 0.9, False), (2, 1, 0.1, False), (np.inf, 1, 0.9, False)],
+)
+def test_an_error_is_excused_only_where_the_task_reads_nothing_and_the_samples_show_that(weak, confident, best, passes):
+    want = tensors({"boxes": [[A, B]], "scores": [[best, 0.05]]})
+    have = want | {"boxes": want["boxes"] * np.float32([[confident], [weak]])}
+    task = Task.model_validate(BOXES | {"box_units": "pixels"})
+    verdicts = [
+        not failures(Judge(0.02, task=task, by_reading=each).at_precision("", "emulated", [want], [have]))
+        for each in (False, True)
+    ]
+    assert verdicts == [False, passes]

@@ -72,12 +72,14 @@ def import_model(located: Located, request: Request, folder: Path) -> Imported:
 def reference_outputs(located: Located, request: Request, feeds: Sequence[Tensors]) -> Reference:
     from edgedeploy_myriad.ir.convert import chosen_outputs
     from edgedeploy_myriad.ir.network import read_network
-    from edgedeploy_myriad.ir.twin import write_twin
+    from edgedeploy_myriad.ir.twin import opset_needed, write_twin
 
     with _as_ir(located) as (xml, weights, folder):
         network = read_network(xml)
-        newest = max(network.layers.values(), key=lambda layer: layer.opset)
-        if newest.opset > PINNED_OPSET and not extras.version("openvino"):
+        newest = next(
+            (each for each in network.layers.values() if opset_needed(each.element, each.opset) > PINNED_OPSET), None
+        )
+        if newest and not extras.version("openvino"):
             message = (
                 f"node '{newest.name}' ({newest.kind}) is of opset {newest.opset}, which OpenVINO 2022.1 cannot run"
             )

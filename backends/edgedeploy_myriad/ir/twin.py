@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 from edgedeploy_myriad.ir.network import Network, Place
 
 _NARROW = ("f16", "fp16", "bf16")
+_OLDER = {("MaxPool", 14): 8, ("AvgPool", 14): 1, ("Interpolate", 11): 4, ("TopK", 11): 3}
 
 
 End = tuple[str, str]  # a layer's id, and that of one of its ports
@@ -74,6 +75,38 @@ def _trim_suppressions(body: _Body) -> None:
                 body.replace(rows, body.add("Slice", 8, rows, zero, count, one))
 
 
+def opset_needed(layer: ElementTree.Element, own: int) -> int:
+    """A newer layer that uses nothing new is an older one. Ultralytics' exports have no others."""
+    data = {k: v for each in layer.findall("data") for k, v in each.items()}
+    is_new = (
+        data.get("rounding_type") == "ceil_torch" or "pillow" in data.get("mode", "") or data.get("stable") == "true"
+    )
+    return own if is_new else _OLDER.get((layer.attrib["type"], own), own)
+
+
+def _as_older_layers(network: ElementTree.Element) -> None:
+    for layer in (each for each in network.findall("layers/layer") if each.get("type") in {kind for kind, _ in _OLDER}):
+        if layer.get("version") == (
+            older := f"opset{opset_needed(layer, int(layer.attrib['version'].removeprefix('opset')))}"
+        ):
+            continue
+        if layer.get("type") != "Interpolate":
+            layer.set("version", older)
+            continue
+        # The older one takes both sizes and scales, and reads the one that its mode names.
+        body = _Body(network)
+        edges = {edge.get("to-port"): edge for edge in body.edges if edge.get("to-layer") == layer.get("id")}
+        x, given, *axes = (
+            (edges[port.get("id")].attrib["from-layer"], edges[port.get("id")].attrib["from-port"])
+            for port in layer.findall("input/port")
+        )
+        both = (body.add("Convert", 1, given, destination_type=kind) for kind in ("i64", "f32"))
+        body.replace(_outputs(layer)[0], body.add("Interpolate", 4, x, *both, *axes, **layer.findall("data")[0].attrib))
+        body.layers.remove(layer)
+        for edge in edges.values():
+            body.edges.remove(edge)
+
+
 def write_twin(network: Network, wanted: Sequence[Place], fed: Collection[int], path: Path) -> list[int]:
     """Gives the ids of its inputs, in their order. It is of version 11, whose ports OpenVINO leaves as they are."""
     root = ElementTree.Element("net", name="twin", version="11")
@@ -94,5 +127,7 @@ def write_twin(network: Network, wanted: Sequence[Place], fed: Collection[int], 
     for body in [_Body(each) for each in root.iter() if each.find("layers") is not None]:
         _widen(body)
         _trim_suppressions(body)
+    for each in [each for each in root.iter() if each.find("layers") is not None]:
+        _as_older_layers(each)
     ElementTree.ElementTree(root).write(path, "utf-8")
     return [number for number in kept if network.layers[number].kind == "Parameter"]

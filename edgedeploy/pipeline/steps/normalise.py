@@ -170,4 +170,5 @@ def metadata_of(source: OnnxSource, settings: Settings) -> ModelMetadata:
         metadata=metadata,
         files=files,
         graph_for=graph_for,
+        is_a_part=settings.source.part is not None,
     )

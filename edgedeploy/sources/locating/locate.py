@@ -153,6 +153,8 @@ def _identify_folder(folder: Path, name: str) -> tuple[Kind, Path]:
     if len(nested) == 1:  # as model zoos and TensorFlow Serving lay them out
         return _identify(nested[0], f"{name}/{nested[0].parent.name}")
     files = sorted(folder.iterdir())
+    if len(graphs := [file for file in files if file.suffix in _SUFFIXES]) == 1 and graphs[0].suffix == ".xml":
+        return _identify(graphs[0], f"{name}/{graphs[0].name}")  # an IR is two files, so exporters name its folder
     models = [graph.parent.name for graph in nested] + [file.name for file in files if file.suffix in _SUFFIXES]
     if models:
         message = f"{name} is a folder, and not a SavedModel"

@@ -5,10 +5,14 @@ import sys
 import cv2
 import pytest
 
+from edgedeploy import Build
 from edgedeploy.packaging.api import package
+from edgedeploy.standalone.results import rows_of
 from edgedeploy.support.errors import UsageError
 from tests.support.detectors import assert_same_detections, auto_build, printed, run_application
 from tests.support.nvidia import build_model, dense_model, fake_machine, python_3_6
+from tests.support.tasks import constant_model, predicted
+from tests.tasks.test_kinds import KINDS
 
 
 @pytest.mark.parametrize(
@@ -47,3 +51,14 @@ def test_a_build_that_takes_no_picture_has_no_application(tmp_path):
     with pytest.raises(UsageError, match="build with --auto"):
         package(build_model(tmp_path, dense_model(), "jetson-orin"), "app", tmp_path / "app")
     assert not (tmp_path / "app").exists()
+
+
+@pytest.mark.parametrize("kind", ["keypoints", "depth", "embedding", "text"])
+def test_each_kind_of_result_is_given_and_drawn_under_the_oldest_python(tmp_path, kind):
+    (keys, output, _), app = KINDS[kind], tmp_path / "app"
+    expected = predicted(constant_model(tmp_path, {"y": output}), "jetson-nano", task=keys, **{"inputs.x.image": {}})
+    package(Build.open(tmp_path / "out"), "app", app)
+    env = os.environ | fake_machine("8.2.1.8", 53)
+    subprocess.run([sys.executable, "build_engine.py"], cwd=app, env=env, check=True)
+    (entry,) = printed(run_application(python_3_6(), app, tmp_path / "a.png", "--out", "results", env=env))
+    assert rows_of(entry) == rows_of(expected)
