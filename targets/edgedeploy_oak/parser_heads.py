@@ -129,19 +129,22 @@ def ssd_rows(graph: Graph, task: Detection, size: Size) -> ParserHead:
     order = [1, 0, 3, 2] if task.box_format == "yxyx" else [0, 1, 2, 3]
     fields = [
         (names_of(each, list(outputs))[0], columns_of(each).first, width)
-        for each, width in ((task.classes, 1), (task.scores, 1), (task.boxes, 4))
+        for each, width in ((task.classes, 1), (task.scores, 1), (task.boxes, 4), (task.image, 1))
+        if each
     ]
     widths = {name: sum(width for other, _, width in fields if other == name) for name, _, _ in fields}
     dims = {name: [each if isinstance(each, int) else -1 for each in value.dims] for name, value in outputs.items()}
     for name, width in widths.items():
         if width > 1 and dims[name][-1] < 0:  # TensorFlow pads every axis, by sizes that it computes
             dims[name][-1] = width
+    if any(width > 1 and dims[name][-1] != width for name, width in widths.items()):
+        raise Decline("its rows hold more than a box, a score and a class")
+    if task.image and task.count:
+        raise Decline("both a count and its rows say where the list ends")
     with op.at(ORIGIN):
         tables = {name: op.Reshape(op.cast(outputs[name], FLOAT), [1, -1, width]) for name, width in widths.items()}
-        if any(width > 1 and dims[name][-1] != width for name, width in widths.items()):
-            raise Decline("its rows hold more than a box, a score and a class")
-        classes, scores, boxes = (op.slice(tables[name], 2, first, first + width) for name, first, width in fields)
-        marks = scores * 0.0
+        classes, scores, boxes, *image = (op.slice(tables[name], 2, at, at + width) for name, at, width in fields)
+        marks = image[0] if image else scores * 0.0
         if task.count:
             ranks = (
                 op.CumSum(marks + 1.0, 1)
@@ -153,6 +156,7 @@ def ssd_rows(graph: Graph, task: Detection, size: Size) -> ParserHead:
 
         got = op.Squeeze(handed_over(op, rows), [0])
         parts = [op.slice(got, 2, 1, 2), op.slice(got, 2, 2, 3), op.Gather(op.slice(got, 2, 3) * unit, order, axis=2)]
+        parts += [op.slice(got, 2, 0, 1)] if image else []
         restored = {task.count: op.ReduceSum(op.slice(got, 2, 0, 1) + 1.0)} if task.count else {}
         for name in widths:
             own = sorted((first, index) for index, (other, first, _) in enumerate(fields) if other == name)

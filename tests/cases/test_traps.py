@@ -24,6 +24,6 @@ def test_models_that_users_reported(shared, tmp_path, target, tested_below):
 
 def test_a_detector_whose_sure_scores_tie_in_fp16_is_refused_with_a_hint_that_works(shared, tmp_path):
     recipe = shared / "cases/reports/torchvision_faster_rcnn/recipe.yaml"
-    with pytest.raises(edgedeploy.EdgeDeployError, match=r"fp16-drift.*'detections'.*\n.*raise tolerance:"):
+    with pytest.raises(edgedeploy.EdgeDeployError, match=r"fp16-drift.*'detections'.*\n.*raise `tolerance:`"):
         edgedeploy.build(recipe, "myriad", tmp_path)
     assert edgedeploy.build(recipe, "myriad", tmp_path, settings={"tolerance": 0.3}).manifest.tolerance == 0.3

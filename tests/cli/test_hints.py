@@ -171,7 +171,7 @@ def test_a_precision_that_the_target_lacks_is_replaced(tmp_path):
 def test_a_tolerance_that_is_missed_is_raised(tmp_path):
     model = parse("g (float[1, 64] x) => (float[1, 64] y) { y = Sub(x, k) }", weights={"k": np.float32(200)})
     recipe = project(tmp_path, model, {"x": 200 + normal(1, 64)})
-    assert "raise tolerance" in hint(recipe)
+    assert "raise `tolerance:`" in hint(recipe)
     builds(recipe, "--set", "tolerance=0.1")
 
 

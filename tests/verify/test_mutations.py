@@ -37,7 +37,10 @@ MODELS = {
 
 def detector(shared, name):
     pictures = sorted((shared / "shapes/images/val").iterdir())[:2]
-    settings = {"inputs.images.image": {"color": "rgb", "scale": 255}, "samples": list(map(str, pictures))}
+    settings = {
+        "inputs.images.image": {"color": "rgb", "scale": 255, "resize": "stretch"},
+        "samples": list(map(str, pictures)),
+    }
     settings["nms.candidates"] = 40  # so that the tail is short
     return shared / "cases" / name / "model.onnx", settings
 

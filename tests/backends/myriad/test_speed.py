@@ -42,7 +42,7 @@ def test_inspect_gives_a_range_that_holds_twenty_of_the_published_figures(shared
         (tmp_path / "a.blob").write_bytes(lzma.decompress((shared / f"latency/{name}.blob.xz").read_bytes()))
         estimate = cli("inspect", tmp_path / "a.blob", "--json").json["estimate"]
         held += estimate["low_ms"] <= ms <= estimate["high_ms"]
-    assert (held >= 20, len(names)) == (True, 23)
+    assert (held, len(names)) == (20, 23)
 
 
 def test_a_build_names_the_costliest_layer_and_says_how_it_is_unlike_the_data(tmp_path):
