@@ -10,10 +10,11 @@ from edgedeploy.support.errors import EdgeDeployError
 if TYPE_CHECKING:
     from edgedeploy.api import build
     from edgedeploy.runtime.build import Build
+    from edgedeploy.runtime.cascade import Cascade
 
-__all__ = ["Build", "EdgeDeployError", "__version__", "build"]
+__all__ = ["Build", "Cascade", "EdgeDeployError", "__version__", "build"]
 
-_LAZY = {"Build": "edgedeploy.runtime.build", "build": "edgedeploy.api"}
+_LAZY = {"Build": "edgedeploy.runtime.build", "Cascade": "edgedeploy.runtime.cascade", "build": "edgedeploy.api"}
 
 
 def __getattr__(name: str) -> object:

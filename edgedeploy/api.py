@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from edgedeploy.cascade.many import build_recipe
 from edgedeploy.contracts.folder import BuildFolder
 from edgedeploy.pipeline.session import Session
 from edgedeploy.pipeline.targets.portable import portable_recipe
 from edgedeploy.pipeline.targets.recipes import load_recipe
 from edgedeploy.runtime.build import Build
+from edgedeploy.runtime.cascade import Cascade
 from edgedeploy.sources.pytorch.live_modules import is_module, save_module
 
 
@@ -23,11 +25,11 @@ def build(
     inputs: Mapping[str, Any] | Sequence[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     cache: bool = True,
-) -> Build:
+) -> Build | Cascade:
     """Builds a recipe, a bare model or a PyTorch module for a target, verifies it, and returns the folder.
 
     `inputs` gives shapes by input name, and `settings` overrides recipe keys, as `--input` and `--set` do. For a
-    module, an example may stand for a shape. Raises EdgeDeployError.
+    module, an example may stand for a shape. A recipe of several models gives a `Cascade`. Raises EdgeDeployError.
     """
     with Session(cache=cache) as session:
         if is_module(source):
@@ -39,7 +41,7 @@ def build(
             shapes: dict[str, Any] = {name: getattr(each, "shape", each) for name, each in inputs.items()}
             inputs = [f"{name}={'x'.join(map(str, shape))}" for name, shape in shapes.items()]
         recipe = load_recipe(os.fspath(source), inputs=inputs or (), sets=settings or ())
-        return Build(*session.build(recipe, target, None if out is None else Path(out)))
+        return build_recipe(session, recipe, target, None if out is None else Path(out))
 
 
 def relower(build: Build, target: str, settings: Mapping[str, Any], out: Path, *, allow_code: bool = False) -> Build:

@@ -14,7 +14,7 @@ OURS = BACKENDS | TARGETS | {"edgedeploy"}
 LAYERS = """
     __main__ cli
     __init__ api rules
-    compare devices packaging runtime
+    compare devices packaging cascade runtime
     pipeline
     verify
     passes.lower passes.decode passes.prune passes.precision passes.nms passes.split passes.cheapest_cut passes.handover

@@ -10,6 +10,7 @@ from edgedeploy.contracts.finding import Finding
 from edgedeploy.pipeline.targets.backend import Backend, Compiled, CompileJob, Emulator
 
 if TYPE_CHECKING:
+    from edgedeploy.contracts.manifest import Manifest
     from edgedeploy.graph import CustomOp
     from edgedeploy.passes.capabilities import Capabilities
     from edgedeploy.recipe.schema import Frame
@@ -61,6 +62,18 @@ class MyriadBackend(Backend["MyriadOptions"]):
         from edgedeploy_myriad.compiling.compiler import compile_job
 
         return compile_job(job, options)
+
+    def share_device(
+        self, device: Mapping[str, Any], written: Mapping[str, Mapping[str, Any]]
+    ) -> Mapping[str, Mapping[str, Any]]:
+        from edgedeploy_myriad.devices.sharing import shared_shaves
+
+        return shared_shaves(device, written)
+
+    def require_room_for_all(self, device: Mapping[str, Any], builds: Mapping[str, Manifest]) -> str | None:
+        from edgedeploy_myriad.devices.sharing import shared_memory
+
+        return shared_memory(device, builds)
 
     def has_int64(self, details: Mapping[str, Any]) -> bool:
         return False

@@ -21,7 +21,7 @@ def command(
     from edgedeploy.devices import api
     from edgedeploy.runtime.build import Build
 
-    timing = api.bench(Build.open(folder), device, runs, allow_code=allow_code)
+    timing = api.bench(Build.of_one_model(folder), device, runs, allow_code=allow_code)
     ordered = sorted(timing.latencies_ms)
     latency = {
         "min": ordered[0],

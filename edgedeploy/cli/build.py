@@ -3,13 +3,16 @@ from __future__ import annotations
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from edgedeploy.cli.common import Auto, Inputs, Json, NoCache, Preset, Sets, say, say_json, shown_path, with_auto
-from edgedeploy.contracts.folder import BuildFolder
 from edgedeploy.support.errors import EdgeDeployError
+
+if TYPE_CHECKING:
+    from edgedeploy.runtime.build import Build
+    from edgedeploy.runtime.cascade import Cascade
 
 
 def command(
@@ -34,8 +37,8 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Build a verified blob or engine."""
-    from edgedeploy.cli.report import say_build
-    from edgedeploy.pipeline.many import build_many
+    from edgedeploy.cascade.many import build_many
+    from edgedeploy.cli.report import say_build, say_cascade
     from edgedeploy.pipeline.targets.recipes import load_recipe
     from edgedeploy.runtime.build import Build
 
@@ -50,7 +53,7 @@ def command(
         if not isinstance(result, EdgeDeployError):
             records.append({"folder": str(result.folder), **result.manifest.model_dump(mode="json")})
             if not as_json:
-                say_build(Build(*result))
+                say_build(result) if isinstance(result, Build) else say_cascade(result)
                 say("" if not alone else f"Next: {_next_step(result)}")
         else:
             records.append({"name": name, "target": target, "error": result.as_json()})
@@ -61,8 +64,9 @@ def command(
     raise typer.Exit(exit_code)
 
 
-def _next_step(built: BuildFolder) -> str:
-    folder, inputs = shlex.quote(shown_path(built.folder)), built.manifest.inputs
-    if built.manifest.task and len(inputs) == 1 and inputs[0].image:
-        return f"edgedeploy predict {folder} PICTURE --out results"
+def _next_step(built: Build | Cascade) -> str:
+    folder, manifests = shlex.quote(shown_path(built.folder)), [each.manifest for each in built.models.values()]
+    if manifests[0].task and len(inputs := manifests[0].inputs) == 1 and inputs[0].image:
+        depth = " --depth DEPTH.png" * any(each.settings.get("locate") for each in manifests)
+        return f"edgedeploy predict {folder} PICTURE{depth} --out results"
     return f"edgedeploy run {folder} --inputs IN.npz --out OUT.npz"

@@ -1,10 +1,14 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import TYPE_CHECKING
 
 import typer
 
 from edgedeploy.cli.common import Auto, Inputs, Json, Preset, Sets, Source, Target, say, say_json, with_auto
+
+if TYPE_CHECKING:
+    from edgedeploy.pipeline.check import Findings
 
 SHOWN_NODES = 3
 
@@ -19,17 +23,28 @@ def command(
     as_json: Json = False,
 ) -> None:
     """List every obstacle for a target, with its repair or the action needed. Needs no vendor SDK."""
-    from edgedeploy.cli.report import say_remarks
+    from edgedeploy.cascade.checking import check_models
     from edgedeploy.pipeline.check import check
     from edgedeploy.pipeline.session import Session
     from edgedeploy.pipeline.targets.recipes import load_recipe
 
     recipe = load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto, preset))
     with Session() as session:
-        found = check(session, recipe, target)
+        found = (
+            check_models(session, recipe, target) if recipe.models else {recipe.name: check(session, recipe, target)}
+        )
+    records = {name: {"ok": not each.blockers, **dataclasses.asdict(each)} for name, each in found.items()}
+    is_ok = all(each["ok"] for each in records.values())
     if as_json:
-        say_json({"ok": not found.blockers, **dataclasses.asdict(found)})
-        raise typer.Exit(1 if found.blockers else 0)
+        say_json({"ok": is_ok, "models": records} if recipe.models else records[recipe.name])
+    else:
+        for name, each in found.items():
+            _say_findings(name, each)
+    raise typer.Exit(0 if is_ok else 1)
+
+
+def _say_findings(name: str, found: Findings) -> None:
+    from edgedeploy.cli.report import say_remarks
 
     groups: dict[tuple[str, str, str], list[str]] = {}
     for repair in found.repairs:
@@ -43,6 +58,6 @@ def command(
         say(f"BLOCKED   {where}{each.reason}\n    do:  {each.action}")
     say_remarks(found.notes, found.warnings)
     if found.blockers:
-        say(f"{recipe.name} cannot be built for {found.target} yet: {len(found.blockers)} to fix.")
-        raise typer.Exit(1)
-    say(f"{recipe.name} can be lowered for {found.target}, with {len(found.repairs)} rewrites. `build` verifies it.")
+        say(f"{name} cannot be built for {found.target} yet: {len(found.blockers)} to fix.")
+    else:
+        say(f"{name} can be lowered for {found.target}, with {len(found.repairs)} rewrites. `build` verifies it.")

@@ -58,7 +58,7 @@ def command(
         allow_code=allow_code,
     )
     addresses = [*(device or []), *(api.read_hosts(hosts) if hosts else [])]
-    build = Build.open(folder)
+    build = Build.of_one_model(folder)
     if not rollback:
         say_doubts(build.manifest)
     results = api.flash(build, addresses, request)

@@ -2,11 +2,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from edgedeploy.cli.common import Inputs, Json, Sets, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from edgedeploy.runtime.build import Build
 
 
 def command(
@@ -25,23 +28,39 @@ def command(
         return _inspect_build(Path(path), as_json)
     facts = describe_file(Path(path)) if Path(path).is_file() else None
     if facts is None:
-        from edgedeploy.pipeline.describe import describe_model, source_of
+        from edgedeploy.pipeline.describe import describe_model, describe_models, source_of
 
+        if models := describe_models(path, inputs or (), sets or ()):
+            if as_json:
+                return say_json({"models": models})
+            for name, each in models.items():
+                _say_facts({"model": name, **each})
+            return None
         facts = describe_model(source_of(path, sets) if sets else path, inputs or ())
     return say_json(facts) if as_json else _say_facts(facts)
 
 
-def _inspect_build(folder: Path, as_json: bool) -> None:
-    from edgedeploy.cli.report import port_row, say_build
+def _record(build: Build) -> dict[str, Any]:
     from edgedeploy.pipeline.targets import registry
+
+    facts = registry.backend(build.manifest.backend).inspect(build.folder) or {}
+    speed = {"estimate": build.estimate.model_dump(mode="json")} if build.estimate else {}
+    return {**build.manifest.model_dump(mode="json", exclude={"estimate"}), **speed, "inspection": facts}
+
+
+def _inspect_build(folder: Path, as_json: bool) -> None:
+    from edgedeploy.cli.report import port_row, say_build, say_cascade
     from edgedeploy.runtime.build import Build
 
     build = Build.open(folder)
-    manifest = build.manifest
-    facts = registry.backend(manifest.backend).inspect(build.folder) or {}
+    if not isinstance(build, Build):
+        if not as_json:
+            return say_cascade(build, full=True)
+        builds = {name: _record(each) for name, each in build.models.items()}
+        return say_json(build.manifest.model_dump(mode="json") | {"builds": builds})
+    manifest, record = build.manifest, _record(build)
     if as_json:
-        speed = {"estimate": build.estimate.model_dump(mode="json")} if build.estimate else {}
-        return say_json({**manifest.model_dump(mode="json", exclude={"estimate"}), **speed, "inspection": facts})
+        return say_json(record)
     say_build(build, full=True)
     say("`run` takes and gives:")
     say_table([*(port_row("input", p) for p in manifest.inputs), *(port_row("output", p) for p in manifest.outputs)], 2)
@@ -49,7 +68,8 @@ def _inspect_build(folder: Path, as_json: bool) -> None:
         say("Rewrites:")
         say_table([[each.step, each.node, each.rule, each.reason] for each in manifest.rewrites], 2)
     said = ("inputs", "outputs", "estimate", "costly_layers")
-    return _say_facts({key: value for key, value in facts.items() if key not in said} | {"tools": manifest.tools})
+    facts = {key: value for key, value in record["inspection"].items() if key not in said}
+    return _say_facts(facts | {"tools": manifest.tools})
 
 
 def _cell(value: Any) -> str:

@@ -1,12 +1,18 @@
 from __future__ import annotations
 
+import json
+import shutil
 import sys
+import tempfile
+import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from edgedeploy.cli.common import AllowCode, Folder, Json, say, say_json, say_table
+from edgedeploy.cli.common import AllowCode, Folder, Json, say, say_table
+from edgedeploy.support.paths import cache_root
 
 
 def command(
@@ -15,6 +21,13 @@ def command(
     out: Annotated[Path | None, typer.Option("--out", "-o", metavar="FOLDER", help="For annotated copies.")] = None,
     min_score: Annotated[float, typer.Option(metavar="SCORE", help="From which a detection is reported.")] = 0.25,
     device: Annotated[str | None, typer.Option(metavar="ADDRESS", help="local, ssh://user@host, oak or ncs2.")] = None,
+    depth: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="For locate: a 16-bit PNG in millimetres, or a folder with one a frame."),
+    ] = None,
+    fov: Annotated[
+        float | None, typer.Option(metavar="DEGREES", help="For locate: the pictures' horizontal field of view.")
+    ] = None,
     allow_code: AllowCode = False,
     as_json: Json = False,
 ) -> None:
@@ -27,17 +40,28 @@ def command(
 
     build = Build.open(folder)
     say_doubts(build.manifest)
-    require_sound_artifact(build)
-    entries = map(without_masks, predict(build, paths, out, min_score, device, allow_code))
+    for each in build.models.values():
+        require_sound_artifact(each)
+    entries = map(without_masks, predict(build, paths, out, min_score, device, allow_code, depth, fov))
     if as_json:
-        say_json(list(entries))
+        _say_list(entries)
     else:
         for entry in entries:
             _say_entry(entry, min_score)
-    say(
-        how_it_ran(build, device) + (f" The annotated files are in {out}." if out else ""),
-        file=sys.stderr if as_json else None,
-    )
+    how = dict.fromkeys(how_it_ran(each, device) for each in build.models.values())
+    say(" ".join([*how, *[f"The annotated files are in {out}."] * bool(out)]), file=sys.stderr if as_json else None)
+
+
+def _say_list(entries: Iterable[dict[str, Any]]) -> None:
+    """It waits on the disk, so that a long video takes no more memory, and an error prints no half of it."""
+    cache_root().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile("w+", dir=cache_root()) as file:
+        for index, entry in enumerate(entries):
+            file.write(",\n" * bool(index) + textwrap.indent(json.dumps(entry, indent=2), "  "))
+        file.seek(0)
+        print("[")
+        shutil.copyfileobj(file, sys.stdout)
+        print("\n]")
 
 
 def _say_entry(entry: dict[str, Any], min_score: float) -> None:

@@ -8,13 +8,17 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from edgedeploy.cli.common import say, say_table, shown_path
-from edgedeploy.contracts.manifest import DISAGREEMENT
+from edgedeploy.contracts.manifest import DISAGREEMENT, frame_rates
 from edgedeploy.pipeline.targets import registry
+from edgedeploy.recipe.document import one_line
 from edgedeploy.support.units import shown_shares, shown_size
 
 if TYPE_CHECKING:
+    from edgedeploy.contracts.cascade import CascadeManifest
     from edgedeploy.contracts.manifest import Check, Estimate, Manifest, Port
+    from edgedeploy.recipe.crops import Crops
     from edgedeploy.runtime.build import Build
+    from edgedeploy.runtime.cascade import Cascade
     from edgedeploy.support.journal import Rewrite
 
 
@@ -51,7 +55,7 @@ def check_rows(checks: Sequence[Check], every: bool) -> list[list[str]]:
     return rows
 
 
-def say_doubts(manifest: Manifest) -> None:
+def say_doubts(manifest: Manifest | CascadeManifest) -> None:
     """For each command that uses a build. They go to stderr, since some commands print JSON."""
     for reason in manifest.doubts:
         say(f"warning: this build is unproven: {reason}", file=sys.stderr)
@@ -112,5 +116,35 @@ def say_build(build: Build, *, full: bool = False) -> None:
         say_estimate(build.estimate, full=full)
     if len(manifest.arithmetic) > 1:
         say(f"Arithmetic: {shown_shares(manifest.arithmetic)}")
+    _say_own_remarks(manifest)
+
+
+def _say_own_remarks(manifest: Manifest | CascadeManifest) -> None:
     others = [text for text in manifest.warnings if text not in manifest.doubts]
     say_remarks(manifest.notes, [*others, *(f"unproven: {reason}" for reason in manifest.doubts)])
+
+
+def what_it_sees(crops: Crops | None) -> str:
+    if crops is None:
+        return "on the whole picture"
+    keys = crops.model_dump(exclude={"of"}, exclude_defaults=True)
+    return f"on each detection of '{crops.of}'" + (f", with {one_line(keys)}" if keys else "")
+
+
+def say_cascade(cascade: Cascade, *, full: bool = False) -> None:
+    manifest = cascade.manifest
+    for name, build in cascade.models.items():
+        say(f"Model '{name}', {what_it_sees(manifest.models[name])}:")
+        say_build(build, full=full)
+        say()
+    say(f"{shown_path(cascade.folder)}  ({', '.join(manifest.models)}, for {manifest.target})")
+    if manifest.checks:
+        verdict = "Unproven; see the warnings. Checked" if manifest.doubts else "Verified"
+        say(f"{verdict} from picture to result against the sources, on {manifest.samples}:")
+        say_table(check_rows(manifest.checks, full), 2)
+    for each in manifest.estimates if any(manifest.models.values()) else manifest.estimates[:1]:
+        objects = f"{each.objects} object{'s' * (each.objects > 1)}"
+        say(
+            f"Speed of the networks, estimated: {frame_rates(each.low_ms, each.high_ms)} frames a second with {objects}"
+        )
+    _say_own_remarks(manifest)

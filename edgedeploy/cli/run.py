@@ -44,7 +44,7 @@ def command(
         if device or camera:
             raise UsageError("bad-usage", "a device runs only a build folder", "leave out --device and --camera")
         return _run_file(path, inputs or [], out)
-    build = Build.open(path)
+    build = Build.of_one_model(path)
     manifest = build.manifest
     say_doubts(manifest)
     require_sound_artifact(build)
@@ -52,7 +52,7 @@ def command(
         if inputs or out:
             raise UsageError("bad-usage", "--camera takes no --inputs or --out", "redirect its JSON lines to a file")
         from edgedeploy.runtime.on_device import stream
-        from edgedeploy.runtime.predict import decoded_frame
+        from edgedeploy.runtime.results import decoded_frame
 
         for tensors in stream(build, device or "oak", frames):
             result = build.finish(tensors, {})

@@ -6,11 +6,12 @@ import dataclasses
 import itertools
 import os
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edgedeploy.cascade.many import build_recipe
 from edgedeploy.compare.cases import Finished
 from edgedeploy.compare.losses import losses_of
 from edgedeploy.compare.results import Comparison, Entry, Figure, agreement, estimated_speed, output_errors
@@ -20,6 +21,7 @@ from edgedeploy.pipeline.targets import registry
 from edgedeploy.pipeline.targets.recipes import Recipe, load_recipe
 from edgedeploy.runtime import on_device
 from edgedeploy.runtime.build import Build
+from edgedeploy.runtime.cascade import Cascade
 from edgedeploy.runtime.stored import check_stored_artifact, refusal_of
 from edgedeploy.samples.labelled import open_data
 from edgedeploy.samples.labelled.data import Data
@@ -39,7 +41,7 @@ class _Job:
     target: str
     precision: str
     backend: str
-    subject: Recipe | Build
+    subject: Recipe | Build | Cascade
 
 
 def _recipe_jobs(
@@ -49,7 +51,7 @@ def _recipe_jobs(
     recipes = [(precision, load(precision)) for precision in dict.fromkeys(precisions) or [None]]
     for target in dict.fromkeys(targets or registry.backend_names()):
         for precision, recipe in recipes:
-            resolved = recipe.resolve(target)
+            resolved = next(iter(recipe.models.values()), recipe).resolve(target)
             name = f"{target}-{precision}" if precision else target
             jobs.append(
                 _Job(
@@ -65,7 +67,7 @@ def _folder_jobs(folders: Sequence[PathLike], taken: set[str]) -> list[_Job]:
     names = [path.absolute().name for path in given]
     jobs = []
     for path, name in zip(given, names, strict=True):
-        manifest = (build := Build.open(path)).manifest
+        manifest = next(iter((build := Build.open(path)).models.values())).manifest
         unique = name if names.count(name) == 1 and name not in taken else os.path.join(path, "")
         jobs.append(_Job(unique, manifest.target, manifest.precision, manifest.backend, build))
     return jobs
@@ -132,20 +134,34 @@ def _on_device(done: Finished, build: Build, address: str, runs: int) -> None:
     )
 
 
-def _finish(job: _Job, session: Session, root: Path, address: str | None, runs: int) -> Finished:
-    done, subject = Finished(Entry(job.name, job.target, job.precision), session), job.subject
+def _columns(job: _Job, session: Session, root: Path) -> Iterator[tuple[Finished, Build]]:
+    """One for each model of its build."""
+    recipe = job.subject if isinstance(job.subject, Recipe) else None
+    built = (
+        build_recipe(session, job.subject, job.target, root / job.name)
+        if isinstance(job.subject, Recipe)
+        else job.subject
+    )
+    for index, (name, build) in enumerate(built.models.items()):
+        entry = Entry(job.name, job.target, build.manifest.precision)
+        if isinstance(built, Cascade):
+            entry = dataclasses.replace(entry, name=f"{job.name}/{name}", cascade=built, model=name)
+        # A later model's crops have gone with its build, so it is shown on the one that its folder stores.
+        plan = session.plan(recipe.models.get(name, recipe), job.target) if recipe and not index else None
+        yield Finished(entry, session, plan), build
+
+
+def _finish(job: _Job, session: Session, root: Path, address: str | None, runs: int) -> list[Finished]:
+    finished, done = [], Finished(Entry(job.name, job.target, job.precision), session)
     try:
-        if isinstance(subject, Build):
-            build = subject
-        else:
-            build = Build(*session.build(subject, job.target, root / job.name))
-            done.plan = session.plan(subject, job.target)
-        done.entry = _from_manifest(done.entry, build)
-        if address:
-            _on_device(done, build, address, runs)
+        for done, build in _columns(job, session, root):
+            finished.append(done)
+            done.entry = _from_manifest(done.entry, build)
+            if address:
+                _on_device(done, build, address, runs)
     except Exception as raised:  # whatever goes wrong with one target, the others are still wanted
         done.entry = dataclasses.replace(done.entry, error=as_error(raised))
-    return done
+    return finished or [done]
 
 
 def _page_path(html: PathLike) -> Path:
@@ -194,16 +210,16 @@ def compare(
     jobs += _folder_jobs(builds, {job.name for job in jobs})
     addresses = _assign(devices, jobs) if devices else {}
     first = jobs[0].subject
-    name = first.manifest.name if isinstance(first, Build) else first.name
+    name = first.name if isinstance(first, Recipe) else first.manifest.name
     root = Path("build", name) if out is None else Path(out)
 
     with Session(cache=cache) as session:
-        finished = [_finish(job, session, root, addresses.get(job.name), runs) for job in jobs]
+        finished = [each for job in jobs for each in _finish(job, session, root, addresses.get(job.name), runs)]
         entries = [each.entry for each in finished]
         mistakes = [entry.error for entry in entries if entry.build is None and isinstance(entry.error, UsageError)]
         if len(mistakes) == len(entries):
             raise mistakes[0]
-        scored = score_all(labelled, finished) if labelled else []
+        scored = score_all(labelled, [each for each in finished if each.entry.is_first]) if labelled else []
         comparison = Comparison(
             name,
             [each.entry for each in finished],

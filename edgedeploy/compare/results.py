@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from edgedeploy.contracts.cascade import CascadeEstimate
 from edgedeploy.contracts.manifest import DISAGREEMENT, Check, Estimate, Label
 from edgedeploy.runtime.build import Build
+from edgedeploy.runtime.cascade import Cascade
 from edgedeploy.support.errors import EdgeDeployError
 
 
@@ -31,14 +33,16 @@ _NO_LATENCY = Figure("median latency", "not run", detail="no device measured it"
 _NO_THROUGHPUT = Figure("inferences a second", "not run", detail="no device measured it")
 
 
+def _rate(estimate: Estimate | CascadeEstimate, detail: str) -> Figure:
+    low, high = 1000 / estimate.high_ms, 1000 / estimate.low_ms
+    return Figure(_NO_THROUGHPUT.metric, "estimated", 1000 / estimate.ms, detail=detail, low=low, high=high)
+
+
 def estimated_speed(estimate: Estimate) -> tuple[Figure, Figure]:
     """The time for a frame, and the frame rate."""
     detail = "; ".join(["from the work in its stages, at full throughput", *estimate.unlike])
     ms, low, high = estimate.ms, estimate.low_ms, estimate.high_ms
-    return (
-        Figure("time for each frame", "estimated", ms, detail=detail, low=low, high=high),
-        Figure(_NO_THROUGHPUT.metric, "estimated", 1000 / ms, detail=detail, low=1000 / high, high=1000 / low),
-    )
+    return Figure("time for each frame", "estimated", ms, detail=detail, low=low, high=high), _rate(estimate, detail)
 
 
 def output_errors(checks: Sequence[Check]) -> dict[str, Figure]:
@@ -72,12 +76,33 @@ class Entry:
     latency_ms: Figure = _NO_LATENCY
     throughput: Figure = _NO_THROUGHPUT
     accuracy: dict[str, Figure] = field(default_factory=dict)  # on labelled data, by the keys of the JSON
+    cascade: Cascade | None = None  # that the build is a model of
+    model: str = ""  # its name there
+
+    @property
+    def is_first(self) -> bool:
+        return not self.cascade or self.model == next(iter(self.cascade.models))
+
+    @property
+    def whole(self) -> Figure | None:
+        """A later model's agreement with its source from picture to result, on the earlier build's crops."""
+        if not self.cascade or self.is_first:
+            return None
+        return agreement([check for check in self.cascade.manifest.checks if check.level == self.model], True)
+
+    @property
+    def rates(self) -> dict[int, Figure]:
+        """The frame rate of a cascade, by the number of objects. Its first model has them."""
+        estimates = self.cascade.manifest.estimates if self.cascade and self.is_first else ()
+        return {each.objects: _rate(each, "the sum of the networks' times") for each in estimates}
 
     @property
     def status(self) -> str:
         if self.build is None or self.error:
             return "failed"
         if self.build.manifest.doubts or any(f.passed is False for f in (*self.errors.values(), self.agreement)):
+            return "unproven"
+        if self.whole and self.whole.label == "not run":
             return "unproven"
         return "split" if self.build.manifest.host_ops else "ok"
 
@@ -106,6 +131,9 @@ class Entry:
         record["errors"] = {name: dataclasses.asdict(figure) for name, figure in self.errors.items()}
         for key in ("agreement", "latency_ms", "throughput"):
             record[key] = dataclasses.asdict(getattr(self, key))
+        if self.cascade:
+            record |= {"model": self.model, "whole": self.whole and dataclasses.asdict(self.whole)}
+            record["rates"] = {objects: dataclasses.asdict(figure) for objects, figure in self.rates.items()}
         return record
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,13 +20,12 @@ from edgedeploy.contracts.manifest import ImageContract, Label
 from edgedeploy.graph import Tensors
 from edgedeploy.pipeline.runner import run
 from edgedeploy.pipeline.steps.recognise import completed
-from edgedeploy.pipeline.steps.reference import reference_for
+from edgedeploy.pipeline.steps.reference import outputs_on_pictures
 from edgedeploy.pipeline.targets.recipes import Recipe
-from edgedeploy.pipeline.workspace import Workspace
-from edgedeploy.runtime.predict import outputs_for, reading_of
+from edgedeploy.runtime.results import outputs_for, reading_of
 from edgedeploy.samples.frames import open_picture
 from edgedeploy.samples.labelled.data import Data, Example
-from edgedeploy.samples.load import evenly_spread, samples_of
+from edgedeploy.samples.load import evenly_spread
 from edgedeploy.standalone.results import Entry
 from edgedeploy.standalone.transform import fit
 from edgedeploy.support.errors import MissingError, ModelError
@@ -36,7 +34,6 @@ from edgedeploy.tasks.decoder import Decoder
 from edgedeploy.tasks.kinds.detection import Detection
 
 SOURCE = "source"
-AT_ONCE = 32  # pictures for each run of the source, whose runtime may take seconds to load it
 _PROGRESS_SECONDS = 5
 Pictures = Iterable[tuple[Example, Picture]]
 Outputs = Iterator[Tensors]
@@ -86,14 +83,10 @@ class Contestant:
 
 
 def _source_outputs(done: Finished, pictures: Pictures) -> Outputs:
-    """Of each picture only its frame is kept."""
     assert done.plan
-    results, rest = run(done.plan, done.workspace, "normalise"), (picture for _, picture in pictures)
-    model, settings = results["normalise"], completed(done.plan, results["recognise"]).settings
-    inputs, ranges = model.normalised.graph.inputs, model.normalised.ranges
-    while (samples := samples_of(itertools.islice(rest, AT_ONCE), settings, inputs, ranges, model.images)).items:
-        with Workspace(cache=False) as passing:
-            yield from reference_for(model, passing, samples).outputs
+    results = run(done.plan, done.workspace, "normalise")
+    settings = completed(done.plan, results["recognise"]).settings
+    return outputs_on_pictures(results["normalise"], settings, (picture for _, picture in pictures))
 
 
 def _build_outputs(done: Finished, pictures: Pictures) -> Outputs:
@@ -142,7 +135,7 @@ def score_all(data: Data, finished: Sequence[Finished]) -> list[Scored]:
 
 def with_samples(recipe: Recipe, data: Data | None, target: str) -> Recipe:
     """Under auto, the data serves where the recipe names no samples."""
-    if data is None or not recipe.resolve(target).settings.auto:
+    if data is None or recipe.models or not recipe.resolve(target).settings.auto:
         return recipe
     files = evenly_spread([example.path for example in data.examples])
     return recipe.over({"samples": [str(path.absolute()) for path in files]}, complete=False)

@@ -88,7 +88,13 @@ def rows(comparison: Comparison) -> list[Row]:
         title = TITLES[key] + (f" (source: {source[key]:.3f})" if key in source else "")
         return row(title, lambda entry: _figure(entry.accuracy.get(key), "{:.3f}"))
 
-    optional = row("costliest layer", _costliest), row("memory", _memory), row("arithmetic", _arithmetic)
+    def rate(objects: int) -> Row:
+        title = f"all models, {objects} object{'s' * (objects > 1)}"
+        return row(title, lambda entry: _figure(entry.rates.get(objects), "{:.1f}/s"))
+
+    optional = [row("costliest layer", _costliest), row("memory", _memory), row("arithmetic", _arithmetic)]
+    optional += [row("from picture to result", lambda entry: _figure(entry.whole, "{:.1%}"))]
+    optional += map(rate, dict.fromkeys(objects for entry in entries for objects in entry.rates))
     metrics = [entry.agreement.metric for entry in entries if entry.agreement.label != "not run"]
     return [
         ("status", [Cell(entry.status) for entry in entries]),

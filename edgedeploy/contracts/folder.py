@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from edgedeploy.contracts.cascade import CascadeManifest
 from edgedeploy.contracts.manifest import FORMAT_VERSION, Manifest
 from edgedeploy.contracts.migration import migrated
 from edgedeploy.support.errors import UsageError
@@ -20,6 +21,15 @@ class BuildFolder(NamedTuple):
 
 
 def open_folder(root: Path) -> BuildFolder:
+    """That of one model."""
+    if isinstance(manifest := checked_manifest(root), CascadeManifest):
+        message = f"{root} holds several models, and this takes the build of one"
+        hint = f"give one of its folders, such as {root / next(iter(manifest.models))}; `predict` runs them together"
+        raise UsageError("several-models", message, hint)
+    return BuildFolder(root, manifest)
+
+
+def checked_manifest(root: Path) -> Manifest | CascadeManifest:
     manifest = _read_manifest(root)
     for name, digest in manifest.files.items():
         path = root / name
@@ -27,10 +37,10 @@ def open_folder(root: Path) -> BuildFolder:
         if not inside or not path.is_file() or file_hash(path) != digest:
             fault = "has changed since it was verified" if inside and path.is_file() else "is missing"
             raise UsageError("damaged-build", f"{path} {fault}", "restore the file, or delete it and build again")
-    return BuildFolder(root, manifest)
+    return manifest
 
 
-def _read_manifest(root: Path) -> Manifest:
+def _read_manifest(root: Path) -> Manifest | CascadeManifest:
     path = root / "manifest.json"
     if not path.is_file():
         below = sorted(found.parent for pattern in ("*", "*/*") for found in root.glob(f"{pattern}/manifest.json"))
@@ -46,7 +56,7 @@ def _read_manifest(root: Path) -> Manifest:
                 f"{root} has format {data['format_version']}, and this edgedeploy reads up to {FORMAT_VERSION}",
                 "upgrade edgedeploy, or build again with this version",
             )
-        return Manifest.model_validate(migrated(data))
+        return (CascadeManifest if data["artifact"] == "models" else Manifest).model_validate(migrated(data))
     except (ValueError, KeyError, TypeError) as error:
         cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
         raise UsageError(

@@ -125,7 +125,11 @@ class Estimate(Record):
 
     @property
     def frame_rates(self) -> str:
-        return " to ".join(f"{float(f'{1000 / ms:.2g}'):,g}" for ms in (self.high_ms, self.low_ms))
+        return frame_rates(self.low_ms, self.high_ms)
+
+
+def frame_rates(low_ms: float, high_ms: float) -> str:
+    return " to ".join(f"{float(f'{1000 / ms:.2g}'):,g}" for ms in (high_ms, low_ms))
 
 
 class Manifest(Record):

@@ -11,6 +11,7 @@ from edgedeploy.runtime.destination import require_no_builds_file
 from edgedeploy.runtime.stored import require_sound_artifact
 from edgedeploy.support.disk import disk_errors
 from edgedeploy.support.errors import UsageError, did_you_mean
+from edgedeploy.support.progress import logger
 
 if TYPE_CHECKING:
     from edgedeploy.runtime.build import Build
@@ -42,6 +43,8 @@ def package(build: Build, format_name: str, out: Path) -> None:
         )
     require_no_builds_file(out)
     require_sound_artifact(build)
+    if format_name != "app" and (keys := [key for key in ("track", "locate") if build.manifest.settings.get(key)]):
+        logger.warning("warning: a %s package holds the model alone, without `%s`", format_name, "` and `".join(keys))
     try:
         with disk_errors():
             out.parent.mkdir(parents=True, exist_ok=True)

@@ -76,8 +76,18 @@ def recognised(source: Source, inputs: Sequence[str] = (), preset: str | None = 
 
 def describe_model(source: Source | str | os.PathLike[str], inputs: Sequence[str] = ()) -> dict[str, Any]:
     """Takes a model or a recipe. An open axis is a string, and the shape of a tensor of unknown rank is None."""
+    return _described(_recipe(source, inputs), with_shapes=bool(inputs))
+
+
+def describe_models(source: str, inputs: Sequence[str], sets: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Of a recipe of several. Empty for any other source."""
+    models = load_recipe(source).models and load_recipe(source, inputs=inputs, sets=sets).models
+    return {name: _described(each, with_shapes=False) for name, each in models.items()}
+
+
+def _described(recipe: Recipe, *, with_shapes: bool) -> dict[str, Any]:
     with Session() as session:
-        plan = session.plan(_recipe(source, inputs), registry.backend_names()[0])
+        plan = session.plan(recipe, registry.backend_names()[0])
         found = run(plan, session, "import")["import"]
         model, weights = read_model(found.path)
         outputs = [_output(port) for port in model.graph.output]
@@ -85,7 +95,7 @@ def describe_model(source: Source | str | os.PathLike[str], inputs: Sequence[str
             with contextlib.suppress(ModelError):  # a model that cannot be built can still be described
                 traced = load(found.path, load_custom_ops(plan.recipe.settings.custom_ops)).outputs
                 outputs = [_port(name, value) for name, value in traced.items()]
-    asked = plan.recipe.settings.model_dump(mode="json")["inputs"] if inputs else {}
+    asked = plan.recipe.settings.model_dump(mode="json")["inputs"] if with_shapes else {}
     shapes = {name: {"shape": each["shape"]} for name, each in asked.items() if each["shape"]}
     stored = {t.name: math.prod(t.dims) for t in model.graph.initializer} | {n: a.size for n, a in weights.items()}
     return {

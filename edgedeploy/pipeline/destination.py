@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from edgedeploy.contracts.folder import BuildFolder
 from edgedeploy.pipeline.targets import registry
 from edgedeploy.support.cache import link_or_copy
 from edgedeploy.support.errors import UsageError
@@ -44,12 +43,13 @@ def check_destination(out: Path, needed: Iterable[Path] = ()) -> None:
         raise UsageError("bad-out", f"this build reads {inside}, and would replace it", "choose another --out")
 
 
-def put_in_place(built: BuildFolder, out: Path, *, cached: bool) -> BuildFolder:
+def put_in_place(built: Path, out: Path, *, cached: bool) -> None:
     # What a bundle's script made from the old model must not pass for the new one's.
-    derived = {name for each in registry.backend_names() for name in registry.backend(each).made_on_device}
+    made = {name for each in registry.backend_names() for name in registry.backend(each).made_on_device}
+    models = [name.removesuffix("manifest.json") for name in files_of(out) if name.endswith("/manifest.json")]
+    derived = {folder + name for folder in ("", *models) for name in made}
     with staging_for(out) as draft:
         # A cached file is copied, so that editing one build folder cannot change another.
         copy = shutil.copyfile if cached else link_or_copy
-        shutil.copytree(built.folder, draft, copy_function=copy, dirs_exist_ok=True)
+        shutil.copytree(built, draft, copy_function=copy, dirs_exist_ok=True)
         update_folder(draft, out, lambda: files_of(out), derived=derived)
-    return BuildFolder(out, built.manifest)

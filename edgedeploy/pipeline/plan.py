@@ -212,7 +212,7 @@ def make_plan(
     add(
         "publish",
         "write the build folder",
-        {},
+        {key: value for key, value in keys("crops track locate").items() if value},
         needs="normalise decode precision compile verify",
         hidden=[written.name, target],
     )

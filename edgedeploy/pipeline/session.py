@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 from edgedeploy import sources
-from edgedeploy.contracts.folder import BuildFolder, open_folder
+from edgedeploy.contracts.cascade import CascadeManifest
+from edgedeploy.contracts.folder import BuildFolder, checked_manifest
 from edgedeploy.contracts.manifest import Manifest
 from edgedeploy.pipeline.destination import check_destination, put_in_place
 from edgedeploy.pipeline.plan import Plan, make_plan
@@ -28,16 +30,26 @@ class Session(Workspace):
     def build(self, recipe: Recipe, target: str, out: Path | None = None, like: Manifest | None = None) -> BuildFolder:
         with disk_errors():
             plan = self.plan(recipe, target, like=like)
-            settings = plan.recipe.settings
-            out = (out or Path("build", plan.name, plan.target)).expanduser().resolve()
-            check_destination(out, [plan.source.path, *settings.samples, *settings.rules, *settings.custom_ops])
-            if self.reuses and (current := _already_there(out, plan)):
-                progress(f"{plan.name} for {plan.target} is up to date")
-                return current
-            if self.cache.get(plan.key(), folder := self.scratch() / "build"):
-                progress(f"{plan.name} for {plan.target} comes from the cache")
-                return put_in_place(open_folder(folder), out, cached=True)
+            out = destination_of(plan.name, [plan], out)
+            if stored := self.stored_build(plan.key(), out, f"{plan.name} for {plan.target}"):
+                assert isinstance(stored, Manifest)
+                return BuildFolder(out, stored)
             return self._run(dataclasses.replace(plan, out=out))
+
+    def stored_build(self, key: str, out: Path, title: str) -> Manifest | CascadeManifest | None:
+        """That of the build with this key, if `out` holds it already, or gets it from the cache."""
+        path = out / "manifest.json"
+        if self.reuses and path.is_file() and key.encode() in path.read_bytes():
+            with contextlib.suppress(UsageError):
+                manifest = checked_manifest(out)
+                progress(f"{title} is up to date")
+                return manifest
+        if not self.cache.get(key, folder := self.scratch() / "build"):
+            return None
+        progress(f"{title} comes from the cache")
+        manifest = checked_manifest(folder)
+        put_in_place(folder, out, cached=True)
+        return manifest
 
     def _run(self, plan: Plan) -> BuildFolder:
         # The workers start first, so that their imports overlap with ours.
@@ -52,10 +64,9 @@ class Session(Workspace):
             raise as_error(error) from None
 
 
-def _already_there(out: Path, plan: Plan) -> BuildFolder | None:
-    manifest = out / "manifest.json"
-    if not manifest.is_file() or plan.key().encode() not in manifest.read_bytes():
-        return None
-    with contextlib.suppress(UsageError):
-        return open_folder(out)
-    return None
+def destination_of(name: str, plans: Sequence[Plan], out: Path | None) -> Path:
+    out = (out or Path("build", name, plans[0].target)).expanduser().resolve()
+    for plan in plans:
+        settings = plan.recipe.settings
+        check_destination(out, [plan.source.path, *settings.samples, *settings.rules, *settings.custom_ops])
+    return out

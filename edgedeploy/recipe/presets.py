@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveInt, SerializeAsAny
 
 from edgedeploy import tasks
+from edgedeploy.recipe.crops import Cut
 from edgedeploy.recipe.document import read_document
 from edgedeploy.recipe.layers import validate
 from edgedeploy.recipe.schema import Image
@@ -33,6 +34,8 @@ class Preset(Section):
     outputs: dict[str, tuple[Length, ...]]
     """The last axes of each output, under the name by which the task knows it."""
     task: SerializeAsAny[Task]
+    crops: Cut = Cut()
+    """The family's usual crop, where it runs on the detections of another model."""
 
 
 def built_in() -> dict[str, Path]:

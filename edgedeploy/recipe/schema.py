@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, SerializeAsAny, field_validator, model_validator
 
+from edgedeploy.recipe.crops import Crops
 from edgedeploy.recipe.nms import Nms
 from edgedeploy.support import limits
 from edgedeploy.support.section import Section
@@ -146,6 +147,12 @@ class Settings(Section):
     tolerance: PositiveFloat | None = None
     """The largest relative L2 error of an output: 0.02, or 0.1 for int8 and quantised sources."""
     task: SerializeAsAny[Task] | None = None
+    crops: Crops | None = None
+    """For an entry of `models`: runs it on each detection of another."""
+    track: bool = False
+    """Gives each detection a track_id that lasts across a video's frames."""
+    locate: bool = False
+    """Gives each detection a position in metres, from stereo depth."""
     nms: Nms = Nms()
     split: bool = True
     """Whether a tail that the device cannot run may move to the host."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgedeploy.contracts.folder import open_folder
+from edgedeploy.contracts.folder import checked_manifest, open_folder
 from edgedeploy.contracts.manifest import Check, Estimate, Label, Manifest, frame_size
 from edgedeploy.support.progress import logger
 
@@ -16,12 +17,47 @@ if TYPE_CHECKING:
     from edgedeploy.graph import Tensors
     from edgedeploy.graph.runner import Runner
     from edgedeploy.pipeline.targets.backend import Emulator
+    from edgedeploy.runtime.cascade import Cascade
     from edgedeploy.tasks.decoder import Decoder
 
 PathLike = str | os.PathLike[str]
 
 
-class Build:
+class Predictor(ABC):
+    """What goes from pictures to results: one build, or several."""
+
+    @property
+    @abstractmethod
+    def models(self) -> dict[str, Build]: ...
+
+    @property
+    @abstractmethod
+    def crops(self) -> dict[str, Any]:
+        """For each model, the detections that it runs on; None for the whole picture."""
+
+    def predict(
+        self,
+        paths: PathLike | Iterable[PathLike],
+        *,
+        out: PathLike | None = None,
+        min_score: float = 0.25,
+        device: str | None = None,
+        allow_code: bool = False,
+        depth: PathLike | None = None,
+        fov: float | None = None,
+    ) -> list[dict[str, Any]]:
+        """What it finds in pictures, videos or folders of them: the entries of `predict --json`, with masks.
+
+        `out` is a folder for the annotated files. `depth` and `fov` are for `locate`, as the flags are.
+        """
+        from edgedeploy.runtime.predict import predict
+
+        given = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
+        folder, maps = (None if each is None else Path(each) for each in (out, depth))
+        return list(predict(self, given, folder, min_score, device, allow_code, maps, fov))
+
+
+class Build(Predictor):
     """`Build.open(folder).run(inputs)`. The other methods are the parts of `run`, for code that drives a device."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
@@ -35,9 +71,24 @@ class Build:
         return f"<Build {self.manifest.name} for {self.manifest.target} in {self.folder}>"
 
     @classmethod
-    def open(cls, folder: str | os.PathLike[str]) -> Build:
-        """Refuses a folder whose files are not the ones that were verified."""
+    def open(cls, folder: str | os.PathLike[str]) -> Build | Cascade:
+        """Refuses a folder whose files are not the ones that were verified. That of several models is a `Cascade`."""
+        from edgedeploy.runtime.cascade import Cascade
+
+        manifest = checked_manifest(root := Path(folder).absolute())
+        return cls(root, manifest) if isinstance(manifest, Manifest) else Cascade(root, manifest)
+
+    @classmethod
+    def of_one_model(cls, folder: str | os.PathLike[str]) -> Build:
         return cls(*open_folder(Path(folder).absolute()))
+
+    @property
+    def models(self) -> dict[str, Build]:
+        return {self.manifest.name: self}
+
+    @property
+    def crops(self) -> dict[str, Any]:
+        return {self.manifest.name: None}
 
     @property
     def artifact(self) -> Path | None:
@@ -112,24 +163,6 @@ class Build:
         if "model" not in self._runners:
             self._runners["model"] = emulation.device_runner(self.folder, self.manifest, allow_code)
         return emulation.call(self._runners["model"], prepared)
-
-    def predict(
-        self,
-        paths: PathLike | Iterable[PathLike],
-        *,
-        out: PathLike | None = None,
-        min_score: float = 0.25,
-        device: str | None = None,
-        allow_code: bool = False,
-    ) -> list[dict[str, Any]]:
-        """What the build finds in pictures, videos or folders of them: the entries of `predict --json`, with masks.
-
-        `out` is a folder for the annotated files.
-        """
-        from edgedeploy.runtime.predict import predict
-
-        given = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
-        return list(predict(self, given, None if out is None else Path(out), min_score, device, allow_code))
 
     def prepare(self, inputs: Mapping[str, Any]) -> Tensors:
         """Checks the inputs, and gives them the names and types that model.onnx has."""

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL.Image import Image as Picture
@@ -27,6 +28,7 @@ from edgedeploy.support.spool import Lazy, spool
 
 MAX_FILES = 100  # each is run on the CPU at every level of verification
 RANDOM_SAMPLES = 2
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -148,9 +150,9 @@ def _spread(files: list[Path], journal: Journal) -> list[Path]:
     return evenly_spread(files)
 
 
-def evenly_spread(files: Sequence[Path]) -> list[Path]:
-    count = min(len(files), MAX_FILES)
-    return [files[index * len(files) // count] for index in range(count)]
+def evenly_spread(items: Sequence[T], most: int = MAX_FILES) -> list[T]:
+    count = min(len(items), most)
+    return [items[index * len(items) // count] for index in range(count)]
 
 
 def _photos(

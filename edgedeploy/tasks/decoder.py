@@ -20,6 +20,7 @@ from edgedeploy.tasks.outputs import Outputs, Shape
 from edgedeploy.tasks.task import Agreement, Misfit, Task
 
 ORIGIN = "the task's decoding"
+Ports = tuple[tuple[str, np.dtype[Any], Shape], ...]
 
 
 @contextlib.contextmanager
@@ -37,6 +38,7 @@ class Decoder:
     task: Task
     graph: Graph  # from those of the model's outputs that the task reads
     size: Size | None
+    ports: Ports  # all of the model's outputs
 
     @staticmethod
     def of(task: Task, example: Tensors, size: Size | None) -> Decoder:
@@ -49,6 +51,14 @@ class Decoder:
 
     def __call__(self, outputs: Tensors) -> Tensors:
         return self._runner({name: np.asarray(outputs[name], value.dtype) for name, value in self.graph.inputs.items()})
+
+    @property
+    def class_count(self) -> int | None:
+        """Of a task with boxes. None where the model gives a class's number, and the task has no labels."""
+        if not isinstance(self.task, Detection):
+            return len(self.task.labels)
+        with Builder().at(ORIGIN) as op:
+            return self.task.class_count(Outputs.like(op, self.ports, self.size))
 
     @property
     def whole_frame(self) -> Transform:
@@ -74,10 +84,10 @@ class Decoder:
 
 
 @lru_cache(maxsize=8)
-def _decoder(task: Task, ports: tuple[tuple[str, np.dtype[Any], Shape], ...], size: Size | None) -> Decoder:
+def _decoder(task: Task, ports: Ports, size: Size | None) -> Decoder:
     with Builder().at(ORIGIN) as op:
         found = task.decode(op, outputs := Outputs.like(op, ports, size))
-    return Decoder(task, Graph({name: outputs.tables[name].value for name in outputs.read}, found), size)
+    return Decoder(task, Graph({name: outputs.tables[name].value for name in outputs.read}, found), size, ports)
 
 
 def class_count(task: Detection, example: Tensors, size: Size | None) -> int | None:

@@ -85,6 +85,7 @@ class Task(Section):
 
     main_key = "kind"
     has_classes: ClassVar[bool] = False
+    has_boxes: ClassVar[bool] = False  # which can be cropped, tracked and located
 
     kind: str
     agreement: float = Field(default=0.9, gt=0, le=1)

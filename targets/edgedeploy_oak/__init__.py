@@ -18,7 +18,9 @@ _ON_POE = ("OAK-1 PoE", "OAK-D PoE", "OAK-D S2 PoE", "OAK-D Pro PoE")
 
 
 def _profile(model: str, link: str) -> Profile:
-    return Profile(model.lower().replace(" ", "-"), "myriad", f"Luxonis {model}, {link}", facts=OAK_FACTS)
+    # `fov` is the colour camera's nominal horizontal field of view, with the standard autofocus lens.
+    facts = OAK_FACTS | {"stereo": "-D" in model, "fov": 69 if "Lite" in model else 66}
+    return Profile(model.lower().replace(" ", "-"), "myriad", f"Luxonis {model}, {link}", facts=facts)
 
 
 def _doctor() -> list[Finding]:

@@ -19,7 +19,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from edgedeploy.runtime.build import Build
-from edgedeploy.runtime.predict import decoded_frame
+from edgedeploy.runtime.results import decoded_frame
 from edgedeploy.support.errors import EdgeDeployError, MissingError, UsageError
 from edgedeploy_myriad.devices.hosted import table, widened
 from edgedeploy_oak.application import PORT, PROTOCOL, application_name, blob_hash
@@ -91,7 +91,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if (options.frames or 0) < 0 or not 0 < options.port < 65536:
         parser.error("--frames cannot be negative, and --port must be from 1 to 65535")
     try:
-        build = Build.open(options.folder)
+        build = Build.of_one_model(options.folder)
         frames, manifest = results(build, options.host.removeprefix("oak://"), options.port), build.manifest
         for number, outputs in itertools.islice(frames, options.frames):
             record = {"frame": number, **decoded_frame(build, outputs)}

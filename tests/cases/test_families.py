@@ -5,7 +5,8 @@ import pytest
 
 
 @pytest.mark.parametrize("target", ["oak-d", "jetson-orin"])
-def test_each_family_gives_the_results_of_its_own_code(shared, target):
-    command = [sys.executable, shared / "tools/check_results.py", shared / "results/families", "--target", target]
+@pytest.mark.parametrize(("cases", "count"), [("families", 17), ("pipelines", 3)])
+def test_each_case_gives_the_results_of_its_models_own_code(shared, cases, count, target):
+    command = [sys.executable, shared / "tools/check_results.py", shared / "results" / cases, "--target", target]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, "17 of 17" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert (done.returncode, f"{count} of {count}" in done.stdout) == (0, True), done.stdout + done.stderr

@@ -14,8 +14,9 @@ import jinja2
 from edgedeploy.packaging.description import OLDEST_OPSET, copy_standalone, write_description, write_tail
 from edgedeploy.packaging.folders import package_folder
 from edgedeploy.runtime.build import Build
-from edgedeploy.runtime.predict import reading_of
+from edgedeploy.runtime.results import reading_of
 from edgedeploy.samples.frames import least_rows
+from edgedeploy.support.errors import UsageError
 
 HERE = Path(__file__).parent
 
@@ -37,6 +38,10 @@ class Platform:
 def application(build: Build, out: Path, platform: Platform, **described: Any) -> Iterator[Path]:
     """Gives the new folder, for the family to add its artifact. `described` goes into model.json."""
     port, frame, task = reading_of(build.manifest, "an application")
+    if build.manifest.settings.get("locate"):
+        message, hint = "an application has no depth, so it cannot locate", "remove `locate`, and build again"
+        raise UsageError("no-depth", message, f"{hint}; `predict --depth` gives positions")
+    described["track_from"] = task.confident_from if build.manifest.settings.get("track") else None
     with package_folder(out, ["README.md says how to install and run it."], platform.built_there) as folder:
         yield folder
         tail = write_tail(build, folder / "host.onnx")

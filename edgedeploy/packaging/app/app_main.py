@@ -15,6 +15,7 @@ from PIL import Image
 from standalone import videos
 from standalone.pictures import SUFFIXES, UNREAD_SUFFIXES, as_shown, without_originals
 from standalone.results import MIN_SCORE, Entry, annotated, without_masks
+from standalone.tracking import Tracker
 
 ESCAPE = 27
 MEDIA = SUFFIXES | UNREAD_SUFFIXES | videos.SUFFIXES
@@ -76,13 +77,17 @@ def show(picture: Image.Image, is_still: bool) -> bool:
 def run(options: argparse.Namespace) -> None:
     description, wants_own_camera = read_description(), not options.files and options.camera is None
     with device.connect(description, options.device, wants_own_camera) as (infer, own_camera):
-        model, camera = Model(description, infer), options.camera or "0"
+        model, camera, tracker = Model(description, infer), options.camera or "0", None
         if options.files:
             frames = from_files(options.files)
         else:
             frames = numbered(own_camera or captured(int(camera) if camera.isdigit() else camera))
         for origin, picture in itertools.islice(frames, options.frames):
             result = model(picture, options.min_score)
+            if description.track_from is not None:
+                if tracker is None or origin.get("frame", 0) <= tracker.frame:  # another file begins
+                    tracker = Tracker(description.track_from)
+                tracker.update(result["detections"], origin.get("frame", 0))
             print(json.dumps(dict(origin, **without_masks(result))), flush=True)
             if options.out:
                 save(annotated(picture, result), origin, options.out)

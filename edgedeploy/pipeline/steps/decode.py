@@ -80,13 +80,13 @@ def _confirmed(context: Context, model: Model, task: Task, probed: ProbeOutputs)
     return task
 
 
-def _with_parser_head(context: Context, model: Model, task: Detection, probed: ProbeOutputs) -> Decoded:
+def _with_parser_head(context: Context, model: Model, plain: Decoded, probed: ProbeOutputs) -> Decoded:
     """Under `auto`, the device's part ends in what the device's own parser reads, unless the recipe describes that."""
     names, reason = registry.parser_heads(context.plan.target), "the device cannot make it"
     is_described = any(section.model_dump(exclude_defaults=True) for section in context.recipe.family_settings)
     if not names or not context.settings.auto or not model.images or is_described:
-        return Decoded(model.graph, task)
-    in_float = dequantise(model.graph, Journal())
+        return plain
+    task, in_float = plain.task, dequantise(model.graph, Journal())
     for make in map(resolve_name, names) if "no_parser_head" not in context.fallbacks else ():
         try:
             head = make(in_float, task, probed.size)
@@ -98,9 +98,9 @@ def _with_parser_head(context: Context, model: Model, task: Detection, probed: P
         def with_head(graph: Graph, make: Any = make) -> Graph:
             return make(graph, task, probed.size).graph
 
-        return Decoded(model.graph, task, head=head, with_head=with_head)
+        return dataclasses.replace(plain, head=head, with_head=with_head)
     context.journal.note(f"the device's own decoder cannot read this model, so the host decodes it: {reason}")
-    return Decoded(model.graph, task)
+    return plain
 
 
 def decode_task(context: Context, model: Model) -> Decoded:
@@ -114,6 +114,12 @@ def decode_task(context: Context, model: Model) -> Decoded:
         context.journal.warn(
             f"nms.mode is {nms.mode}, but the model has no NMS and the recipe no task; add --auto, or a detection task"
         )
+    for key in ("track", "locate"):
+        if getattr(context.settings, key) and not (task and task.has_boxes):
+            has = f"its task is {task.kind}" if task else "it has no task"
+            hint = f"remove {key}" if task else "add `auto: true`, a preset or a detection task"
+            place = context.plan.written.place_of((key,), context.plan.target)
+            raise place.error("no-detections", f"{key} needs a model that detects objects, and {has}", hint)
     if task is None:
         return Decoded(model.graph)
     probed = probe(context, model)
@@ -126,7 +132,6 @@ def decode_task(context: Context, model: Model) -> Decoded:
             selection = None if is_wanted else nms
             graph, names = with_decoding(model.graph, task, probed.outputs[0], probed.size, selection)
             context.journal.note(f"the task's decoding joins the model, as the outputs {', '.join(names.values())}")
-            return Decoded(graph, task, names)
-    return (
-        _with_parser_head(context, model, task, probed) if isinstance(task, Detection) else Decoded(model.graph, task)
-    )
+            return Decoded(graph, task, names, example=probed.outputs[0])
+    plain = Decoded(model.graph, task, example=probed.outputs[0])
+    return _with_parser_head(context, model, plain, probed) if isinstance(task, Detection) else plain

@@ -56,8 +56,9 @@ def publish_build(
     (folder / "manifest.json").write_text(json.dumps(manifest.model_dump(mode="json"), indent=2) + "\n")
     if workspace.reuses:
         workspace.cache.put(plan.key(), folder)
-    built = BuildFolder(folder, manifest)
-    return put_in_place(built, plan.out, cached=workspace.reuses) if plan.out else built
+    if plan.out:
+        put_in_place(folder, plan.out, cached=workspace.reuses)
+    return BuildFolder(plan.out or folder, manifest)
 
 
 def _store_samples(subject: Subject, chosen: Sequence[int], folder: Path) -> None:

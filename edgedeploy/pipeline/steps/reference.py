@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from PIL.Image import Image as Picture
 
 from edgedeploy import sources
 from edgedeploy.graph import Graph, Tensors
@@ -24,13 +26,15 @@ from edgedeploy.pipeline.steps.preprocessing import check_preprocessing
 from edgedeploy.pipeline.steps.probe import samples_for
 from edgedeploy.pipeline.steps.values import Context, Expected, Model, OnnxSource
 from edgedeploy.pipeline.workspace import Workspace
-from edgedeploy.samples.load import Samples
+from edgedeploy.recipe.schema import Settings
+from edgedeploy.samples.load import Samples, samples_of
 from edgedeploy.samples.npz import read_npz
 from edgedeploy.sources import Reference
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.hashing import value_hash
 from edgedeploy.support.spool import Lazy, spool
 
+AT_ONCE = 32  # pictures for each run of the source, whose runtime may take seconds to load it
 Run = Callable[[Sequence[Tensors]], Reference]
 
 
@@ -71,6 +75,14 @@ def reference_for(whole: Model, workspace: Workspace, samples: Samples, *, secon
         return outputs | {name: outputs[name].take(part[1], part[0]) for name, part in whole.kept.items() if part}
 
     return dataclasses.replace(found, outputs=Lazy(narrowed, found.outputs)) if whole.kept else found
+
+
+def outputs_on_pictures(model: Model, settings: Settings, pictures: Iterable[Picture]) -> Iterator[Tensors]:
+    """The source's. Of each picture only its frame is kept."""
+    rest, inputs, ranges = iter(pictures), model.normalised.graph.inputs, model.normalised.ranges
+    while (samples := samples_of(itertools.islice(rest, AT_ONCE), settings, inputs, ranges, model.images)).items:
+        with Workspace(cache=False) as passing:
+            yield from reference_for(model, passing, samples).outputs
 
 
 def _by_source(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from edgedeploy.contracts.manifest import Check, ImageContract, State
-from edgedeploy.graph import CustomOp, Graph
+from edgedeploy.graph import CustomOp, Graph, Tensors
 from edgedeploy.passes.handover import ParserHead
 from edgedeploy.passes.lower import Dialect, Lowered, Rewritten
 from edgedeploy.passes.normalise.normalise import Normalised
@@ -89,6 +89,7 @@ class Decoded:
     names: Mapping[str, str] = field(default_factory=dict)  # a decoded tensor -> the output of `graph` that holds it
     head: ParserHead | None = None
     with_head: Callable[[Graph], Graph] | None = None  # ends the device's part in it
+    example: Tensors = field(default_factory=dict)  # the model's outputs for one sample, where it has a task
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
     from edgedeploy.contracts.finding import Finding
-    from edgedeploy.contracts.manifest import Estimate, Port
+    from edgedeploy.contracts.manifest import Estimate, Manifest, Port
     from edgedeploy.graph import CustomOp, Graph, Tensors
     from edgedeploy.passes.capabilities import Capabilities
     from edgedeploy.passes.lower import Dialect
@@ -123,6 +123,16 @@ class Backend(ABC, Generic[Options]):
     def wants_decoding(self, options: Options) -> bool:
         """Whether the artifact's reader needs the task's decode graph to be part of it."""
         return False
+
+    def share_device(
+        self, device: Mapping[str, Any], written: Mapping[str, Mapping[str, Any]]
+    ) -> Mapping[str, Mapping[str, Any]]:
+        """For models that run side by side, with the keys written for each: its own keys to add. Raises ModelError."""
+        return {}
+
+    def require_room_for_all(self, device: Mapping[str, Any], builds: Mapping[str, Manifest]) -> str | None:
+        """How such models fill the device, as a sentence. Raises ModelError."""
+        return None
 
     def has_int64(self, details: Mapping[str, Any]) -> bool:
         """As `Capabilities` said of the build whose manifest has these details."""

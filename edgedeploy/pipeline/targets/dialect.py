@@ -26,6 +26,9 @@ def target_refusal(recipe: Resolved) -> ModelError | None:
     if reason := capabilities.refused_precisions.get(settings.precision):
         message = f"{capabilities.name} cannot run {settings.precision}: {reason}"
         return ModelError("unsupported-precision", message, f"set {section}.precision to fp16")
+    if settings.locate and recipe.profile.facts.get("stereo") is False:
+        message = f"`locate` needs depth, and {recipe.profile.name} has no stereo cameras"
+        return ModelError("no-stereo", message, "remove locate, or choose a target that has them")
     ranged = [("`batch`", "batch")] if _is_range(settings.batch) else []
     for name, entry in settings.inputs.items():
         if any(map(_is_range, entry.shape or ())):

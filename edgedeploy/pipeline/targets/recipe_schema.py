@@ -79,12 +79,18 @@ def json_schema() -> Json:
         "properties": sections,
         "additionalProperties": False,
     }
+    entry = {key: {"$ref": f"#/properties/{key}"} for key in (*shared, "targets")}
+    several = {
+        "description": "Several models, by name. Each takes every key of a recipe, and keys at the top serve all.",
+        "type": "object",
+        "additionalProperties": {"type": ["object", "string"], "properties": entry, "additionalProperties": False},
+    }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "edgedeploy recipe",
         "type": "object",
-        "properties": shared | {"targets": targets},
-        "required": ["source"],
+        "properties": shared | {"targets": targets, "models": several},
+        "oneOf": [{"required": ["source"]}, {"required": ["models"]}],
         "additionalProperties": False,
         "$defs": definitions,
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -54,13 +54,17 @@ class _Part:
     base: Path
     target: str | None = None
     is_flag: bool = False
+    depth: int = 0  # a model's own keys lie over those of the recipe that they serve
+
+    def without(self, names: Sequence[str]) -> _Part:
+        return replace(self, items={name: item for name, item in self.items.items() if name not in names})
 
     def layer(self, backend: Backend[Any] | None) -> Layer:
         keys, items = _common_keys(), self.items
         if self.target:
             del keys["source"]
         elif not self.is_flag:
-            keys["targets"] = Any  # for the hints alone
+            keys["targets"] = keys["models"] = Any  # for the hints alone
         if backend and (self.target or self.is_flag):
             keys |= keys_of(backend.options)
         elif self.is_flag:  # the target will decide which other keys exist
@@ -75,6 +79,9 @@ class _Part:
         place = self.items[name].place
         if name == "source":
             raise place.error("unknown-key", "a target cannot have its own source", "write a recipe for each model")
+        if name == "models":
+            hint = "to change one model, use a key such as models.NAME.precision, or give that entry its own `targets`"
+            raise place.error("unknown-key", "models can stand only at the top of a recipe file", hint)
         for owner in registry.backend_names():
             if name in registry.backend(owner).options.model_fields:
                 message = f"'{name}' is a key of the {owner} backend"
@@ -90,6 +97,8 @@ class Recipe:
     path: Path | None  # None for a bare model
     _parts: Sequence[_Part]
     _is_filled_in: bool = False  # by auto
+    models: Mapping[str, Recipe] = field(default_factory=dict)  # where it has several, it is nothing but these
+    is_a_model: bool = False  # of such a recipe
 
     @property
     def targets(self) -> list[str]:
@@ -101,11 +110,16 @@ class Recipe:
         return validate(Settings, [_only("source", layer) for layer in self._common()]).source
 
     def resolve(self, target: str) -> Resolved:
+        if self.models:
+            raise UsageError("several-models", f"{self.path} has several models", "name the source of one of them")
         profile = registry.profile(target)
         backend = registry.backend(profile.backend)
         layers = self._ready(self._with_implied(profile, backend))
         settings = validate(Settings, layers)
         _check_files(settings, layers, source=self.path is not None)
+        if settings.crops and not self.is_a_model:
+            hint = "write both models under `models:`, each with its name"
+            raise place_of(("crops",), layers).error("bad-crops", "crops needs another model to find them", hint)
         of_families = tuple(validate(section, layers) for section in registry.family_keys())
         return Resolved(settings, profile, backend, validate(backend.options, layers), of_families)
 
@@ -117,8 +131,17 @@ class Recipe:
     def over(self, assumed: Mapping[str, Any], *, complete: bool = True) -> Recipe:
         """With these keys beneath its own."""
         place = Place("what auto assumed")
-        under = _Part(wrap(assumed, place).value, place, Path.cwd())
-        return Recipe(self.name, self.path, [under, *self._parts], complete)
+        under = _Part(wrap(assumed, place).value, place, Path.cwd(), depth=-1)
+        return replace(self, _parts=[under, *self._parts], _is_filled_in=complete)
+
+    def given(self, keys: Mapping[str, Any], why: str) -> Recipe:
+        """With these keys over its own, as flags would set them."""
+        flags = [part for key, value in keys.items() for part in _flag(key, wrap(value, Place(why)))]
+        return replace(self, _parts=[*self._parts, *flags])
+
+    def place_of(self, key: Key, target: str) -> Place:
+        profile = registry.profile(target)
+        return place_of(key, self._layers(profile, registry.backend(profile.backend)))
 
     def _ready(self, layers: list[Layer]) -> list[Layer]:
         """A task may be partial until auto has filled it in."""
@@ -134,7 +157,7 @@ class Recipe:
         defaults = _Part(wrap(profile.defaults, place).value, place, Path.cwd(), profile.name)
         order = {None: 0, profile.name: 2, profile.backend: 1}
         parts = [part for part in self._parts if part.target in order]
-        parts.sort(key=lambda part: 3 if part.is_flag else order[part.target])
+        parts.sort(key=lambda part: (1, 0, 0) if part.is_flag else (0, part.depth, order[part.target]))
         return [part.layer(backend if shared_flags or part.target else None) for part in [defaults, *parts]]
 
     def _with_implied(self, profile: Profile, backend: Backend[Any]) -> list[Layer]:
@@ -175,12 +198,62 @@ def load_recipe(
     else:
         parts = _file_parts(path)
     if isinstance(sets, Mapping):
-        parts += [part for key, value in sets.items() for part in _flag(key, wrap(value, Place(f"the setting {key}")))]
+        flags = [(key, wrap(value, Place(f"the setting {key}"))) for key, value in sets.items()]
     else:
-        parts += [part for text in sets for part in _set_flag(text)]
+        flags = list(map(_set_flag, sets))
+    if "models" in parts[0].items:
+        if inputs:
+            hint = f"write --set models.NAME.inputs.{inputs[0].replace('=', '.shape=')}"
+            raise UsageError("bad-flag", f"--input {inputs[0]} does not say which of the models it is for", hint)
+        return Recipe(_name(str(path)), path, parts, models=_models(path, parts, flags))
+    parts += [part for flag in flags for part in _flag(*flag)]
     recipe = Recipe(_name(str(path or source)), path, [*parts, *map(_input_flag, inputs)])
     recipe._check()
     return recipe
+
+
+def _models(path: Path | None, top: Sequence[_Part], flags: Sequence[tuple[str, Item]]) -> dict[str, Recipe]:
+    listed, example = top[0].items["models"], "write models: {NAME: {source: FILE}}, with an entry for each"
+    if not isinstance(listed.value, dict) or not listed.value:
+        raise listed.place.error("bad-value", "models must map each model's name to its keys", example)
+    own_flags: dict[str | None, list[_Part]] = {name: [] for name in (None, *listed.value)}
+    for key, item in flags:
+        scope = re.match(r"models\.([^.]+)\.", key)
+        if scope and scope[1] not in own_flags:
+            raise item.place.error(
+                "unknown-model", f"there is no model '{scope[1]}'", suggest(scope[1], [*listed.value])
+            )
+        own_flags[scope[1] if scope else None] += _flag(key.removeprefix(scope[0] if scope else ""), item)
+    common = [top[0].without(["models"]), *top[1:], *own_flags[None]]
+    if source := next((part.items["source"] for part in common if "source" in part.items), None):
+        raise source.place.error("unknown-key", "each of the models has its own source", "move it into an entry")
+    models: dict[str, Recipe] = {}
+    for name, entry in listed.value.items():
+        if not re.fullmatch(r"\w[\w-]{0,63}", name) or name.casefold() in map(str.casefold, models):
+            hint = "use letters, digits, _ and -, and let the names differ by more than their case"
+            raise entry.place.error("bad-value", f"'{name}' cannot name a model's folder", hint)
+        own = [*_entry_parts(entry, top[0].base), *own_flags[name]]
+        is_later = any("crops" in part.items for part in own)
+        shared = [part.without(["track", "locate"] if is_later else []) for part in common]
+        models[name] = Recipe(name, path, [*shared, *own], is_a_model=True)
+        models[name]._check()
+    return models
+
+
+def _entry_parts(entry: Item, base: Path) -> list[_Part]:
+    """An entry's source may be a recipe, whose keys then lie beneath the entry's."""
+    items = dict(entry.value) if isinstance(entry.value, dict) else {"source": entry}
+    named = items["source"].value if "source" in items else None
+    is_a_path = isinstance(named, str) and "://" not in named
+    inner = _recipe_file(str(base / os.path.expanduser(named.replace("\\", "/")))) if is_a_path and named else None
+    beneath = _file_parts(inner) if inner else []
+    if inner:
+        del items["source"]
+    parts = [replace(part, depth=1) for part in beneath]
+    parts += [replace(part, depth=2) for part in _parts_of(items, entry.place, base)]
+    if nested := next((part.items["models"] for part in parts if "models" in part.items), None):
+        raise nested.place.error("unknown-key", "a model cannot hold others", "list them all in the outer `models:`")
+    return parts
 
 
 def _recipe_file(source: str) -> Path | None:
@@ -208,9 +281,12 @@ def _file_parts(path: Path) -> list[_Part]:
     if not isinstance(root.value, dict):
         message = "the recipe is empty" if root.value is None else "a recipe is a mapping of keys to values"
         raise root.place.error("recipe-syntax", message, "start with a line such as source: model.onnx")
-    items = dict(root.value)
-    targets = items.pop("targets", None)
-    return [_Part(items, Place(str(path)), base), *(_sections(targets, base, is_flag=False) if targets else [])]
+    return _parts_of(root.value, Place(str(path)), base)
+
+
+def _parts_of(items: Mapping[str, Item], place: Place, base: Path) -> list[_Part]:
+    sections = _sections(items["targets"], base, is_flag=False) if "targets" in items else []
+    return [_Part(items, place, base).without(["targets"]), *sections]
 
 
 def _sections(targets: Item, base: Path, *, is_flag: bool) -> list[_Part]:
@@ -232,11 +308,11 @@ def _backend_called(word: str) -> str | None:
     return next((name for name in registry.backend_names() if word.lower() in registry.backend(name).other_names), None)
 
 
-def _set_flag(text: str) -> list[_Part]:
+def _set_flag(text: str) -> tuple[str, Item]:
     key, equals, value = text.partition("=")
     if not equals:
         raise UsageError("bad-flag", f"--set {text} has no value", "write --set KEY=VALUE, as in --set precision=fp32")
-    return _flag(key.strip(), parse(value, f"--set {text}", numbered=False))
+    return key.strip(), parse(value, f"--set {text}", numbered=False)
 
 
 def _flag(key: str, item: Item) -> list[_Part]:
@@ -249,6 +325,9 @@ def _flag(key: str, item: Item) -> list[_Part]:
         item = Item({name: item}, item.place)
     if names[0] == "targets":
         return _sections(item.value["targets"], Path.cwd(), is_flag=True)
+    if names[0] == "models":
+        hint = "in a recipe with `models:`, write --set models.NAME.KEY=VALUE"
+        raise item.place.error("bad-flag", "this names no key of one of several models", hint)
     return [_Part(item.value, item.place, Path.cwd(), is_flag=True)]
 
 

@@ -13,6 +13,7 @@ from ..transform import Transform, stretch
 if TYPE_CHECKING:  # a server that gets frames draws nothing
     from PIL.Image import Image as Picture
 
+    from ..crops import Crop
     from ..drawing import Canvas
 
 Entry = Dict[str, Any]
@@ -33,6 +34,7 @@ class Result:
     """Of one frame. `task` is any object with the task's keys, and the decoded `tensors` have no batch axis."""
 
     key = ""  # which its entries have, and those of no other kind
+    has_places = False  # in the picture. Otherwise it is drawn as words
 
     def __init__(self, task: Any, tensors: Tensors, fit: Transform, min_score: float) -> None:
         self.task, self.tensors, self.fit = task, tensors, fit
@@ -50,6 +52,11 @@ class Result:
     def draw(cls, canvas: "Canvas", entry: Entry) -> None:
         for row in cls.rows(entry):
             canvas.caption(" ".join(row))
+
+    @staticmethod
+    def in_picture(entry: Entry, crop: "Crop") -> Entry:
+        """The keys that change, where its picture was a crop of another."""
+        return {}
 
     def _named(self, index: int, score: Optional[float] = None) -> Entry:
         scored = {} if score is None else {"score": round(float(score), 5)}
@@ -89,15 +96,42 @@ def _kind_of(entry: Entry) -> Type[Result]:
     return next(kind for kind in _kinds().values() if kind.key in entry)
 
 
+def in_picture(entry: Entry, crop: "Crop") -> Entry:
+    return {**entry, **_kind_of(entry).in_picture(entry, crop)}
+
+
 def rows_of(entry: Entry) -> Rows:
-    return _kind_of(entry).rows(entry)
+    return _kind_of(entry).rows(entry) + later_rows(entry)
+
+
+def later_rows(holder: Entry) -> Rows:
+    """Of the later models' results for a detection or a picture."""
+    return [
+        [f"  {name}: " + "  ".join(row)]
+        for name, entry in holder.get("results", {}).items()
+        for row in rows_of(entry) or [["nothing"]]
+    ]
+
+
+def draw_later(canvas: "Canvas", holder: Entry) -> List[str]:
+    """Draws the later models' results that have places, and gives the others as words."""
+    words = []
+    for entry in holder.get("results", {}).values():
+        if _kind_of(entry).has_places:
+            _kind_of(entry).draw(canvas, entry)
+        else:
+            words += [" ".join(row) for row in _kind_of(entry).rows(entry)[:1]]
+    return words
 
 
 def annotated(picture: "Picture", entry: Entry, seen_at: int = 640) -> "Picture":
     from ..drawing import Canvas
 
     canvas = Canvas(picture, seen_at)
+    words = draw_later(canvas, entry)
     _kind_of(entry).draw(canvas, entry)
+    for each in words:
+        canvas.caption(each)
     return canvas.picture
 
 

@@ -7,17 +7,23 @@ import numpy as np
 from . import Entry, Result, Rows
 
 if TYPE_CHECKING:
+    from ..crops import Crop
     from ..drawing import Canvas
 
 
 class Depth(Result):
     key = "depth"
+    has_places = True
 
     def entry(self) -> Entry:
         enlarged = self._to_picture(self.tensors["depth"]).warp_map(self.tensors["depth"])
         known = enlarged[np.isfinite(enlarged)]
         low, high = (float(f"{end(known):.6g}") if known.size else 0.0 for end in (np.min, np.max))
         return {"depth": {"min": low, "max": high, "map": enlarged}}
+
+    @staticmethod
+    def in_picture(entry: Entry, crop: "Crop") -> Entry:
+        return {"depth": dict(entry["depth"], map=crop.plane_in_picture(entry["depth"]["map"]))}
 
     @staticmethod
     def rows(entry: Entry) -> Rows:

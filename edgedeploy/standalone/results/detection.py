@@ -1,27 +1,48 @@
 """The boxes that score at least `min_score` and survive NMS."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, List
 
 import numpy as np
 
 from ..boxes import Array, Tensors, greedy, overlaps, ranked
+from ..crops import Crop, corners_of
 from ..transform import Transform, crop
-from . import Entry, Result, Rows, keypoints, label_and_score
+from . import Entry, Result, Rows, draw_later, keypoints, label_and_score, later_rows
 
 if TYPE_CHECKING:
     from ..drawing import Canvas
 
 
-def _corners(box: Array, angle: float = 0) -> Array:
+def _corners(box: Array, angle: float) -> Array:
     """[4, 2]: of a box that is two opposite corners, turned about its centre."""
     centre, half, cos, sin = (box[0] + box[1]) / 2, (box[1] - box[0]) / 2, np.cos(angle), np.sin(angle)
     return centre + (half * [[-1, -1], [1, -1], [1, 1], [-1, 1]]) @ np.array([[cos, sin], [-sin, cos]])
+
+
+def _words(found: Entry) -> List[str]:
+    identity = [f"#{found['track_id']}"] if "track_id" in found else []
+    return label_and_score(found) + identity + ([f"{found['position'][2]:.2f} m"] if "position" in found else [])
+
+
+def _in_picture(found: Entry, cut: Crop) -> Entry:
+    corners = cut.in_picture(corners_of(found))
+    moved = dict(found, box=np.array([corners.min(0), corners.max(0)]).clip(0, cut.source).ravel().tolist())
+    if cut.is_turned or "outline" in found:
+        moved["outline"] = corners.tolist()
+    if "keypoints" in found:
+        moved["keypoints"] = cut.in_picture(found["keypoints"]).tolist()
+    if "mask" in found:
+        box = np.rint(moved["box"]).astype(int).tolist()
+        moved["mask"] = np.nan_to_num(cut.plane_in_picture(found["mask"], np.rint(found["box"][:2]), box)) > 0
+        moved["mask_area"] = int(moved["mask"].sum())
+    return moved
 
 
 class Detections(Result):
     """The best come first. `boxes` are normalised corners in the frame."""
 
     key = "detections"
+    has_places = True
 
     def __init__(self, task: Any, tensors: Tensors, fit: Transform, min_score: float) -> None:
         super().__init__(task, tensors, fit, min_score)
@@ -68,22 +89,31 @@ class Detections(Result):
         return entry
 
     @staticmethod
+    def in_picture(entry: Entry, crop: Crop) -> Entry:
+        return {"detections": [_in_picture(each, crop) for each in entry["detections"]]}
+
+    @staticmethod
     def rows(entry: Entry) -> Rows:
-        return [
-            [*label_and_score(each), "({:.0f}, {:.0f}) to ({:.0f}, {:.0f})".format(*each["box"])]
-            + ([f"{len(each['keypoints'])} keypoints"] if "keypoints" in each else [])
-            + ([f"a mask of {each['mask_area']:,} pixels"] if "mask_area" in each else [])
-            for each in entry["detections"]
-        ]
+        rows = []
+        for each in entry["detections"]:
+            rows.append(
+                [*_words(each), "({:.0f}, {:.0f}) to ({:.0f}, {:.0f})".format(*each["box"])]
+                + ([f"{len(each['keypoints'])} keypoints"] if "keypoints" in each else [])
+                + ([f"a mask of {each['mask_area']:,} pixels"] if "mask_area" in each else [])
+            )
+            rows += later_rows(each)
+        return rows
 
     @classmethod
     def draw(cls, canvas: "Canvas", entry: Entry) -> None:
-        found = entry["detections"][::-1]  # so that the best end on top
-        for each in found:
+        captions = []
+        for each in entry["detections"][::-1]:  # so that the best end on top
+            color = each.get("track_id", each["class"])
             if "mask" in each:
-                canvas.tint(each["mask"], each["class"], each["box"][:2])
-            canvas.outline(each.get("outline") or _corners(np.reshape(each["box"], (2, 2))).tolist(), each["class"])
+                canvas.tint(each["mask"], color, each["box"][:2])
+            canvas.outline(corners_of(each).tolist(), color)
             if "keypoints" in each:
                 keypoints.Keypoints.draw(canvas, each)
-        for each in found:
-            canvas.caption(" ".join(label_and_score(each)), each["class"], each["box"])
+            captions.append((" ".join(_words(each) + draw_later(canvas, each)), color, each["box"]))
+        for caption in captions:
+            canvas.caption(*caption)

@@ -6,6 +6,7 @@ from ..boxes import Array
 from . import Entry, Result, Rows
 
 if TYPE_CHECKING:
+    from ..crops import Crop
     from ..drawing import Canvas
 
 SEEN = 0.3  # the score from which a keypoint is drawn
@@ -19,11 +20,16 @@ def described(points: Array, scores: Array) -> Entry:
 
 class Keypoints(Result):
     key = "keypoints"
+    has_places = True
 
     def entry(self) -> Entry:
         table = self.tensors["keypoints"]
         scored = {"score": round(self.tensors["score"].item(), 5)} if "score" in self.tensors else {}
         return {**described(self._in_picture(table[:, :2], clipped=False), table[:, 2:]), **scored}
+
+    @staticmethod
+    def in_picture(entry: Entry, crop: "Crop") -> Entry:
+        return {"keypoints": crop.in_picture(entry["keypoints"]).tolist()}
 
     @staticmethod
     def rows(entry: Entry) -> Rows:

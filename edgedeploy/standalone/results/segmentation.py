@@ -8,6 +8,7 @@ from ..boxes import Array
 from . import Entry, Result, Rows
 
 if TYPE_CHECKING:
+    from ..crops import Crop
     from ..drawing import Canvas
 
 LEFT_OUT = -1  # by a crop, or by `task.only`
@@ -22,6 +23,7 @@ def _contenders(scores: Array) -> Array:
 
 class Segmentation(Result):
     key = "segments"
+    has_places = True
 
     @property
     def classes(self) -> Array:
@@ -56,6 +58,13 @@ class Segmentation(Result):
         for each in (each for each in classes if not self._is_kept(each)):
             mask[mask == each] = LEFT_OUT
         return {"segments": [dict(self._named(each), mask_area=area) for area, each in largest], "mask": mask}
+
+    @staticmethod
+    def in_picture(entry: Entry, crop: "Crop") -> Entry:
+        moved = crop.plane_in_picture(entry["mask"])
+        mask = np.where(np.isnan(moved), LEFT_OUT, moved).astype("int64")
+        segments = [dict(each, mask_area=int((mask == each["class"]).sum())) for each in entry["segments"]]
+        return {"segments": [each for each in segments if each["mask_area"]], "mask": mask}
 
     @staticmethod
     def rows(entry: Entry) -> Rows:

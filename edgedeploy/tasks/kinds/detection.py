@@ -36,6 +36,7 @@ def matched_boxes(pairs: Iterable[tuple[Detections, Detections]], min_score: flo
 
 class Detection(Task):
     has_classes = True
+    has_boxes = True
 
     boxes: Source = None
     scores: Source = None

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class TextRegions(Task):
+    has_boxes = True
+
     map: Source = None
     labels: tuple[str, ...] = ("text",)
     """The names of the classes."""

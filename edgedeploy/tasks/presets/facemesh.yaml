@@ -8,3 +8,4 @@ task:
   keypoint_format: xyz
   keypoint_units: pixels
   score: {output: presence, activation: sigmoid}
+crops: {scale: 1.5, square: true, align: [0, 1]}

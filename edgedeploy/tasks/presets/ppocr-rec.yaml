@@ -4,3 +4,4 @@ size: [320, 48]
 heights: [32, 48]
 outputs: {steps: [any, any]}
 task: {kind: text, scores: steps}
+crops: {turn_from: 1.5, fill: 128}

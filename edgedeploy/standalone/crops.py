@@ -1,0 +1,73 @@
+"""Cuts a detection out of a picture, and maps what a later model finds in it back."""
+
+from typing import TYPE_CHECKING, Any, Dict, NamedTuple, Sequence
+
+import numpy as np
+
+from .boxes import Array
+from .transform import Size
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
+
+LONGEST = 4096  # pixels of a crop's side. Only a wild outline gives more, and is then cut coarsely
+_AFFINE: Any = 0  # Pillow's method and filters, whose names differ between its releases
+_NEAREST: Any = 0
+_BICUBIC: Any = 3
+
+
+class Crop(NamedTuple):
+    """A point p of the crop lies at `p @ axes + origin` in a picture of the size `source`."""
+
+    source: Size
+    size: Size
+    axes: Array
+    origin: Array
+    fill: int
+
+    @property
+    def is_turned(self) -> bool:
+        return bool(self.axes[0, 1] or self.axes[1, 0] or self.axes.min() < 0)
+
+    def cut(self, picture: "Picture") -> "Picture":
+        numbers = tuple(np.vstack([self.axes, self.origin]).T.ravel())
+        return picture.transform(self.size, _AFFINE, numbers, _BICUBIC, fillcolor=(self.fill,) * 3)
+
+    def in_picture(self, points: Array) -> Array:
+        return (np.reshape(points, (-1, 2)) @ self.axes + self.origin).round(2)
+
+    def plane_in_picture(self, plane: Array, corner: Array = (0, 0), box: Sequence[int] = ()) -> Array:
+        """A mask or a map that starts at `corner` of the crop, for a box or the whole picture. NaN is outside."""
+        from PIL import Image
+
+        left, top, right, bottom = box or (0, 0, *self.source)
+        if not plane.size or right <= left or bottom <= top:
+            return np.full((bottom - top, right - left), np.nan, np.float32)
+        back = np.linalg.pinv(self.axes)
+        numbers = tuple(np.vstack([back, ((left, top) - self.origin) @ back - corner]).T.ravel())
+        own = Image.fromarray(plane.astype(np.float32))
+        return np.array(own.transform((right - left, bottom - top), _AFFINE, numbers, _NEAREST, fillcolor=np.nan))
+
+
+def corners_of(detection: Dict[str, Any]) -> Array:
+    """Clockwise from the top left."""
+    left, top, right, bottom = detection["box"]
+    return np.array(detection.get("outline") or [(left, top), (right, top), (right, bottom), (left, bottom)], float)
+
+
+def crop_of(source: Size, detection: Dict[str, Any], keys: Any) -> Crop:
+    """`keys` is any object with the keys of a recipe's `crops`. The crop keeps the picture's resolution."""
+    corners = corners_of(detection)
+    sides = corners[[1, 3]] - corners[0]
+    lengths = np.hypot(*sides.T)
+    directions = sides / lengths[:, None] if lengths.all() else np.eye(2)
+    if keys.align or keys.square:
+        line = np.diff([detection["keypoints"][index] for index in keys.align], axis=0)[0] if keys.align else sides[0]
+        x, y = line / np.hypot(*line) if line.any() else (1.0, 0.0)
+        directions = np.array([(x, y), (-y, x)])
+    lengths = np.maximum((np.full(2, lengths.max()) if keys.square else lengths) * keys.scale, 1)
+    if keys.turn_from and lengths[1] >= keys.turn_from * lengths[0] - 1e-6:
+        directions, lengths = np.array([directions[1], -directions[0]]), lengths[::-1]
+    sides, size = directions * lengths[:, None], np.rint(lengths * min(LONGEST / lengths.max(), 1)).clip(1)
+    origin = corners.mean(0) - sides.sum(0) / 2
+    return Crop(source, (int(size[0]), int(size[1])), sides / size[:, None], origin, keys.fill)
