@@ -26,7 +26,13 @@ def test_the_tutorial_works_as_it_is_written(tmp_path):
         else:
             done = subprocess.run(["sh", "-ec", text], cwd=tmp_path, env=env, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr
-    assert all((tmp_path / name).stat().st_size for name in ("classes.npz", "compare.html", "tutorial.tar.xz"))
+    written = (
+        "tutorial/results/clip.annotated.mp4",
+        "tutorial/compare.html",
+        "tutorial/app/main.py",
+        "tutorial/mesh/1.png",
+    )
+    assert all((tmp_path / name).stat().st_size for name in written)
 
 
 def test_only_the_contributors_page_names_what_a_clone_lacks():
