@@ -55,10 +55,10 @@ def _with_a_batch(session: Session, member: Member, recipe: Recipe, source: Sour
         lowered = run(session.plan(batched, member.target), session, "split")["split"].lowered
         if not lowered.obstacles and not lowered.host:
             return batched
-        cause = "the device could not run all of it"
+        cause = "with a batch, the device could not run all of it"
     except EdgeDeployError as error:
         cause = error.message
-    journal.note(f"'{member.name}' takes one crop at a time, since with a batch {cause}")
+    journal.note(f"'{member.name}' takes one crop at a time, because {cause}")
     return recipe
 
 

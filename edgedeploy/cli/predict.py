@@ -48,8 +48,8 @@ def command(
     else:
         for entry in entries:
             _say_entry(entry, min_score)
-    how = dict.fromkeys(how_it_ran(each, device) for each in build.models.values())
-    say(" ".join([*how, *[f"The annotated files are in {out}."] * bool(out)]), file=sys.stderr if as_json else None)
+    lines = [f"{name}: " * (each is not build) + how_it_ran(each, device) for name, each in build.models.items()]
+    say("\n".join(lines) + f" The annotated files are in {out}." * bool(out), file=sys.stderr if as_json else None)
 
 
 def _say_list(entries: Iterable[dict[str, Any]]) -> None:

@@ -10,9 +10,11 @@ import yaml
 import edgedeploy
 from edgedeploy.cascade.members import hint_for, members_of
 from edgedeploy.pipeline.targets.recipes import load_recipe
+from edgedeploy.runtime import on_device
+from edgedeploy.runtime.emulation import device_runner
 from edgedeploy.standalone import cascade as running
 from edgedeploy.standalone import crops
-from tests.support.cascades import COLOR, FINDER, HALVES, cascade, colors_in, two_models
+from tests.support.cascades import COLOR, FINDER, HALVES, cascade, colors_in, tiles, two_models
 from tests.support.cli import cli
 
 TARGET = "jetson-orin"
@@ -77,6 +79,21 @@ def test_more_crops_than_a_batch_holds_are_all_run(tmp_path, target, batch):
     )
     found = [colors_in(each["results"]["quarters"]) for each in entry["detections"]]
     assert found == [["red", "red"], ["green", "blue"]]
+
+
+def test_a_device_gets_the_crops_of_many_pictures_in_one_visit(nested, monkeypatch, tmp_path):
+    visits = []
+
+    def run_on_device(build, address, prepared):
+        visits.append(build.manifest.name)
+        return list(map(device_runner(build.folder, build.manifest, False), prepared))
+
+    monkeypatch.setattr(on_device, "for_device", lambda build, *given, **keys: build)
+    monkeypatch.setattr(on_device, "run_on_device", run_on_device)
+    for number, angle in enumerate((0, 180, 0)):
+        tiles().rotate(angle).save(tmp_path / f"{number}.png")
+    assert nested.predict(tmp_path, device="local") == nested.predict(tmp_path)
+    assert visits == list(nested.models)
 
 
 def test_max_takes_the_best(tmp_path):
