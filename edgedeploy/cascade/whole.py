@@ -73,7 +73,7 @@ def _crop_errors(name: str, crops: Crops, picture: Picture, detection: Entry) ->
 
 
 def _crop_checks(name: str, errors: Sequence[tuple[float, float]]) -> Iterator[Check]:
-    for (metric, bound), error in zip(_CROPS, np.max(errors, 0).tolist(), strict=True):
+    for (metric, bound), error in zip(_CROPS, np.max(errors, 0).round(3).tolist(), strict=True):
         if not error <= bound:
             message = f"verification failed for model '{name}': the {metric} are {error:.3g}, and may be {bound:g}"
             raise ModelError("mismatch", message, REPORT)
@@ -95,7 +95,7 @@ def _agreement(name: str, tasks: Mapping[str, Task], crops: Crops | None, pairs:
         )
         hint = f"give the earlier model a higher precision, or accept that with --set models.{name}.task.agreement="
         raise ModelError("precision-loss", message, f"{hint}{max(np.floor(found.value * 100) / 100, 0.01):g}")
-    if confident:
+    if found.cases:
         metric, error, bound = DISAGREEMENT + found.metric, 1 - found.value, 1 - least
         yield Check(
             level=name, label="emulated", output=task.kind, metric=metric, error=error, tolerance=bound, passed=True

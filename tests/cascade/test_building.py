@@ -96,6 +96,12 @@ def test_a_device_gets_the_crops_of_many_pictures_in_one_visit(nested, monkeypat
     assert visits == list(nested.models)
 
 
+def test_auto_reads_a_later_classifier_whose_samples_have_batches_of_several_sizes(tmp_path):
+    later = {"source": "color.onnx", "inputs": COLOR["inputs"], "auto": True, "crops": "halves"}
+    build = edgedeploy.build(cascade(tmp_path, models={"halves": FINDER, "color": later}), TARGET, tmp_path / "out")
+    assert colors_in(build.predict(tmp_path / "tiles.png")[0]) == ["0", "1"]
+
+
 def test_max_takes_the_best(tmp_path):
     build = edgedeploy.build(two_models(tmp_path, max=1), TARGET, tmp_path / "out")
     assert colors_in(build.predict(tmp_path / "tiles.png")[0]) == ["red", None]

@@ -109,7 +109,7 @@ def _doubt(recognised: RecognisedTask, probed: ProbeOutputs) -> str | None:
         if "classes" in each and (most := each["classes"][each["scores"] >= 0].max(initial=0)) >= recognised.classes:
             return f"it would give the class {most:.0f}, and has {recognised.classes}"
     if task.kind == "classification" and (
-        cause := unlike_probabilities(np.stack([each["scores"] for each in decoded]))
+        cause := unlike_probabilities(np.concatenate([each["scores"] for each in decoded]))
     ):
         return cause
     return next(filter(None, map(task.contradiction, decoded)), None)

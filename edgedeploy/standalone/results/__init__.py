@@ -107,7 +107,7 @@ def rows_of(entry: Entry) -> Rows:
 def later_rows(holder: Entry) -> Rows:
     """Of the later models' results for a detection or a picture."""
     return [
-        [f"  {name}: " + "  ".join(row)]
+        [("  " if row[0].startswith("  ") else f"  {name}: ") + "  ".join(row)]
         for name, entry in holder.get("results", {}).items()
         for row in rows_of(entry) or [["nothing"]]
     ]
