@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from edgedeploy.cascade.members import Member, about, joined
 from edgedeploy.cascade.sources import Seen, Source, View, crop_views, sample_views
 from edgedeploy.cascade.whole import pictures_for, verify_whole
 from edgedeploy.contracts.cascade import CascadeEstimate, CascadeManifest
+from edgedeploy.contracts.folder import write_manifest
 from edgedeploy.contracts.manifest import Manifest
 from edgedeploy.pipeline.runner import run
 from edgedeploy.pipeline.session import Session
@@ -139,5 +139,5 @@ def build_cascade(session: Session, name: str, members: Sequence[Member], key: s
     found = {"checks": tuple(checks), "estimates": tuple(_estimates(models, builds)), "files": tree_hashes(folder)}
     found |= {"notes": remarks.notes, "warnings": remarks.warnings, "doubts": remarks.doubts}
     manifest = manifest.model_copy(update=found | {"seconds": round(time.perf_counter() - started, 2)})
-    (folder / "manifest.json").write_text(json.dumps(manifest.model_dump(mode="json"), indent=2) + "\n")
+    write_manifest(folder, manifest)
     return manifest

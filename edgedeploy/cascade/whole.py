@@ -44,7 +44,8 @@ class _Pair(NamedTuple):
 
 
 def _traced(picture: Picture, result: Result) -> Entry:
-    return result.entry() | {"trace": _Trace(picture, result, result.entry())}
+    entry = result.entry()
+    return entry | {"trace": _Trace(picture, result, entry)}
 
 
 def pictures_for(seen: Mapping[str, Sequence[Seen]]) -> list[Path]:

@@ -40,6 +40,11 @@ def checked_manifest(root: Path) -> Manifest | CascadeManifest:
     return manifest
 
 
+def write_manifest(root: Path, manifest: Manifest | CascadeManifest) -> None:
+    # Unlike pydantic, json writes the name of a file that is not UTF-8.
+    (root / "manifest.json").write_text(json.dumps(manifest.model_dump(mode="json"), indent=2) + "\n")
+
+
 def _read_manifest(root: Path) -> Manifest | CascadeManifest:
     path = root / "manifest.json"
     if not path.is_file():

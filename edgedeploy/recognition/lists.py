@@ -44,9 +44,8 @@ def is_whole(value: Value, column: int | None = None) -> bool:
     return all(is_whole(each, column if keeps_columns and _width(each) == _width(value) else None) for each in operands)
 
 
-def _box_format(model: ModelMetadata, probe: ProbeOutputs, boxes: np.ndarray, layout: str) -> str | None:
+def _box_format(model: ModelMetadata, boxes: np.ndarray, layout: str, ops: set[str], is_yolo: bool) -> str | None:
     """None where two readings remain. `boxes` are those of the samples."""
-    is_yolo, ops = yolo_head.has_grids(probe.graph, probe.size), {node.op for node in with_subgraphs(probe.graph.nodes)}
     if len(boxes) and (boxes[:, 2:] < boxes[:, :2]).any(1).mean() > 0.1:
         return "cxcywh" if is_yolo or "GridSample" in ops else None
     is_shown = len(boxes) >= _ENOUGH_ROWS or ops & NMS_OPS
@@ -94,8 +93,9 @@ def detections(model: ModelMetadata, probe: ProbeOutputs) -> RecognisedTask | No
     task |= {"count": counts[0]} if len(counts) == 1 and is_whole(graph.outputs[counts[0]]) else {}
     boxes = np.stack([column(*places[layout.index("b") + index]) for index in range(4)], 1)
     boxes = boxes[column(*places[layout.index("s")]) > 0]
-    task["box_format"] = form = _box_format(model, probe, boxes, layout)
-    is_yolo = yolo_head.has_grids(graph, probe.size)
+    classes = yolo_head.classes(graph, probe.size)
+    is_yolo = classes is not None
+    task["box_format"] = form = _box_format(model, boxes, layout, ops, is_yolo)
     if len(boxes) or is_yolo:
         task["box_units"] = "shares" if len(boxes) and np.median(abs(boxes).max(1)) <= LARGEST_NORMALISED else "pixels"
     is_final = ops & (NMS_OPS | {"TopK"})
@@ -107,9 +107,7 @@ def detections(model: ModelMetadata, probe: ProbeOutputs) -> RecognisedTask | No
         else ("box_format", f"the order of a box's numbers in '{main}': xyxy, yxyx, xywh or cxcywh", "xyxy")
     )
     found = {key: value for key, value in task.items() if value is not None}
-    return RecognisedTask(
-        "from the columns that the graph and the samples show", found, yolo_head.classes(graph, probe.size), doubt
-    )
+    return RecognisedTask("from the columns that the graph and the samples show", found, classes, doubt)
 
 
 def own_threshold(probe: ProbeOutputs) -> float:

@@ -13,7 +13,7 @@ from edgedeploy.recipe.presets import Preset, built_in, load_preset
 from edgedeploy.recognition.labels import characters_for, labels_for, with_other_class
 from edgedeploy.recognition.metadata import Keys, ModelMetadata, ProbeOutputs, RecognisedTask
 from edgedeploy.standalone.transform import Size
-from edgedeploy.tasks.decoder import class_count
+from edgedeploy.tasks.decoder import Decoder
 from edgedeploy.tasks.kinds.detection import Detection
 from edgedeploy.tasks.task import Misfit, Task
 
@@ -98,7 +98,7 @@ def _with_labels(keys: Keys, model: ModelMetadata, probe: ProbeOutputs, why: str
     if task.kind == "text":
         return RecognisedTask(why, keys | {"labels": characters_for(model, next(iter(probe.shapes.values()))[-1])})
     if isinstance(task, Detection):
-        count = None if task.classes else class_count(task, probe.outputs[0], probe.size)
+        count = None if task.classes else Decoder.of(task, probe.outputs[0], probe.size).class_count
     labels = (
         labels_for(model, count) if task.kind == "detection" else with_other_class(labels_for(model, 1), "background")
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,7 @@ class DepthMaps:
             raise UsageError("missing-file", f"{path} does not exist", _FORMAT)
         self._path, self._last = path, -1
         self._files = sorted((each for each in list_files([path]) if each.suffix.lower() == ".png"), key=_by_number)
+        self._open = lru_cache(1)(lambda file: open_picture(file, opened))  # one map may serve a whole video
         self._of_pictures: dict[Medium, Path] = {}
         if not self._files:
             raise UsageError("bad-depth", f"there is no PNG file in {path}", _FORMAT)
@@ -60,7 +62,7 @@ class DepthMaps:
             raise UsageError("bad-depth", message, _FORMAT)
         self._last = frame if is_in_order else -1
         path = self._of_pictures.get(medium, self._files[frame * is_in_order])
-        depth = open_picture(path, opened)
+        depth = self._open(path)
         if not depth.mode.startswith("I"):
             raise UsageError("bad-depth", f"{path} has 8 bits a channel, so it is no depth in millimetres", _FORMAT)
         if abs(depth.width * size[1] / (depth.height * size[0]) - 1) > SAME_SHAPE:

@@ -28,13 +28,15 @@ def _lens(whole: Predictor, is_located: bool, depth: Path | None, fov: float | N
     if not is_located and (depth or fov is not None):
         message = f"--{'depth' if depth else 'fov'} is for `locate`, which this build does not have"
         raise UsageError("bad-flag", message, "add `locate: true` to the detector in the recipe, and build again")
+    if not is_located:
+        return None
     if fov is not None and not 0 < fov < 180:
         raise UsageError("bad-flag", f"the field of view is {fov:g}", "give --fov in degrees, between 0 and 180")
     profile = registry.profiles().get(next(iter(whole.models.values())).manifest.target)
     fov = fov or (profile.facts.get("fov") if profile else None)
-    if is_located and not depth:
+    if not depth:
         logger.warning("warning: with no --depth, no detection has a position")
-    elif is_located and not fov:
+    elif not fov:
         logger.warning("warning: with no --fov, a position has only its z")
     return fov
 

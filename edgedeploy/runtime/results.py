@@ -94,8 +94,9 @@ def _in_batches(
     build: Build, pictures: Iterable[Picture], min_score: float, device: str | None, allow_code: bool, rows: int
 ) -> Iterator[tuple[Picture, Result]]:
     """With up to `rows` pictures in each run."""
-    (port, contract, task), rest = reading_of(build.manifest, "predict"), enumerate(pictures)
+    (port,), rest = build.manifest.inputs, enumerate(pictures)
     assert build.decoder
+    task, contract = build.decoder.task, port.image
     while group := [picture for _, picture in _next_group(rest)]:
         batches = [group[start : start + rows] for start in range(0, len(group), rows)]
         filled = [each + each[-1:] * (least_rows(port) - len(each)) for each in batches]
@@ -123,10 +124,10 @@ def entries_for(
     (first, *_), later = whole.models.values(), dict(list(whole.models.items())[1:])
     if device:
         later = {name: on_device.for_device(each, device, allow_code=allow_code) for name, each in later.items()}
+    rows = {name: most_rows(reading_of(each.manifest, "predict")[0]) for name, each in later.items()}
 
     def run(name: str, crops: Iterable[Picture]) -> Iterator[Entry]:
-        rows = most_rows(reading_of(later[name].manifest, "predict")[0])
-        return itertools.starmap(describe, _in_batches(later[name], crops, min_score, device, allow_code, rows))
+        return itertools.starmap(describe, _in_batches(later[name], crops, min_score, device, allow_code, rows[name]))
 
     def firsts() -> Iterator[tuple[tuple[Tag, Entry], Picture]]:
         _, contract, _ = reading_of(first.manifest, "predict", carries_state=True)

@@ -9,18 +9,18 @@ from .transform import Size
 
 LEAST_MEASURED = 1 / 3  # of the pixels that are read. With fewer, those few are mostly the background at a hole's rim
 _STEPS = 48  # along each side of a box, at which the depth is read
+_SHARES = np.stack(np.meshgrid(*[(np.arange(_STEPS) + 0.5) / _STEPS] * 2), -1).reshape(-1, 2)
 
 
 def _pixels(detection: Dict[str, Any]) -> Array:
     """Points of the object: of its mask, or else of the middle of its box, since the corners show the background."""
     low, high = np.reshape(detection["box"], (2, 2))
-    shares = np.stack(np.meshgrid(*[(np.arange(_STEPS) + 0.5) / _STEPS] * 2), -1).reshape(-1, 2)
     mask = detection.get("mask")
     if mask is not None and mask.size:
-        columns, rows = (shares * mask.shape[::-1]).astype(int).T
+        columns, rows = (_SHARES * mask.shape[::-1]).astype(int).T
         if mask[rows, columns].any():
-            return low + shares[mask[rows, columns]] * (high - low)
-    return low + (0.25 + shares / 2) * (high - low)
+            return low + _SHARES[mask[rows, columns]] * (high - low)
+    return low + (0.25 + _SHARES / 2) * (high - low)
 
 
 def locate(detections: Sequence[Dict[str, Any]], millimetres: Array, size: Size, fov: Optional[float]) -> None:

@@ -88,8 +88,3 @@ def _decoder(task: Task, ports: Ports, size: Size | None) -> Decoder:
     with Builder().at(ORIGIN) as op:
         found = task.decode(op, outputs := Outputs.like(op, ports, size))
     return Decoder(task, Graph({name: outputs.tables[name].value for name in outputs.read}, found), size, ports)
-
-
-def class_count(task: Detection, example: Tensors, size: Size | None) -> int | None:
-    with Builder().at(ORIGIN) as op:
-        return task.class_count(Outputs.like(op, ((name, a.dtype, a.shape) for name, a in example.items()), size))

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from edgedeploy.contracts.folder import BuildFolder
+from edgedeploy.contracts.folder import BuildFolder, write_manifest
 from edgedeploy.contracts.manifest import Check, Manifest
 from edgedeploy.custom import launcher_files, load_custom_ops
 from edgedeploy.graph import Graph
@@ -52,8 +51,7 @@ def publish_build(
         }
     update |= {"files": tree_hashes(folder), "seconds": round(time.perf_counter() - context.started, 2)}
     manifest = _manifest(context, model, decoded, rounded, artifact, verdict.checks).model_copy(update=update)
-    # Unlike pydantic, json writes the name of a file that is not UTF-8.
-    (folder / "manifest.json").write_text(json.dumps(manifest.model_dump(mode="json"), indent=2) + "\n")
+    write_manifest(folder, manifest)
     if workspace.reuses:
         workspace.cache.put(plan.key(), folder)
     if plan.out:

@@ -10,7 +10,6 @@ from pathlib import Path
 from edgedeploy.graph import Decline
 from edgedeploy.runtime.build import Build
 from edgedeploy.standalone.results import DECODED, label_of
-from edgedeploy.tasks.decoder import class_count
 from edgedeploy.tasks.kinds.classification import Classification
 from edgedeploy.tasks.kinds.detection import Detection
 from edgedeploy_nvidia.packaging import quoted
@@ -56,11 +55,11 @@ def parser_for(build: Build) -> Parser:
         raise Decline(f"its task is {task.kind}" if task else "the build has no task, which --auto can find")
     if task.nms_merge if isinstance(task, Detection) else task.only:
         raise Decline("its NMS merges boxes" if isinstance(task, Detection) else "it keeps only some classes")
-    example, classifies = build.sample()[1], isinstance(task, Classification)
+    classifies = isinstance(task, Classification)
     if isinstance(task, Detection):
-        classes = class_count(task, example, decoder.size) or UNNAMED_CLASSES
+        classes = decoder.class_count or UNNAMED_CLASSES
     else:
-        classes = decoder(example)["scores"].shape[1]
+        classes = decoder(build.sample()[1])["scores"].shape[1]
     labels = [label_of(task.labels, index) for index in range(classes)]
     header = [
         "// The engine's decoded outputs, each with its name and its size for one frame. edgedeploy wrote this file.",
