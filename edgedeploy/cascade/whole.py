@@ -74,12 +74,18 @@ def _crop_errors(name: str, crops: Crops, picture: Picture, detection: Entry) ->
 
 
 def _crop_checks(name: str, errors: Sequence[tuple[float, float]]) -> Iterator[Check]:
-    for (metric, bound), error in zip(_CROPS, np.max(errors, 0).round(3).tolist(), strict=True):
+    for (metric, bound), error in zip(_CROPS, np.max(errors, 0).tolist(), strict=True):
         if not error <= bound:
             message = f"verification failed for model '{name}': the {metric} are {error:.3g}, and may be {bound:g}"
             raise ModelError("mismatch", message, REPORT)
         yield Check(
-            level=name, label="emulated", output="crops", metric=metric, error=error, tolerance=bound, passed=True
+            level=name,
+            label="emulated",
+            output="crops",
+            metric=metric,
+            error=round(error, 3),
+            tolerance=bound,
+            passed=True,
         )
 
 

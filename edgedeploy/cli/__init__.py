@@ -21,7 +21,7 @@ from edgedeploy.support.progress import logger
 
 COMMANDS = (
     "build", "check", "predict", "run", "compare", "inspect", "init", "plan", "targets", "presets",
-    "doctor", "devices", "flash", "bench", "package", "serve", "plugin", "cache", "schema",
+    "doctor", "devices", "flash", "bench", "package", "simulate", "serve", "plugin", "cache", "schema",
 )  # fmt: skip
 
 

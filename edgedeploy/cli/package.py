@@ -20,7 +20,7 @@ def command(
     from edgedeploy.packaging import api
     from edgedeploy.runtime.build import Build
 
-    build = Build.of_one_model(folder)
+    build = Build.open(folder)
     say_doubts(build.manifest)
     api.package(build, format_name, out)
     say(f"Wrote {out}")

@@ -92,7 +92,8 @@ def _select(inputs: Sequence[Array], attrs: Attrs) -> list[Array]:
     images = []
     for boxes, scores, classes in zip(*inputs, strict=True):
         order = ranked(scores, scores > attrs["threshold"])
-        kept = order[greedy(boxes[order], attrs["limit"], attrs["iou"], classes[order])]
+        labels = None if attrs.get("classes") == 1 else classes[order]
+        kept = order[greedy(boxes[order], attrs["limit"], attrs["iou"], labels)]
         images.append([filled(kept, attrs["limit"]).astype(INT32), filled(np.ones(len(kept)), attrs["limit"])])
     return [np.stack(field) for field in zip(*images, strict=True)]
 

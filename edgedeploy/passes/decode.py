@@ -20,9 +20,10 @@ from edgedeploy.tasks.task import Task
 RESULTS, LOWEST_SCORE = 300, 0.0005
 
 
-def _selected(
+def selected(
     op: Builder, task: Detection, candidates: dict[str, Value], classes: int | None, nms: Nms
 ) -> dict[str, Value]:
+    """The best candidates that survive NMS. A row that holds none scores -1."""
     scores = candidates["scores"]
     causes = {"its boxes are oriented": task.angle, "it merges boxes": task.nms_merge}
     causes["the data decides how many boxes it has"] = not isinstance(scores.dims[1], int)
@@ -31,7 +32,12 @@ def _selected(
             "nms-unsupported", f"the task's NMS cannot run on the device, since {cause}", "remove nms.mode"
         )
     limit, threshold = min(nms.max_results or RESULTS, scores.dim(1)), nms.min_score or LOWEST_SCORE
-    attrs = {"limit": limit, "iou": task.nms_iou, "threshold": threshold, "classes": classes}
+    attrs = {
+        "limit": limit,
+        "iou": task.nms_iou,
+        "threshold": threshold,
+        "classes": 1 if task.nms_agnostic else classes,
+    }
     index, valid = op.node(SELECT, [candidates["boxes"], scores, candidates["classes"]], attrs, 2)
     found = {name: value if name == "prototypes" else take(op, value, index) for name, value in candidates.items()}
     found["scores"] = op.Where(op.Greater(valid, 0.5), found["scores"], -1.0)
@@ -46,7 +52,7 @@ def with_decoding(
         tables = {name: Table(value, example[name].shape) for name, value in graph.outputs.items()}
         decoded = task.decode(op, outputs := Outputs(op, tables, size))
         if nms and isinstance(task, Detection):
-            decoded = _selected(op, task, decoded, task.class_count(outputs), nms)
+            decoded = selected(op, task, decoded, task.class_count(outputs), nms)
     names = {name: unique(f"decoded_{name}", {*graph.inputs, *graph.outputs}) for name in decoded}
     added = {names[name]: value for name, value in decoded.items()}
     return dataclasses.replace(graph, outputs={**graph.outputs, **added}), names

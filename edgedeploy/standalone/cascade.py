@@ -1,12 +1,9 @@
 """Runs the later models of a recipe on what the earlier ones find."""
 
-from typing import TYPE_CHECKING, Any, Callable, Dict, Iterable, Iterator, List, Optional, Sequence
+from typing import Any, Callable, Dict, Iterable, List, Optional, Sequence
 
-from .crops import crop_of
+from .crops import Crop, crop_of
 from .results import Entry, in_picture
-
-if TYPE_CHECKING:
-    from PIL.Image import Image as Picture
 
 Models = Dict[str, Optional[Any]]  # each model's `crops`, or None for the whole picture; the first model comes first
 
@@ -32,11 +29,15 @@ def _chosen(crops: Any, models: Models, top: Entry) -> List[Entry]:
 
 def add_later_results(
     models: Models,
-    pictures: Sequence["Picture"],
+    pictures: Sequence[Any],
     tops: Sequence[Entry],
-    run: Callable[[str, Iterable["Picture"]], Iterator[Entry]],
+    run: Callable[[str, Iterable[Any]], Iterable[Entry]],
+    cut: Callable[[Crop, Any], Any] = Crop.cut,
 ) -> None:
-    """`tops` are the first model's entries for the pictures. `run` gives a later model's for any pictures."""
+    """`tops` are the first model's entries for the pictures. `run` gives a later model's for any pictures.
+
+    Where the pixels stay on a camera, a picture is anything with a `size`, and `cut` gives such a thing.
+    """
     for name, crops in list(models.items())[1:]:
         if crops is None:
             for top, entry in zip(tops, run(name, pictures)):
@@ -47,5 +48,5 @@ def add_later_results(
             for picture, top in zip(pictures, tops)
             for each in _chosen(crops, models, top)
         ]
-        for (_, each, crop), entry in zip(work, run(name, (crop.cut(picture) for picture, _, crop in work))):
+        for (_, each, crop), entry in zip(work, run(name, (cut(crop, picture) for picture, _, crop in work))):
             each.setdefault("results", {})[name] = in_picture(entry, crop)

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any, Dict, NamedTuple, Sequence
 import numpy as np
 
 from .boxes import Array
+from .geometry import window
 from .transform import Size
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
 
-LONGEST = 4096  # pixels of a crop's side. Only a wild outline gives more, and is then cut coarsely
 _AFFINE: Any = 0  # Pillow's method and filters, whose names differ between its releases
 _NEAREST: Any = 0
 _BICUBIC: Any = 3
@@ -57,17 +57,6 @@ def corners_of(detection: Dict[str, Any]) -> Array:
 
 def crop_of(source: Size, detection: Dict[str, Any], keys: Any) -> Crop:
     """`keys` is any object with the keys of a recipe's `crops`. The crop keeps the picture's resolution."""
-    corners = corners_of(detection)
-    sides = corners[[1, 3]] - corners[0]
-    lengths = np.hypot(*sides.T)
-    directions = sides / lengths[:, None] if lengths.all() else np.eye(2)
-    if keys.align or keys.square:
-        line = np.diff([detection["keypoints"][index] for index in keys.align], axis=0)[0] if keys.align else sides[0]
-        x, y = line / np.hypot(*line) if line.any() else (1.0, 0.0)
-        directions = np.array([(x, y), (-y, x)])
-    lengths = np.maximum((np.full(2, lengths.max()) if keys.square else lengths) * keys.scale, 1)
-    if keys.turn_from and lengths[1] >= keys.turn_from * lengths[0] - 1e-6:
-        directions, lengths = np.array([directions[1], -directions[0]]), lengths[::-1]
-    sides, size = directions * lengths[:, None], np.rint(lengths * min(LONGEST / lengths.max(), 1)).clip(1)
-    origin = corners.mean(0) - sides.sum(0) / 2
-    return Crop(source, (int(size[0]), int(size[1])), sides / size[:, None], origin, keys.fill)
+    size, *places = window(corners_of(detection).tolist(), detection.get("keypoints", ()), keys)
+    origin, *sides = ((each.real, each.imag) for each in places)
+    return Crop(source, size, np.divide(sides, np.reshape(size, (2, 1))), np.array(origin), keys.fill)

@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Tuple
 import numpy as np
 
 from .boxes import Array
+from .geometry import placement
 
 if TYPE_CHECKING:  # a server that gets frames has no Pillow, and needs none
     from PIL.Image import Image as Picture
 
 LUMA = (0.299, 0.587, 0.114)  # of R, G and B, by ITU-R BT.601
-ZOOMING = ("crop", "squash", "border")  # the ways to resize that follow `crop_share`
-_SLACK = 0.02  # pixels, for a `crop_share` that is written with a few digits
 _EXTENT: Any = 1  # Pillow's method, whose name differs between its releases
 Size = Tuple[int, int]  # width, height
 
@@ -78,24 +77,12 @@ def crop(source: Size, box: Array) -> Transform:
 
 
 def fit(source: Size, image: Any) -> Transform:
-    """`image` is the input's contract: any object with its attributes.
-
-    As in the trainers' own code, the picture is resized to whole pixels, and then cut or padded by whole pixels.
-    """
-    picture, frame = np.array(source), np.array([image.width, image.height])
-    zoomed = np.floor(frame / image.crop_share + _SLACK) if image.resize in ZOOMING else frame
-    ratios = zoomed / picture
-    if image.resize == "crop":
-        inner = np.floor(picture * ratios.max() + 1e-6)
-    elif image.resize in ("letterbox", "border"):
-        inner = np.rint(picture * ratios.min())
-    else:
-        inner = np.minimum(np.ceil(picture * ratios[1] - 1e-6), frame) if image.resize == "fit_height" else zoomed
-    inner = np.maximum(inner, 1)
-    offset = np.where(inner > frame, np.rint((frame - inner) / 2), (frame - inner) // 2)
-    offset *= not (image.resize == "fit_height" or (image.resize == "letterbox" and image.anchor == "top_left"))
-    size = (image.width, image.height)
-    return Transform(source, size, inner / picture, offset, image.interpolation, image.antialias, image.fill)
+    """`image` is the input's contract: any object with its attributes."""
+    inner, corner = placement(source, image)
+    scale, offset = np.divide(inner, source), np.array(corner, float)
+    return Transform(
+        source, (image.width, image.height), scale, offset, image.interpolation, image.antialias, image.fill
+    )
 
 
 def fitted(picture: "Picture", image: Any) -> Array:

@@ -2,7 +2,7 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Dict, Iterator, List, Optional
 
 from openvino.runtime import Core
 
@@ -20,8 +20,8 @@ def tensor_of(request: Any, ports: List[Any], name: str) -> Any:
 
 
 @contextlib.contextmanager
-def connect(description: Any, address: Optional[str], camera: bool) -> Iterator[Tuple[Any, None]]:
-    """Gives the function that runs the model. A stick has no camera of its own."""
+def connect(description: Any, address: Optional[str]) -> Iterator[Any]:
+    """Gives the function that runs the model."""
     core = Core()
     sticks = core.get_property("MYRIAD", "AVAILABLE_DEVICES")
     if not sticks or address not in (None, *sticks):
@@ -42,4 +42,4 @@ def connect(description: Any, address: Optional[str], camera: bool) -> Iterator[
             for port in description.device_outputs
         }
 
-    yield infer, None
+    yield infer

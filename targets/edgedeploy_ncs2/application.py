@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from edgedeploy.packaging.app import Platform, application
+from edgedeploy.packaging.app import Platform, hosted_application
 from edgedeploy.runtime.build import Build
 from edgedeploy_myriad.compiling import toolchain
 from edgedeploy_myriad.devices.udev import SETUP
@@ -29,7 +29,6 @@ In each shell that runs it:
 
 PLATFORM = Platform(
     title="a Neural Compute Stick 2",
-    code=Path(__file__).with_name("app_device.py"),
     requirements=[f"openvino=={toolchain.VERSION}", "numpy==1.19.5", "opencv-python<4.11"],
     setup=f"{_INSTALL}\n\n{SETUP}",
     address="the stick's place on USB, such as 1.2-ma2480; by default, the first",
@@ -37,5 +36,5 @@ PLATFORM = Platform(
 
 
 def package(build: Build, out: Path) -> None:
-    with application(build, out, PLATFORM) as folder:
+    with hosted_application(build, out, Path(__file__).with_name("app_device.py"), PLATFORM) as folder:
         shutil.copyfile(build.folder / "model.blob", folder / "model.blob")

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from typing import Any, Dict, Iterator, Optional, Tuple
+from typing import Any, Dict, Iterator, Optional
 
 import numpy as np
 from nvidia_stack import ENGINE, Failure
@@ -12,8 +12,8 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 @contextlib.contextmanager
-def connect(description: Any, address: Optional[str], camera: bool) -> Iterator[Tuple[Any, None]]:
-    """Gives the function that runs the model. A GPU has no camera of its own."""
+def connect(description: Any, address: Optional[str]) -> Iterator[Any]:
+    """Gives the function that runs the model."""
     if not os.path.exists(os.path.join(HERE, ENGINE)):
         raise RuntimeError("there is no engine yet: run build_engine.py on this machine first")
     if address:
@@ -27,6 +27,6 @@ def connect(description: Any, address: Optional[str], camera: bool) -> Iterator[
 
     try:
         engine = Engine(HERE)
-        yield infer, None
+        yield infer
     except Failure as error:
         raise RuntimeError(str(error)) from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from edgedeploy.packaging.app import Platform, application
+from edgedeploy.packaging.app import Platform, hosted_application
 from edgedeploy.runtime.build import Build
 from edgedeploy_nvidia.packaging import BUILT_THERE, copy_build
 from edgedeploy_trt.scripts.nvidia_stack import RTX
@@ -27,7 +27,6 @@ def _platform(build: Build) -> Platform:
     engine = _BUNDLE if manifest.artifact == "bundle" else _ENGINE.format(runtime=manifest.runtime)
     return Platform(
         title="an NVIDIA GPU or a Jetson",
-        code=Path(__file__).with_name("app_device.py"),
         # OpenCV from PyPI would hide JetPack's, which alone reads a Jetson's CSI cameras.
         requirements=[
             "numpy",
@@ -41,5 +40,5 @@ def _platform(build: Build) -> Platform:
 
 
 def package(build: Build, out: Path) -> None:
-    with application(build, out, _platform(build)) as folder:
+    with hosted_application(build, out, Path(__file__).with_name("app_device.py"), _platform(build)) as folder:
         copy_build(build, folder, with_bundle=True)

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from edgedeploy.contracts.manifest import ImageContract, Manifest, Port, frame_size
-from edgedeploy.packaging.description import Tail, copy_standalone, write_description, write_tail
+from edgedeploy.packaging.description import copy_standalone, write_description
+from edgedeploy.packaging.tail import Tail, write_tail
 from edgedeploy.runtime.build import Build
 from edgedeploy.standalone.results import DECODED
 from edgedeploy_nvidia import triton_config

@@ -40,15 +40,13 @@ family = Family(
     packagers={
         "nn-archive": "edgedeploy_oak.archive:write_archive",
         "superblob": "edgedeploy_oak.superblob:write_superblob",
-        "dap": "edgedeploy_oak.application:write_application",
-        "app": "edgedeploy_oak.usb_application:package",
+        "dap": "edgedeploy_oak.dap:package",
+        "app": "edgedeploy_oak.app:package",
     },
+    cascade_formats=["app"],
     unpacker="edgedeploy_oak.unpacking:unpack",
-    parser_heads=[
-        "edgedeploy_oak.parser_heads:yolo_grids",
-        "edgedeploy_oak.parser_heads:ssd_rows",
-        "edgedeploy_oak.box_table:box_table",
-    ],
+    simulator="edgedeploy_oak.sdk:simulator",
+    parser_heads=["edgedeploy_oak.heads.at_build:yolo_grids", "edgedeploy_oak.heads.at_build:ssd_rows"],
     doctor=_doctor,
     recipe_keys=OakKeys,
 )

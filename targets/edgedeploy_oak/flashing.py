@@ -13,8 +13,8 @@ from edgedeploy.support.errors import EdgeDeployError, MissingError, ModelError,
 from edgedeploy.support.progress import progress
 from edgedeploy_myriad.devices.hosted import BOOT_SECONDS
 from edgedeploy_oak import sdk
-from edgedeploy_oak.application import application_name, write_application
 from edgedeploy_oak.camera import camera_frame
+from edgedeploy_oak.dap import application_name, served_blob, write_application
 from edgedeploy_oak.discovery import Camera, choose
 
 if TYPE_CHECKING:
@@ -34,11 +34,11 @@ def flash(driver: OakDriver, addresses: Sequence[str], build: Build, request: Fl
         message = "an OAK has one application slot, so it keeps no earlier release"
         raise UsageError("no-rollback", message, "flash the earlier build folder again")
     camera_frame(build)
-    name = application_name(build, request.name)
+    name, blob = application_name(build, request.name), served_blob(build)
     if request.dry_run:
         out = request.out or Path(f"{build.folder.resolve()}.dap")
         out = out / f"{name}.dap" if out.is_dir() else out
-        write_application(build, out, request.name)
+        write_application(build, blob, out, request.name)
         return [Flashed("dry run", f"wrote {out} ({_mebibytes(out.stat().st_size)}), the application {name}")]
     with tempfile.TemporaryDirectory(prefix="edgedeploy-") as folder:
         package = Path(folder, "application.dap")
@@ -50,7 +50,7 @@ def flash(driver: OakDriver, addresses: Sequence[str], build: Build, request: Fl
                 camera = choose(address, found, only_one=True)
                 facts = _survey(driver, camera)
                 if not package.exists():
-                    write_application(build, package, request.name)
+                    write_application(build, blob, package, request.name)
                 _write(driver, camera, facts, package, name, request)
             except EdgeDeployError as error:
                 if len(addresses) == 1:

@@ -174,10 +174,26 @@ else:
             return message.getLayerFp16(port["name"])
         return (message.getLayerInt32 if port["dtype"] == "int32" else message.getLayerUInt8)(port["name"])
 
-    def package(model: Json, frame: Json, script: str, name: str, path: str) -> None:
+    def _detector(pipeline: dai.Pipeline, parser: Json) -> dai.node.DetectionNetwork:
+        if "classes" not in parser:
+            return pipeline.create(dai.node.MobileNetDetectionNetwork)
+        network = pipeline.create(dai.node.YoloDetectionNetwork)
+        network.setNumClasses(parser["classes"])
+        network.setCoordinateSize(4)
+        network.setAnchors(parser["anchors"])
+        network.setAnchorMasks(parser["masks"])
+        network.setIouThreshold(parser["iou"])
+        return network
+
+    def package(blob: str, frame: Json, parser: Optional[Json], script: str, name: str, path: str) -> None:
         """Writes a standalone application. It needs no device."""
         pipeline = dai.Pipeline()
-        network = _network(pipeline, model)
+        if parser:
+            network: Any = _detector(pipeline, parser)
+            network.setConfidenceThreshold(parser["confidence"])
+            network.setBlobPath(blob)
+        else:
+            network = _network(pipeline, {"blob": blob})
         _link_camera(pipeline, network, frame)
         server = pipeline.create(dai.node.Script)
         server.setProcessor(dai.ProcessorType.LEON_CSS)  # the core that has the network stack

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from edgedeploy.contracts.finding import Finding
@@ -13,8 +16,9 @@ from edgedeploy.support.workers.environments import Environment
 _HERE = Path(__file__).parent
 PIPELINES, BOOTLOADER = _HERE / "pipeline_worker.py", _HERE / "bootloader_worker.py"
 DEPTHAI_2 = Environment("depthai2", "depthai 2.33", ("3.11", "3.12", "3.13", "3.10"), _HERE / "depthai2.txt")
-PARSER = _HERE / "parser_worker.py"
-DEPTHAI_3 = Environment("depthai3", "depthai 3.12", ("3.11", "3.12", "3.13", "3.10"), _HERE / "depthai3.txt")
+PARSER = _HERE / "heads/parser_worker.py"
+DEPTHAI_3 = Environment("depthai3", "depthai 3.12", ("3.11", "3.12", "3.13"), _HERE / "depthai3.txt")
+HOST_NODES_FROM = (3, 12)
 
 
 def _settings() -> dict[str, str]:
@@ -31,10 +35,19 @@ def pinned(script: Path) -> Worker:
     return DEPTHAI_2.worker(script, _settings())
 
 
+def _has_host_nodes() -> bool:
+    """Whether the user's own depthai, which is the one that their program will meet, runs all of them on a PC."""
+    return tuple(map(int, re.findall(r"\d+", extras.version("depthai") or "0"))) >= HOST_NODES_FROM
+
+
 def parser() -> Worker:
-    """Only depthai 3 has a parser for the host. The user's own is the one that their program will meet."""
-    is_installed = int((extras.version("depthai") or "0").partition(".")[0]) >= 3
-    return installed(PARSER) if is_installed else DEPTHAI_3.worker(PARSER, _settings())
+    python = Path(sys.executable) if _has_host_nodes() else DEPTHAI_3.ensure()
+    return Worker("depthai", PARSER, python, tuple(_settings().items()))
+
+
+def simulator() -> list[str]:
+    python = sys.executable if _has_host_nodes() and find_spec("cv2") else DEPTHAI_3.ensure()
+    return [str(python), str(_HERE / "stand_ins/__main__.py")]
 
 
 def diagnose() -> Finding:

@@ -147,7 +147,7 @@ def test_every_command_takes_it_or_names_the_folder_that_it_takes(tmp_path):
     refused = cli("run", out / "oak-d", "--inputs", tmp_path / "tiles.png")
     folder = re.search(r"such as (\S+);", refused.err)[1]
     assert (refused.code, cli("run", folder, "--inputs", tmp_path / "tiles.png").code) == (2, 0)
-    assert "several-models" in cli("package", out / "oak-d", "--format", "app", "--out", tmp_path / "app").err
+    assert "several-models" in cli("package", out / "oak-d", "--format", "nn-archive", "--out", tmp_path / "a").err
 
 
 def test_an_entry_may_be_a_recipe_and_lies_over_the_keys_at_the_top(tmp_path):

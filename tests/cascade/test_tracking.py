@@ -122,7 +122,9 @@ def test_depth_that_does_not_fit_is_refused_with_its_cause(build, tmp_path):
     assert "is 80x80, and a.avi is 160x80" in error(depth_map(tmp_path / "a.png", 9, (80, 80)))
     assert "has 1 depth maps, and a.avi has more frames" in error(depth_map(tmp_path / "few/0.png", 9).parent)
     assert "no detection has a position" in cli("predict", build.folder, tmp_path / "a.avi").err
-    assert "no-depth" in cli("package", build.folder, "--format", "app", "--out", tmp_path / "app").err
+    stick = edgedeploy.Build(build.folder, build.manifest.model_copy(update={"target": "ncs2"}))
+    with pytest.raises(edgedeploy.EdgeDeployError, match="no-depth"):
+        package(stick, "app", tmp_path / "app")
 
 
 def test_an_application_tracks_under_the_oldest_python(tmp_path):

@@ -71,15 +71,6 @@ class OutputQueue:
         return message
 
 
-class FrameQueue:
-    """What the camera sees is in the scene's view.npy, as BGR."""
-
-    def tryGet(self):
-        view, frame = np.load(FOLDER / "view.npy"), dai.ImgFrame()
-        frame.setCvFrame(view, dai.ImgFrame.Type.BGR888i)
-        return frame
-
-
 class Closing:
     def __enter__(self):
         return self
@@ -168,9 +159,7 @@ class Camera:
 
     def requestOutput(self, size, type, resizeMode):
         log(frames=[*size, type.name, resizeMode.name])
-        view = Output()
-        view.queue = FrameQueue
-        return view
+        return Output()
 
 
 class ImageManip:

@@ -86,13 +86,13 @@ def test_a_frame_with_more_results_than_the_device_keeps_is_decoded_on_the_host(
 
 @pytest.mark.parametrize("fault", ["boxes", "nms"])
 def test_a_fault_in_the_decoding_on_the_device_is_refused(tmp_path, monkeypatch, fault):
-    real = decode._selected
+    real = decode.selected
 
     def faulty(op: Builder, task, candidates, *more):
         if fault == "nms":
             return real(op, task.model_copy(update={"nms_iou": 0.01}), candidates, *more)
         return real(op, task, candidates | {"boxes": candidates["boxes"] + 0.05}, *more)
 
-    monkeypatch.setattr(decode, "_selected", faulty)
+    monkeypatch.setattr(decode, "selected", faulty)
     with pytest.raises(edgedeploy.EdgeDeployError, match="the task's decoding"):
         head(tmp_path, *RAW, nms="native", tolerance=0.021)

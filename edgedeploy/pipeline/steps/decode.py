@@ -82,7 +82,7 @@ def _confirmed(context: Context, model: Model, task: Task, probed: ProbeOutputs)
 
 def _with_parser_head(context: Context, model: Model, plain: Decoded, probed: ProbeOutputs) -> Decoded:
     """Under `auto`, the device's part ends in what the device's own parser reads, unless the recipe describes that."""
-    names, reason = registry.parser_heads(context.plan.target), "the device cannot make it"
+    names = registry.parser_heads(context.plan.target)
     is_described = any(section.model_dump(exclude_defaults=True) for section in context.recipe.family_settings)
     if not names or not context.settings.auto or not model.images or is_described:
         return plain
@@ -90,8 +90,7 @@ def _with_parser_head(context: Context, model: Model, plain: Decoded, probed: Pr
     for make in map(resolve_name, names) if "no_parser_head" not in context.fallbacks else ():
         try:
             head = make(in_float, task, probed.size)
-        except Decline as declined:
-            reason = str(declined)
+        except Decline:
             continue
         context.journal.note(f"the device gives {head.summary}, for its own decoder")
 
@@ -99,7 +98,6 @@ def _with_parser_head(context: Context, model: Model, plain: Decoded, probed: Pr
             return make(graph, task, probed.size).graph
 
         return dataclasses.replace(plain, head=head, with_head=with_head)
-    context.journal.note(f"the device's own decoder cannot read this model, so the host decodes it: {reason}")
     return plain
 
 

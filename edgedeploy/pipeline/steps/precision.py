@@ -12,7 +12,7 @@ from edgedeploy.passes.precision.emulate import emulate
 from edgedeploy.passes.precision.verified import Verified
 from edgedeploy.pipeline.plan import Plan
 from edgedeploy.pipeline.steps.evidence import examine_lowering
-from edgedeploy.pipeline.steps.publish import STORED_SAMPLES
+from edgedeploy.pipeline.steps.publish import STORED_FRAMES, STORED_SAMPLES
 from edgedeploy.pipeline.steps.values import Context, Decoded, Expected, Model, Placed, Rounded
 from edgedeploy.support.journal import largest_bound
 from edgedeploy.verify import levels
@@ -59,5 +59,6 @@ def choose_precision(context: Context, model: Model, decoded: Decoded, placed: P
         raise levels.PrecisionLoss(
             "precision-loss", message, "cut the graph before that node with `outputs:`"
         ) from None
-    most = STORED_SAMPLES if context.recipe.backend.lowers_again else 1
+    most = STORED_FRAMES if decoded.task and model.images else 1
+    most = STORED_SAMPLES if context.recipe.backend.lowers_again else most
     return Rounded(dialect, result, subject, tuple(checks), levels.representative_samples(subject, outputs, most))

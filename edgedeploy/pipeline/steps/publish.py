@@ -26,6 +26,7 @@ from edgedeploy.verify.stored_judge import save_judge
 from edgedeploy.verify.subject import Subject
 
 STORED_SAMPLES, STORED_BYTES = 16, 16 << 20
+STORED_FRAMES = 3  # of a build that is not lowered again, for `package` to prove its results on
 
 
 def publish_build(
@@ -60,7 +61,7 @@ def publish_build(
 
 
 def _store_samples(subject: Subject, chosen: Sequence[int], folder: Path) -> None:
-    """The first, with its expected outputs, is the smoke test. The others serve when portable.onnx is built again."""
+    """The first, with its expected outputs, is the smoke test. The others serve `package` and later builds."""
     (folder / "samples").mkdir()
     write_npz(folder / "expected.npz", subject.reference.outputs[chosen[0]])
     save_judge(subject.judge.for_samples(chosen[:1]), folder)

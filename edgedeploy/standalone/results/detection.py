@@ -50,7 +50,8 @@ class Detections(Result):
         if task.nms_iou < 1:
             shapes = tensors["boxes"][order] * np.tile(fit.size, 2)
             shapes = np.column_stack([shapes, tensors["angles"][order]]) if "angles" in tensors else shapes
-            order = order[greedy(shapes, len(order), task.nms_iou, tensors["classes"][order])]
+            labels = None if task.nms_agnostic else tensors["classes"][order]
+            order = order[greedy(shapes, len(order), task.nms_iou, labels)]
         self.kept = {name: array[order] for name, array in tensors.items() if name != "prototypes"}
         if task.nms_merge:
             self._merge()
@@ -63,7 +64,7 @@ class Detections(Result):
         free = np.flatnonzero(every["scores"] >= self.task.min_score)
         for row in np.flatnonzero(kept["scores"] >= self.task.min_score):
             is_near = overlaps(kept["boxes"][row], every["boxes"][free]) > np.float32(self.task.nms_iou)
-            is_near &= every["classes"][free] == kept["classes"][row]
+            is_near &= self.task.nms_agnostic | (every["classes"][free] == kept["classes"][row])
             near, free = free[is_near], free[~is_near]
             for name in {"boxes", "keypoints"}.intersection(kept) if len(near) else ():
                 kept[name][row] = np.average(every[name][near], 0, every["scores"][near])

@@ -66,6 +66,8 @@ class Detection(Task):
     min_score: float = 0.5
     nms_iou: float = Field(default=0.45, gt=0, le=1)
     """Of two boxes of a class that overlap by more, the weaker is dropped. 1 keeps them all."""
+    nms_agnostic: bool = False
+    """Class-agnostic NMS: a box also suppresses those of other classes."""
     nms_merge: bool = False
     """A box that NMS keeps becomes the mean of those from `min_score` up that it drops, weighted by their scores."""
 

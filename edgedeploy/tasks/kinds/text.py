@@ -28,6 +28,11 @@ class Text(Task):
 
     def decode(self, op: Builder, outputs: Outputs) -> dict[str, Value]:
         """`classes` and their `scores`, [images, steps]."""
+        steps = self.steps(op, outputs)
+        return {"classes": op.ArgMax(steps, axis=2, keepdims=0), "scores": op.ReduceMax(steps, [2], keepdims=0)}
+
+    def steps(self, op: Builder, outputs: Outputs) -> Value:
+        """[images, steps, characters]"""
         table = outputs.moved(outputs.named(self.scores)[0], self.axis)
         sizes = [size for size in table.shape[1:-1] if size > 1]
         if len(table.shape) > 2 and not sizes:  # the steps come before the batch, as an LSTM has them
@@ -38,8 +43,7 @@ class Text(Task):
         if self.labels and scores.shape[-1] != len(self.labels) + 1:
             cause = f"it has {len(self.labels)} characters and the blank, and there are {scores.shape[-1]} columns"
             raise Misfit(cause, "set task.dictionary to the file that the model was trained with")
-        steps = op.Reshape(scores.value, [0 if len(table.shape) > 2 else 1, -1, scores.shape[-1]])
-        return {"classes": op.ArgMax(steps, axis=2, keepdims=0), "scores": op.ReduceMax(steps, [2], keepdims=0)}
+        return op.Reshape(scores.value, [0 if len(table.shape) > 2 else 1, -1, scores.shape[-1]])
 
     def settled(self, decode: Callable[[Task], Sequence[Tensors]]) -> Task:
         """A build holds the characters themselves. PaddleOCR adds a space after those of its dictionaries."""

@@ -65,6 +65,7 @@ def parser_for(build: Build) -> Parser:
         "// The engine's decoded outputs, each with its name and its size for one frame. edgedeploy wrote this file.",
         *_outputs(build),
         f"const double NMS_IOU = {getattr(task, 'nms_iou', 1)};",
+        f"const bool NMS_AGNOSTIC = {int(getattr(task, 'nms_agnostic', False))};",
         f"const std::vector<const char*> LABELS = {{{', '.join(map(quoted, labels * classifies))}}};",
     ]
     files = {name: (HERE / name).read_text("utf-8") for name in ("parser.cpp", "Makefile")}

@@ -73,12 +73,14 @@ double oriented_overlap(const Box& a, const Box& b) {
     return 1 - std::sqrt(std::max(1 - std::exp(-apart - unlike), 0.0));
 }
 
-// Greedy, within each class.
+// Greedy, and within each class unless it is class-agnostic.
 std::vector<Box> suppress(const std::vector<Box>& boxes) {
     auto overlap = ANGLES.name ? oriented_overlap : upright_overlap;
     std::vector<Box> kept;
     for (const Box& box : boxes) {
-        auto hides = [&](const Box& better) { return better.label == box.label && overlap(better, box) > NMS_IOU; };
+        auto hides = [&](const Box& better) {
+            return (NMS_AGNOSTIC || better.label == box.label) && overlap(better, box) > NMS_IOU;
+        };
         if (NMS_IOU >= 1 || std::none_of(kept.begin(), kept.end(), hides)) kept.push_back(box);
     }
     return kept;

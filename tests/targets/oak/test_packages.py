@@ -12,7 +12,7 @@ from edgedeploy.packaging import api
 from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.writing import new_file
 from edgedeploy_myriad import recompile
-from edgedeploy_oak import superblob
+from edgedeploy_oak.heads import parsed
 from tests.support.blobs import ODD_NAME, altered, built, grids
 from tests.support.models import normal
 
@@ -149,7 +149,7 @@ def test_a_shave_count_that_does_not_compile_fails_the_superblob_and_keeps_the_o
             raise ModelError("compile", "out of memory")
         return b"blob"
 
-    monkeypatch.setattr(superblob, "recompile", failing)
+    monkeypatch.setattr(parsed, "recompile", failing)
     with new_file(tmp_path / "a.superblob") as draft:
         draft.write_text("old")
     with pytest.raises(ModelError, match="2 fails: out of memory"):

@@ -14,9 +14,10 @@ from edgedeploy.devices import api
 from edgedeploy.runtime.driver import FlashRequest
 from edgedeploy.support.errors import EdgeDeployError, MissingError, UsageError
 from edgedeploy_oak import client, flashing
-from edgedeploy_oak.application import application_name, camera_script
+from edgedeploy_oak.dap import application_name, camera_script, served_blob
 from edgedeploy_oak.tokens import VARIABLE, new_token, token_folder
-from tests.support.blobs import ODD_NAME, altered, built
+from tests.support.blobs import ODD_NAME, altered, built, grids
+from tests.support.detectors import auto_build
 from tests.support.models import normal
 
 YES = FlashRequest(confirm=lambda question: True)
@@ -36,7 +37,9 @@ def test_a_dry_run_has_depthai_2_write_an_application_around_our_blob(scene, vis
     assert (vision.folder / "model.blob").read_bytes() in found["asset_storage"]
     assert found["app_name"].decode() == f"door-cam-{vision.manifest.files['model.blob'][:12]}"
     token = max(token_folder().iterdir(), key=lambda path: path.stat().st_mtime_ns).read_text().strip()
-    assert camera_script(vision, found["app_name"].decode(), token).encode() in found["asset_storage"]
+    assert (
+        camera_script(vision, served_blob(vision), found["app_name"].decode(), token).encode() in found["asset_storage"]
+    )
     assert all(node in found["pipeline"] for node in (b"ColorCamera", b"ImageManip", b"NeuralNetwork", b"Script"))
     assert b"XLink" not in found["pipeline"]
     assert (result.exit_code, logged("opened")) == (0, [])
@@ -45,7 +48,7 @@ def test_a_dry_run_has_depthai_2_write_an_application_around_our_blob(scene, vis
 @pytest.fixture
 def small_package(monkeypatch):
     """Compressing the firmware takes seconds, and the test above covers it."""
-    monkeypatch.setattr(flashing, "write_application", lambda build, out, name: out.write_bytes(bytes(3 << 20)))
+    monkeypatch.setattr(flashing, "write_application", lambda build, blob, out, name: out.write_bytes(bytes(3 << 20)))
 
 
 @pytest.mark.parametrize("memory", [{"FLASH": 11}, {"FLASH": 4, "EMMC": 4096}])
@@ -119,11 +122,15 @@ def serve(monkeypatch):
             if number is None:
                 raise Done
             read = lambda name: results[number][name].ravel().tolist()  # noqa: E731
-            return SimpleNamespace(getSequenceNum=lambda: number + 40, getLayerFp16=read, getLayerInt32=read)
+            return SimpleNamespace(
+                getSequenceNum=lambda: number + 40, getLayerFp16=read, getLayerInt32=read, detections=results[number]
+            )
 
         def main():
             script = compile(
-                ast.parse(camera_script(build, "app", new_token()), feature_version=(3, 9)), "server", "exec"
+                ast.parse(camera_script(build, served_blob(build), "app", new_token()), feature_version=(3, 9)),
+                "server",
+                "exec",
             )
             try:
                 exec(script, {"node": SimpleNamespace(io={"results": SimpleNamespace(get=get)}, warn=print)})
@@ -211,3 +218,29 @@ def test_flash_waits_for_a_camera_that_restarts_and_warns_of_an_old_bootloader(s
         logged = scene(reads_back=application_name(vision), restarting=2, bootloader=version)
         assert [result.exit_code for result in api.flash(vision, ["oak"], YES)] == [0]
         assert (len(logged("flashed")), "Luxonis advises 0.0.28" in caplog.text) == (1, warned)
+
+
+def test_a_detector_is_decoded_on_the_camera_and_keeps_objects_of_two_classes(shared, scene, serve, tmp_path, capsys):
+    build, _ = auto_build(shared, "yolo11", "oak-d-poe", tmp_path), scene(cameras=None)
+    api.flash(build, [], FlashRequest(dry_run=True, out=tmp_path / "a.dap"))
+    assert b"DetectionNetwork" in sections((tmp_path / "a.dap").read_bytes())["pipeline"]
+    keys = ("label", "confidence", "xmin", "ymin", "xmax", "ymax")
+    rows = [(1, 0.5, 0.1, 0.1, 0.5, 0.5), (2, 0.8, 0.11, 0.1, 0.5, 0.5), (2, 0.9, 0.1, 0.1, 0.5, 0.5)]
+    candidates = [SimpleNamespace(**dict(zip(keys, each, strict=True))) for each in rows]
+    client.main([str(build.folder), "127.0.0.1", "--port", str(serve(build, [candidates, []]))])
+    found = [("triangle", 0.9, 2, [16, 16, 80, 80]), ("square", 0.5, 1, [16, 16, 80, 80])]
+    assert [json.loads(line) for line in capsys.readouterr().out.splitlines()] == [
+        {
+            "frame": 40,
+            "detections": [dict(zip(("label", "score", "class", "box"), each, strict=True)) for each in found],
+        },
+        {"frame": 41, "detections": []},
+    ]
+    _, outputs = next(client.results(build, "127.0.0.1", serve(build, [candidates])))
+    assert (outputs["classes"].tolist(), outputs["boxes"].shape) == ([2, 1], (2, 4))
+
+
+def test_more_numbers_than_the_script_can_pack_are_refused_before_any_camera_is_sought(scene, tmp_path):
+    scene(cameras=None)
+    with pytest.raises(UsageError, match=r"(?s)51,200 numbers a frame.*--format app"):
+        api.flash(grids(tmp_path, 100, {"y": 2}), ["oak"], YES)

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from edgedeploy_oak import sdk
-from edgedeploy_oak.usb_application import PLATFORM
 from tests.support import blobs
 
 FAKES = ast.parse(Path(blobs.__file__).with_name("oak_worker.py").read_text())
@@ -28,7 +27,6 @@ STANDS_FOR = {
         "Device": "DeviceBase",
         "Device3": "DeviceBase",
         "OutputQueue": "MessageQueue",
-        "FrameQueue": "MessageQueue",
         **{name: name for name in ("InputQueue", "Output", "NeuralNetwork", "Camera", "ImageManip", "Pipeline")},
     },
 }
@@ -40,9 +38,7 @@ def stub_folder(major):
     return next(sdk.DEPTHAI_2.ensure().parents[1].glob("[Ll]ib/**/site-packages/depthai"))
 
 
-@pytest.mark.parametrize(
-    ("major", "scripts"), [(2, [sdk.PIPELINES, sdk.BOOTLOADER]), (3, [sdk.PIPELINES, PLATFORM.code])]
-)
+@pytest.mark.parametrize(("major", "scripts"), [(2, [sdk.PIPELINES, sdk.BOOTLOADER]), (3, [sdk.PIPELINES])])
 def test_the_workers_type_check_against_each_major(tmp_path, major, scripts):
     (tmp_path / "depthai").symlink_to(stub_folder(major))
     (tmp_path / "mypy.ini").write_text(

@@ -1,4 +1,4 @@
-"""The heads that depthai's parser reads. The host undoes each exactly, so `run` keeps its outputs."""
+"""The heads that a build's own blob can end in, since the host undoes each exactly and `run` keeps its outputs."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from edgedeploy.recognition import yolo_head
 from edgedeploy.standalone.transform import Size
 from edgedeploy.tasks.kinds.detection import Detection
 from edgedeploy.tasks.task import columns_of, names_of
-from edgedeploy_oak.heads import head_keys
+from edgedeploy_oak.heads.own import head_keys
 
 ORIGIN = "the detection head"
 ROWS = "detections"
@@ -26,7 +26,7 @@ def grid_name(index: int, subtype: str) -> str:
     return f"output{index + 1}_{'yolov6r2' if subtype == 'yolov8' else subtype}"
 
 
-def require_plain_boxes(graph: Graph, task: Detection) -> None:
+def _require_plain_boxes(graph: Graph, task: Detection) -> None:
     if task.angle:
         raise Decline("depthai's parser has no oriented boxes")
     if task.nms_merge or task.only:
@@ -35,10 +35,10 @@ def require_plain_boxes(graph: Graph, task: Detection) -> None:
         raise Decline("depthai's parser takes no batch")
 
 
-def with_outputs(graph: Graph, handed: Mapping[str, Value], op: Builder, swaps: Mapping[Value, Value]) -> Graph:
+def _with_outputs(graph: Graph, handed: Mapping[str, Value], op: Builder, swaps: Mapping[Value, Value]) -> Graph:
     if taken := handed.keys() & {*graph.inputs, *graph.outputs}:
         raise Decline(f"the name '{taken.pop()}' is taken")
-    swapped = rewrite(graph, builder=op, replace=swaps) if swaps else graph
+    swapped = rewrite(graph, builder=op, replace=swaps)
     return dataclasses.replace(swapped, outputs={**handed, **swapped.outputs})
 
 
@@ -87,7 +87,7 @@ def _anchored(op: Builder, found: Sequence[yolo_head.AnchoredGrid]) -> tuple[lis
 
 def yolo_grids(graph: Graph, task: Detection, size: Size) -> ParserHead:
     """The model's own grids, with their activations. Its decoding moves to the host."""
-    require_plain_boxes(graph, task)
+    _require_plain_boxes(graph, task)
     op, free, anchored = Builder(), yolo_head.anchor_free(graph), yolo_head.anchored(graph, size)
     with op.at(ORIGIN):
         if free:
@@ -101,10 +101,10 @@ def yolo_grids(graph: Graph, task: Detection, size: Size) -> ParserHead:
             raise Decline("it has no YOLO head")
     handed = {grid_name(index, head["subtype"]): grid for index, grid in enumerate(grids)}
     head = head_keys(task, "yolo", list(handed)) | head | {"iou": _own_iou(graph, task)}
-    return ParserHead(with_outputs(graph, handed, op, swaps), tuple(handed), {"head": head}, "YOLO grids")
+    return ParserHead(_with_outputs(graph, handed, op, swaps), tuple(handed), {"head": head}, "YOLO grids")
 
 
-def is_a_list(graph: Graph, task: Detection) -> bool:
+def _is_a_list(graph: Graph, task: Detection) -> bool:
     """Whether the outputs are finished detections, and nothing else."""
     fields = [columns_of(each) for each in (task.boxes, task.scores, task.classes)]
     as_they_are = all(each.activation == "none" and each.power == each.scale == 1 for each in fields)
@@ -121,8 +121,8 @@ def is_a_list(graph: Graph, task: Detection) -> bool:
 
 def ssd_rows(graph: Graph, task: Detection, size: Size) -> ParserHead:
     """[1, 1, N, 7]: 0, or -1 past the last detection; the class; the score; the normalised corners."""
-    require_plain_boxes(graph, task)
-    if not is_a_list(graph, task):
+    _require_plain_boxes(graph, task)
+    if not _is_a_list(graph, task):
         raise Decline("its outputs are not just a list of detections")
     op, outputs = Builder(), graph.outputs
     unit = np.array(size * 2 if task.box_units == "pixels" else [1] * 4, FLOAT)

@@ -1,4 +1,4 @@
-"""The recipe's `head` as an NN Archive states it, after holding it against the blob's outputs.
+"""The detection head of a build's own blob, as an NN Archive states it, after holding it against the outputs.
 
 depthai logs a head that does not fit, and then reports nothing, or boxes in the wrong place.
 """
@@ -12,7 +12,6 @@ from edgedeploy.contracts.manifest import Manifest, Port
 from edgedeploy.graph.core import show_dims
 from edgedeploy.standalone.results import label_of
 from edgedeploy.support.errors import UsageError
-from edgedeploy.support.progress import progress
 from edgedeploy.tasks.kinds.detection import Detection
 from edgedeploy.tasks.task import columns_of, names_of
 from edgedeploy_oak.recipe_keys import Head
@@ -58,25 +57,16 @@ def _head_of_task(task: Detection, names: Sequence[str]) -> Head | None:
     return next((Head.model_validate(keys | {"subtype": name}) for name, fits in subtypes.items() if fits), None)
 
 
-def describe_head(manifest: Manifest) -> dict[str, Any] | None:
-    """The recipe's own, or else one that follows from its task."""
+def own_head(manifest: Manifest) -> Head | None:
+    """The recipe's, that of `auto`, or one that follows from the task."""
     if manifest.settings.get("head"):
-        return _described(Head.model_validate(manifest.settings["head"]), manifest)
-    task, remedy = manifest.task, "build with --target oak and --auto"
-    if not isinstance(task, Detection):
-        return None
-    if head := _head_of_task(task, [port.name for port in manifest.outputs]):
-        try:
-            return _described(head, manifest)
-        except UsageError as misfit:
-            remedy = misfit.hint or remedy
-    if manifest.settings.get("auto") and manifest.target != manifest.backend:
-        remedy = "remove nms.mode from the recipe" if manifest.decoded else "--format app decodes it on the host"
-    progress(f"warning: the archive has no head, so depthai's parser cannot decode it; {remedy}")
-    return None
+        return Head.model_validate(manifest.settings["head"])
+    task = manifest.task
+    return _head_of_task(task, [port.name for port in manifest.outputs]) if isinstance(task, Detection) else None
 
 
-def _described(head: Head, manifest: Manifest) -> dict[str, Any]:
+def described(head: Head, manifest: Manifest) -> dict[str, Any]:
+    """Raises UsageError."""
     made = {port.graph_name: port for port in manifest.device_outputs}
     public = {port.name: port.graph_name for port in manifest.outputs}
     head = head if head.outputs else head.model_copy(update={"outputs": tuple(public)})
@@ -135,11 +125,6 @@ def _yolo(head: Head, ports: Sequence[Port], manifest: Manifest) -> dict[str, An
             f"a grid has anchors * (5 + classes) channels, which {_shown(ports)} do not, with {anchors[0]} anchors and "
             f"{max(classes, 1)} classes",
             "correct head.classes or head.anchors",
-        )
-    if strides != ASSUMED_STRIDES:
-        progress(
-            f"warning: some releases of depthai, such as 3.4, ignore an archive's strides and take {ASSUMED_STRIDES}; "
-            f"call setStrides({strides}) on the parser"
         )
     return {
         "subtype": head.subtype,

@@ -1,0 +1,182 @@
+"""Runs an application's own code in a process whose family has replaced the hardware, and plays that hardware's part.
+
+The process gets the address of a `multiprocessing.connection` and its key in the variable EDGEDEPLOY_HARDWARE, as JSON.
+It sends the name of one of `Hardware`'s methods with its arguments, and gets the result.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import secrets
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import Connection, Listener
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import IO, Any
+
+import numpy as np
+
+from edgedeploy.contracts.family import Profile
+from edgedeploy.graph.core import Array, Tensors
+from edgedeploy.packaging.api import family_for
+from edgedeploy.packaging.app import CONTENTS
+from edgedeploy.pipeline.targets import registry
+from edgedeploy.pipeline.targets.backend import Emulator
+from edgedeploy.runtime import media
+from edgedeploy.runtime.depth_maps import DepthMaps
+from edgedeploy.standalone import videos
+from edgedeploy.support.errors import ModelError, UsageError
+from edgedeploy.support.progress import logger
+
+VARIABLE = "EDGEDEPLOY_HARDWARE"
+_USUAL_FOV, _STILL_RATE = 66, 30  # for a target that names no camera; and the frames a second of a single picture
+Report = dict[str, Any]
+
+
+class Camera:
+    """A video or a picture, with its depth."""
+
+    def __init__(self, path: Path, depth: Path | None) -> None:
+        if path.is_dir():
+            raise UsageError("bad-flag", f"{path} is a folder", "give --camera a video or a picture")
+        (self._medium,) = media.find_media([path], None)
+        self.maps = DepthMaps(depth, [self._medium]) if depth else None
+        self._pictures = media.pictures_in(self._medium)
+        self._next = next(self._pictures, None)
+        assert self._next
+        self.size, self.rate = self._next.size, videos.rate_of(path) if self._medium.is_video else _STILL_RATE
+
+    def take(self) -> tuple[int, Array, Array | None] | None:
+        if (picture := self._next or next(self._pictures, None)) is None:
+            return None
+        self._next, number = None, picture.info.get("frame", 0)
+        depth = self.maps.millimetres(self._medium, number, self.size).astype(np.uint16) if self.maps else None
+        return number, np.ascontiguousarray(np.asarray(picture)[..., ::-1]), depth
+
+
+class Hardware:
+    def __init__(self, profile: Profile, cameras: Sequence[Camera], fov: float | None) -> None:
+        self._profile, self._cameras = profile, cameras
+        self._fov = fov or profile.facts.get("fov", _USUAL_FOV)
+        self._networks: list[Emulator] = []
+        self._lock = threading.Lock()  # the emulators use every core by themselves
+        self.error: Exception | None = None
+        self.report: Report | None = None
+
+    def cameras(self) -> list[dict[str, Any]]:
+        return [{"size": each.size, "rate": each.rate, "fov": self._fov} for each in self._cameras]
+
+    def frame(self, camera: int) -> tuple[int, Array, Array | None] | None:
+        """Its number, its BGR pixels and any depth in millimetres. None after the last."""
+        return self._cameras[camera].take()
+
+    def load(self, artifact: bytes) -> tuple[int, list[dict[str, Any]]]:
+        """A number to run it by, and its inputs."""
+        emulator = registry.backend(self._profile.backend).emulator(Path("the application"), artifact)
+        assert emulator
+        self._networks.append(emulator)
+        return self._networks.index(emulator), [port.model_dump() for port in emulator.inputs]
+
+    def run(self, network: int, feed: Tensors) -> Tensors:
+        with self._lock:
+            return self._networks[network].run(feed)
+
+    def refuse(self, code: str, message: str, hint: str) -> None:
+        raise ModelError(code, message, hint)
+
+    def finish(self, report: Report) -> None:
+        self.report = report
+
+
+def _answer(connection: Connection, hardware: Hardware, process: subprocess.Popen[bytes]) -> None:
+    with connection, contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            name, *arguments = connection.recv()
+            try:
+                result = getattr(hardware, name)(*arguments)
+            except Exception as error:
+                hardware.error = hardware.error or error
+                process.kill()
+                return
+            connection.send(result)
+
+
+def _accepted(listener: Listener) -> Iterator[Connection]:
+    with contextlib.suppress(OSError, EOFError):
+        while True:
+            yield listener.accept()
+
+
+def _run(command: Sequence[str], hardware: Hardware, stdout: IO[bytes] | None, stderr: IO[bytes] | None) -> int:
+    key = secrets.token_hex(16)
+    with Listener(authkey=key.encode(), backlog=64) as listener:
+        variables = {VARIABLE: json.dumps([listener.address, key]), "PYTHONDONTWRITEBYTECODE": "1"}
+        process = subprocess.Popen(command, env=os.environ | variables, stdout=stdout, stderr=stderr)
+
+        def accept() -> None:
+            for connection in _accepted(listener):
+                threading.Thread(target=_answer, args=(connection, hardware, process), daemon=True).start()
+
+        threading.Thread(target=accept, daemon=True).start()
+        try:
+            return process.wait()
+        finally:
+            process.kill()
+
+
+def _contents(app: Path) -> tuple[Profile, bool]:
+    """Its target, and whether it locates."""
+    try:
+        contents = json.loads((app / CONTENTS).read_bytes())
+        return registry.profile(contents["target"]), contents["locates"]
+    except (OSError, ValueError, KeyError, TypeError):
+        is_build = (app / "manifest.json").is_file()
+        message = f"{app} is a build, not an application" if is_build else f"{app} has no readable {CONTENTS}"
+        hint = f"give the folder that `edgedeploy package {app if is_build else 'BUILD'} --format app --out APP` writes"
+        raise UsageError("not-an-application", message, hint) from None
+
+
+def _simulator(profile: Profile) -> list[str]:
+    family = family_for("app", profile.backend, profile.name)
+    if not family.simulator:
+        message = f"an application for {profile.name} cannot be simulated"
+        raise UsageError("no-simulator", message, "`edgedeploy predict` gives the same results from its build")
+    return resolve_name(family.simulator)()
+
+
+def simulate(
+    app: Path,
+    paths: Sequence[Path],
+    depth: Path | None = None,
+    fov: float | None = None,
+    arguments: Sequence[str] = (),
+    stdout: IO[bytes] | None = None,
+    stderr: IO[bytes] | None = None,
+) -> tuple[int, Report | None]:
+    """The application's exit status, and the report if it ended by itself. `arguments` are for its main.py."""
+    profile, _ = _contents(app)
+    if fov is not None and not 0 < fov < 180:
+        raise UsageError("bad-flag", f"the field of view is {fov:g}", "give --fov in degrees, between 0 and 180")
+    command, cameras = _simulator(profile), [Camera(path, depth) for path in paths]
+    devices = [word for index in range(len(cameras)) for word in ("--device", str(index))] if cameras[1:] else []
+    hardware = Hardware(profile, cameras, fov)
+    status = _run([*command, str(app / "main.py"), *devices, *arguments], hardware, stdout, stderr)
+    if hardware.error:
+        raise hardware.error
+    if status < 0:
+        message = f"the application crashed: {signal.strsignal(-status)}"
+        raise ModelError("application-crashed", message, "the lines above may name the node that failed")
+    for camera in cameras:
+        if camera.maps and not arguments:
+            camera.maps.warn_of_unused()
+    return status, hardware.report
+
+
+def warn_of_no_depth(app: Path) -> None:
+    if _contents(app)[1]:
+        logger.warning("warning: with no --depth, no detection has a position")

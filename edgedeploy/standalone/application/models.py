@@ -1,0 +1,52 @@
+"""An application's models, as app.json and each one's model.json describe them."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Dict
+
+import numpy as np
+
+from ..boxes import Tensors
+from ..finishing import finish
+from ..results import Entry, decoded, named_tensors, results_of
+from ..transform import Size, fit
+
+
+def _read(path: Path) -> Any:
+    return json.loads(path.read_text("utf-8"), object_hook=lambda keys: SimpleNamespace(**keys))
+
+
+class Model:
+    def __init__(self, folder: Path, listed: Any) -> None:
+        self.folder, self.name, self.crops = folder / listed.folder, listed.name, listed.crops
+        self.about = _read(self.folder / "model.json")
+        self._tail: Any = None
+        if self.about.tail_outputs:
+            import onnxruntime
+
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = 1  # the work is light, and idle threads would spin
+            self._tail = onnxruntime.InferenceSession(str(self.folder / "host.onnx"), options, ["CPUExecutionProvider"])
+
+    def _on_host(self, tensors: Tensors) -> Tensors:
+        about = self.about
+        feed = {
+            port.name: np.atleast_1d(tensors[port.graph_name]).astype(port.dtype, copy=False)
+            for port in about.tail_inputs
+        }
+        return named_tensors(dict(zip([port.graph_name for port in about.tail_outputs], self._tail.run(None, feed))))
+
+    def entry(self, outputs: Tensors, size: Size, min_score: float) -> Entry:
+        """What the device's outputs mean, in a picture of this size."""
+        about = self.about
+        found = decoded({**outputs, **finish(outputs, about.decoded)}, self._on_host, min_score)
+        return results_of(about.task, found, fit(size, about.frame), min_score)[0].entry()
+
+
+Models = Dict[str, Model]
+
+
+def load_models(folder: Path) -> Models:
+    """In the order that they run."""
+    return {each.name: Model(folder, each) for each in _read(folder / "app.json").models}

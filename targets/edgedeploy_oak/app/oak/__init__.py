@@ -1,0 +1,1 @@
+"""What main.py builds its pipeline from, and reads it with."""

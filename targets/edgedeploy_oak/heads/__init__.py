@@ -1,0 +1,1 @@
+"""Heads: the tensors that depthai's parsers read, and what an NN Archive says of them."""
