@@ -32,6 +32,6 @@ def require_fitting(port: Port, resizer: str, does: Collection[str] = ()) -> Non
     if lacking := {name: rest for name, (is_needed, *rest) in needs.items() if is_needed and name not in does}:
         whats, settings = zip(*lacking.values(), strict=True)
         flags = " ".join(f"--set {shlex.quote(f'inputs.{port.name}.image.{each}')}" for each in settings)
-        hint = f"use --format app, which fits frames exactly; or, if the model bears it, build with {flags}"
+        hint = f"use --format app, which fits frames itself; or, if the model bears it, build with {flags}"
         message = f"{resizer} cannot {' or '.join(whats)}, which input '{port.name}' asks for"
         raise UsageError("cannot-crop" if "crop" in lacking else "cannot-fit", message, hint)

@@ -68,7 +68,7 @@ def test_a_detector_of_hugging_face_becomes_an_archive_that_decodes(tmp_path):
     assert (found["label"], found["score"]) == ("dog", pytest.approx(0.8, abs=0.01))
     assert found["box"] == pytest.approx([48, 16, 80, 48], abs=0.5)
     done = cli("package", tmp_path / "out", "--format", "nn-archive", "--out", tmp_path / "a.tar.xz")
-    assert "gives the source's detections: 4 of 4" in done.err
+    assert "gives the source's detections: 3 of 3" in done.err
 
 
 def test_a_size_that_nothing_states_is_asked_for_with_a_flag_that_works(tmp_path):

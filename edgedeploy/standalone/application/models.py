@@ -9,7 +9,7 @@ import numpy as np
 
 from ..boxes import Tensors
 from ..finishing import finish
-from ..results import Entry, decoded, named_tensors, results_of
+from ..results import Entry, decoded, kinds, named_tensors, results_of
 from ..transform import Size, fit
 
 
@@ -49,4 +49,5 @@ Models = Dict[str, Model]
 
 def load_models(folder: Path) -> Models:
     """In the order that they run."""
+    kinds()  # are imported now, or the first frame would wait for that
     return {each.name: Model(folder, each) for each in _read(folder / "app.json").models}

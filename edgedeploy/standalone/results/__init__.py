@@ -75,7 +75,7 @@ class Result:
 
 
 @functools.lru_cache(maxsize=None)
-def _kinds() -> Dict[str, Type[Result]]:
+def kinds() -> Dict[str, Type[Result]]:
     modules = {name: importlib.import_module(f".{name}", __name__) for _, name, _ in pkgutil.iter_modules(__path__)}
     return {
         name: each
@@ -89,11 +89,11 @@ def results_of(task: Any, tensors: Tensors, fit: Transform, min_score: float = M
     """One for each frame of the batch."""
     rows = ({name: array[row] for name, array in tensors.items()} for row in range(len(next(iter(tensors.values())))))
     with np.errstate(all="ignore"):
-        return [_kinds()[task.kind](task, row, fit, min_score) for row in rows]
+        return [kinds()[task.kind](task, row, fit, min_score) for row in rows]
 
 
 def _kind_of(entry: Entry) -> Type[Result]:
-    return next(kind for kind in _kinds().values() if kind.key in entry)
+    return next(kind for kind in kinds().values() if kind.key in entry)
 
 
 def in_picture(entry: Entry, crop: "Crop") -> Entry:

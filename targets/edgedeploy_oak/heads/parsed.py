@@ -96,7 +96,7 @@ def is_written(build: Build) -> bool:
 def _fitting_head(build: Build, task: Detection) -> tuple[Head, Json] | None:
     """That of the build's own blob, if it gives all that the task does, and the blob has no other output."""
     head, manifest = own_head(build.manifest), build.manifest
-    if head is None or task.keypoints or task.prototypes:
+    if head is None or task.keypoints or task.prototypes or task.angle or task.only:
         return None
     with contextlib.suppress(UsageError):
         stated = described(head, manifest)
@@ -126,7 +126,7 @@ def _read_as_it_is(ending: Ending, after: AfterArtifact) -> list[str] | None:
 def parsed_blob(build: Build, *, for_camera: bool, is_final: bool) -> ParsedBlob:
     """Raises Decline if no parser can serve. Unless `is_final`, a detector's results may still need their NMS."""
     manifest, task = build.manifest, build.manifest.task
-    if is_written(build) and (written := own_head(manifest)):
+    if is_final and is_written(build) and (written := own_head(manifest)):
         return compiled_blob(build, None, described(written, manifest), for_camera=for_camera)
     if task is None or frame_size(manifest.inputs) is None:
         raise Decline("the build has no task" if task is None else "the build takes no picture")

@@ -80,6 +80,9 @@ class Meter:
         was_running = self.stop_clock()
         try:
             yield
+        except SystemExit:  # the video has ended, and closing the pipeline is no frame's work
+            was_running = False
+            raise
         finally:
             if was_running:
                 self.start_clock()

@@ -20,6 +20,7 @@ from tests.support.detectors import DETECTORS, assert_same_detections, auto_buil
 from tests.support.models import normal
 from tests.support.projects import parse
 from tests.support.simulation import film, simulated
+from tests.support.tasks import constant_model
 
 
 def packaged(recipe, folder, **settings):
@@ -210,3 +211,11 @@ def test_predict_on_a_camera_gives_what_the_simulator_does(shared, scene, tmp_pa
     outputs = build.emulator.run(build.prepare({"images": picture}))
     scene(3, {name: array.astype("float16") for name, array in outputs.items()}, inputs=1)
     assert_same_detections(*(build.predict(picture, device=device)[0]["detections"] for device in ("oak", None)))
+
+
+def test_a_head_of_the_recipes_own_does_not_bring_back_the_classes_that_the_task_leaves_out(tmp_path):
+    rows = [[[[0, 0, 0.9, 0.1, 0.1, 0.5, 0.5], [0, 1, 0.8, 0.5, 0.5, 0.9, 0.9]]]]
+    keys = {"inputs.x.image": {}, "head": {"parser": "ssd", "classes": ["cat", "dog"]}, "task.only": ["dog"]}
+    _, app = packaged(constant_model(tmp_path, {"y": rows}), tmp_path, **keys)
+    tiles().save(tmp_path / "a.png")
+    assert [each["label"] for each in simulated(app, tmp_path / "a.png")[0]["detections"]] == ["dog"]
