@@ -12,6 +12,7 @@ from edgedeploy.contracts.folder import BuildFolder
 from edgedeploy.pipeline.session import Session
 from edgedeploy.pipeline.targets.portable import portable_recipe
 from edgedeploy.pipeline.targets.recipes import load_recipe
+from edgedeploy.recipe.schema import Frame
 from edgedeploy.runtime.build import Build
 from edgedeploy.runtime.cascade import Cascade
 from edgedeploy.sources.pytorch.live_modules import is_module, save_module
@@ -44,8 +45,17 @@ def build(
         return build_recipe(session, recipe, target, None if out is None else Path(out))
 
 
-def relower(build: Build, target: str, settings: Mapping[str, Any], out: Path, *, allow_code: bool = False) -> Build:
-    """Builds a folder's portable.onnx again, for other settings. The folder itself is not changed."""
+def relower(
+    build: Build,
+    target: str,
+    settings: Mapping[str, Any],
+    out: Path,
+    *,
+    allow_code: bool = False,
+    frame: Frame | None = None,
+) -> Build:
+    """Builds a folder's portable.onnx again, for other settings or another `frame`. The folder is not changed."""
     with Session() as session:
-        recipe = portable_recipe(BuildFolder(build.folder, build.manifest), settings, session.scratch(), allow_code)
-        return Build(*session.build(recipe, target, out, like=build.manifest))
+        folder = BuildFolder(build.folder, build.manifest)
+        recipe, like = portable_recipe(folder, settings, session.scratch(), allow_code, frame)
+        return Build(*session.build(recipe, target, out, like=like))

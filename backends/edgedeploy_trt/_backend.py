@@ -69,7 +69,7 @@ class TensorRt(Backend["Options"]):
         return findings()
 
     def wants_decoding(self, options: Options) -> bool:
-        return options.nvinfer
+        return options.with_decoding or options.nvinfer
 
     def has_int64(self, details: Mapping[str, Any]) -> bool:
         from edgedeploy_trt.element_types import has_int64

@@ -53,6 +53,8 @@ class Options(Section):
     """Writes a bundle even where an engine could be built here."""
     uint8_inputs: bool = True
     """Whether the engine takes uint8 inputs as such, where TensorRT can. Otherwise it takes them as float32."""
+    with_decoding: bool = False
+    """Gives the engine the task's decoded tensors as further outputs. `package --format app` sets this by itself."""
     nvinfer: bool = False
     """Gives the engine the ports that DeepStream needs. `package --format deepstream` sets this by itself."""
     dla_core: int | None = Field(default=None, ge=0, le=1)

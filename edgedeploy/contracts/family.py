@@ -30,7 +30,7 @@ class Family:
     packagers: Mapping[str, str] = field(default_factory=dict)  # a format's name -> a function of (Build, Path)
     cascade_formats: Sequence[str] = ()  # those whose packagers also take a Cascade
     unpacker: str | None = None  # a function from a Path to the artifact inside one of its packages, or None
-    # A function that gives the command which runs an application with stand-ins: see edgedeploy/packaging/simulation.py
+    # A function that gives a Python, and the folder of the hardware's stand-ins: see packaging/simulated_worker.py
     simulator: str | None = None
     # Functions of (Graph, Task, frame size) that give an edgedeploy.passes.handover.ParserHead, or raise Decline.
     # Under `auto`, a build ends in the first that fits.

@@ -192,5 +192,6 @@ class Manifest(Record):
     def without_evidence(self) -> dict[str, Any]:
         """For a package or a device: how to run the artifact, with nothing that was measured on the user's samples."""
         kept = """format_version artifact target backend name key precision opset inputs outputs decoded device_inputs
-            device_outputs graph_inputs frozen state nms_caps host_ops runtime details settings options tools"""
+            device_outputs graph_inputs frozen state nms_caps host_ops runtime details settings options tools
+            typed fp32_nodes fp16_beside_int8 needs_code"""
         return self.model_dump(mode="json", include=set(kept.split()))

@@ -1,19 +1,22 @@
 """Runs an application's own code in a process whose family has replaced the hardware, and plays that hardware's part.
 
 The process gets the address of a `multiprocessing.connection` and its key in the variable EDGEDEPLOY_HARDWARE, as JSON.
-It sends the name of one of `Hardware`'s methods with its arguments, and gets the result.
+It sends the name of one of `Hardware`'s methods with its arguments, and gets the result: see simulated_worker.py.
 """
 
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
+import pickle
 import secrets
 import signal
 import subprocess
 import threading
 from collections.abc import Iterator, Sequence
+from functools import partial
 from multiprocessing.connection import Connection, Listener
 from pathlib import Path
 from pkgutil import resolve_name
@@ -22,12 +25,13 @@ from typing import IO, Any
 import numpy as np
 
 from edgedeploy.contracts.family import Profile
+from edgedeploy.contracts.manifest import Manifest
 from edgedeploy.graph.core import Array, Tensors
 from edgedeploy.packaging.api import family_for
 from edgedeploy.packaging.app import CONTENTS
 from edgedeploy.pipeline.targets import registry
 from edgedeploy.pipeline.targets.backend import Emulator
-from edgedeploy.runtime import media
+from edgedeploy.runtime import emulation, media
 from edgedeploy.runtime.depth_maps import DepthMaps
 from edgedeploy.standalone import videos
 from edgedeploy.support.errors import ModelError, UsageError
@@ -62,14 +66,15 @@ class Camera:
 class Hardware:
     def __init__(self, profile: Profile, cameras: Sequence[Camera], fov: float | None) -> None:
         self._profile, self._cameras = profile, cameras
-        self._fov = fov or profile.facts.get("fov", _USUAL_FOV)
+        self._fov = fov or profile.facts.get("fov")
         self._networks: list[Emulator] = []
         self._lock = threading.Lock()  # the emulators use every core by themselves
         self.error: Exception | None = None
         self.report: Report | None = None
 
     def cameras(self) -> list[dict[str, Any]]:
-        return [{"size": each.size, "rate": each.rate, "fov": self._fov} for each in self._cameras]
+        lens = {"fov": self._fov or _USUAL_FOV, "is_fov_known": bool(self._fov)}
+        return [{"size": each.size, "rate": each.rate, "has_depth": bool(each.maps), **lens} for each in self._cameras]
 
     def frame(self, camera: int) -> tuple[int, Array, Array | None] | None:
         """Its number, its BGR pixels and any depth in millimetres. None after the last."""
@@ -82,6 +87,17 @@ class Hardware:
         self._networks.append(emulator)
         return self._networks.index(emulator), [port.model_dump() for port in emulator.inputs]
 
+    def load_graph(self, folder: str) -> tuple[int, dict[str, Any]]:
+        """For an artifact that the CPU cannot execute, the model.onnx that it is made from. Also gives its manifest."""
+        stored = json.loads(Path(folder, "manifest.json").read_bytes())
+        manifest = Manifest.model_validate({"reference": "", "samples": "", "policy": {}, "tolerance": 0, **stored})
+        if manifest.needs_code:
+            message = "emulating this application would run the Python code of its custom operators"
+            raise UsageError("stored-code", message, "`edgedeploy predict BUILD --allow-code` gives its results")
+        runner = emulation.device_runner(Path(folder), manifest, allow_code=False)
+        self._networks.append(emulator := Emulator(manifest.device_inputs, partial(emulation.call, runner), ""))
+        return self._networks.index(emulator), stored
+
     def run(self, network: int, feed: Tensors) -> Tensors:
         with self._lock:
             return self._networks[network].run(feed)
@@ -91,6 +107,15 @@ class Hardware:
 
     def finish(self, report: Report) -> None:
         self.report = report
+
+
+class _Pickler(pickle.Pickler):
+    """For any Python from 3.6, and any NumPy."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return np.ndarray, (value.shape, value.dtype.str, bytearray(value.tobytes()))
+        return NotImplemented
 
 
 def _answer(connection: Connection, hardware: Hardware, process: subprocess.Popen[bytes]) -> None:
@@ -103,7 +128,8 @@ def _answer(connection: Connection, hardware: Hardware, process: subprocess.Pope
                 hardware.error = hardware.error or error
                 process.kill()
                 return
-            connection.send(result)
+            _Pickler(message := io.BytesIO(), 4).dump(result)
+            connection.send_bytes(message.getbuffer())
 
 
 def _accepted(listener: Listener) -> Iterator[Connection]:
@@ -146,7 +172,8 @@ def _simulator(profile: Profile) -> list[str]:
     if not family.simulator:
         message = f"an application for {profile.name} cannot be simulated"
         raise UsageError("no-simulator", message, "`edgedeploy predict` gives the same results from its build")
-    return resolve_name(family.simulator)()
+    python, stand_ins = resolve_name(family.simulator)()
+    return [str(python), str(Path(__file__).with_name("simulated_worker.py")), str(stand_ins)]
 
 
 def simulate(
@@ -163,9 +190,8 @@ def simulate(
     if fov is not None and not 0 < fov < 180:
         raise UsageError("bad-flag", f"the field of view is {fov:g}", "give --fov in degrees, between 0 and 180")
     command, cameras = _simulator(profile), [Camera(path, depth) for path in paths]
-    devices = [word for index in range(len(cameras)) for word in ("--device", str(index))] if cameras[1:] else []
     hardware = Hardware(profile, cameras, fov)
-    status = _run([*command, str(app / "main.py"), *devices, *arguments], hardware, stdout, stderr)
+    status = _run([*command, str(app / "main.py"), *arguments], hardware, stdout, stderr)
     if hardware.error:
         raise hardware.error
     if status < 0:

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, Callable, Iterator, Tuple
 
+import numpy as np
 from PIL import Image
 
 SUFFIXES = frozenset(
@@ -88,7 +89,15 @@ def _pixel_shape(video: Any) -> Tuple[float, float]:
 
 
 def frames_in(path: Path, warn: Callable[[str], None]) -> Iterator[Image.Image]:
-    """Each has its number as `info["frame"]`. Damaged frames are left out, and too many of them are a ValueError."""
+    """Each has its number as `info["frame"]`."""
+    for number, pixels in pixels_in(path, warn):
+        picture = Image.fromarray(pixels[..., ::-1])
+        picture.info["frame"] = number
+        yield picture
+
+
+def pixels_in(path: Path, warn: Callable[[str], None]) -> Iterator[Tuple[int, Any]]:
+    """Each frame's number and BGR pixels. Damaged frames are left out, and too many of them are a ValueError."""
     with _opened(path) as (video, name):
         import cv2
 
@@ -102,10 +111,8 @@ def frames_in(path: Path, warn: Callable[[str], None]) -> Iterator[Image.Image]:
                 time = video.get(cv2.CAP_PROP_POS_MSEC) / 1000
                 step, last_time = round((time - last_time) * rate), time
                 number, count = number + (step if step > 1 and is_damaged() else 1), count + 1
-                picture = Image.fromarray(frame[..., ::-1])
-                picture = picture.resize((round(picture.width * across), round(picture.height * down)))
-                picture.info["frame"] = number
-                yield picture
+                size = round(frame.shape[1] * across), round(frame.shape[0] * down)
+                yield number, frame if across == down else np.array(Image.fromarray(frame).resize(size))
         total = max(int(video.get(cv2.CAP_PROP_FRAME_COUNT)), number + 1)
         if not count:
             raise ValueError("OpenCV can decode none of its frames")

@@ -19,8 +19,10 @@ family = Family(
     packagers={
         "triton": "edgedeploy_nvidia.triton:package",
         "deepstream": "edgedeploy_nvidia.deepstream:package",
-        "app": "edgedeploy_nvidia.application:package",
+        "app": "edgedeploy_nvidia.app:package",
     },
+    cascade_formats=("app",),
+    simulator="edgedeploy_nvidia.app:simulator",
     doctor=_doctor,
 )
 

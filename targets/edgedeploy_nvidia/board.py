@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from edgedeploy.recipe.schema import Frame
 from edgedeploy.runtime.build import Build
 from edgedeploy.support.errors import EdgeDeployError, MissingError, ModelError, UsageError
 from edgedeploy.support.hashing import value_hash
@@ -114,13 +115,17 @@ def suits(build: Build, kind: Kind) -> bool:
     return spec["sm"] == kind.gpu.sm or (spec["sm"] is None and kind.gpu.sm >= min(RTX_SMS))
 
 
-def lowered_again(build: Build, settings: Mapping[str, Any], *, allow_code: bool = False) -> Build:
+def lowered_again(
+    build: Build, settings: Mapping[str, Any], *, allow_code: bool = False, frame: Frame | None = None
+) -> Build:
     """A verified build of the same model with other settings, kept in the cache."""
     from edgedeploy.api import relower
 
-    folder = cache_root() / "relowered" / value_hash([build.manifest.key, settings])[:16]
+    folder = cache_root() / "relowered" / value_hash([build.manifest.key, settings, frame and frame.model_dump()])[:16]
     libraries = [str(build.folder / name) for name in read_spec(str(build.folder))["plugin_libraries"]]
-    return relower(build, "trt", {**settings, "plugin_libraries": libraries}, folder, allow_code=allow_code)
+    return relower(
+        build, "trt", {**settings, "plugin_libraries": libraries}, folder, allow_code=allow_code, frame=frame
+    )
 
 
 def lowered_for(build: Build, kind: Kind, *, allow_code: bool) -> Build:

@@ -45,9 +45,8 @@ def parser() -> Worker:
     return Worker("depthai", PARSER, python, tuple(_settings().items()))
 
 
-def simulator() -> list[str]:
-    python = sys.executable if _has_host_nodes() and find_spec("cv2") else DEPTHAI_3.ensure()
-    return [str(python), str(_HERE / "stand_ins/__main__.py")]
+def simulator() -> tuple[Path, Path]:
+    return Path(sys.executable) if _has_host_nodes() and find_spec("cv2") else DEPTHAI_3.ensure(), _HERE / "stand_ins"
 
 
 def diagnose() -> Finding:

@@ -59,13 +59,16 @@ class Application:
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def describe(self, name: str, manifest: Manifest, *, decodes: bool = True, **more: Any) -> None:
-        """Writes model.json, and host.onnx where the host `decodes`."""
-        port, _, task = reading_of(manifest, PURPOSE)
-        tail = write_tail(self._whole.models[name], self.folder_of(name) / "host.onnx") if decodes else Tail()
+    def describe(
+        self, name: str, manifest: Manifest, *, decodes: bool = True, like: Build | None = None, **more: Any
+    ) -> None:
+        """Writes model.json, and host.onnx where the host `decodes`. `like` is the build, if it was lowered again."""
+        (port, _, task), own = reading_of(manifest, PURPOSE), self._whole.models[name]
+        tail = write_tail(like or own, self.folder_of(name) / "host.onnx") if decodes else Tail()
         self.tails += [tail] * decodes
-        track_from = task.confident_from if manifest.settings.get("track") else None
-        write_description(self.folder_of(name), manifest, tail, rows=least_rows(port), track_from=track_from, **more)
+        more["track_from"] = task.confident_from if own.manifest.settings.get("track") else None
+        more["locates"] = bool(own.manifest.settings.get("locate"))
+        write_description(self.folder_of(name), manifest, tail, rows=least_rows(port), **more)
 
 
 @contextlib.contextmanager

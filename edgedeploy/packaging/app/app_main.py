@@ -2,18 +2,19 @@
 """Runs the model on a camera, videos or pictures, and prints a line of JSON for each frame."""
 
 from pathlib import Path
-from typing import Any, Iterator, Optional, Sequence
+from typing import Any, Iterator, Sequence
 
 import device
 from standalone.application.command import run_command
 from standalone.application.models import load_models
 from standalone.application.on_host import only_device, results_on_host
+from standalone.application.sources import Names
 
 
 def results(
     files: Sequence[Any] = (),
     *,
-    camera: Optional[str] = None,
+    camera: Names = None,
     devices: Sequence[str] = (),
     min_score: float = 0.25,
     with_pictures: bool = False,

@@ -8,14 +8,39 @@ from pathlib import Path
 from typing import Any
 
 from edgedeploy.contracts.folder import BuildFolder
+from edgedeploy.contracts.manifest import Manifest
 from edgedeploy.pipeline.targets import registry
 from edgedeploy.pipeline.targets.recipes import Recipe, load_recipe
+from edgedeploy.recipe.schema import Frame
 from edgedeploy.support.errors import UsageError
 
 _KEPT = ("opset", "precision", "tolerance", "task", "nms", "split", "compile_timeout")
 
 
-def portable_recipe(build: BuildFolder, settings: Mapping[str, Any], scratch: Path, allow_code: bool) -> Recipe:
+def _with_frame(recipe: dict[str, Any], manifest: Manifest, frame: Frame, scratch: Path) -> Manifest:
+    """portable.onnx is a model that wants the old frame, so the new one is baked in ahead of it."""
+    from edgedeploy.samples.frames import as_pictures
+    from edgedeploy.samples.npz import read_npz, write_npz
+    from edgedeploy.standalone.transform import arrange
+
+    (port,) = manifest.inputs
+    assert port.image
+    old, new = port.image, port.image.model_copy(update=frame.model_dump(exclude_none=True))
+    fitting = old.model_dump(mode="json", exclude={"width", "height", "fill"})
+    recipe["inputs"].setdefault(port.name, {})["image"] = fitting | {"frame": frame.model_dump()}
+    for index, path in enumerate(recipe.get("samples", ())):
+        pictures = as_pictures(read_npz(Path(path))[port.name], old.color, old.layout)
+        recipe["samples"][index] = str(scratch / f"{index}.npz")
+        write_npz(scratch / f"{index}.npz", {port.name: arrange(pictures, new.color, new.layout)})
+    channels, size = 1 if new.color == "gray" else 3, (new.height, new.width)
+    shape = (port.shape[0], *((channels, *size) if new.layout == "nchw" else (*size, channels)))
+    return manifest.model_copy(update={"inputs": (port.model_copy(update={"image": new, "shape": shape}),)})
+
+
+def portable_recipe(
+    build: BuildFolder, settings: Mapping[str, Any], scratch: Path, allow_code: bool, frame: Frame | None = None
+) -> tuple[Recipe, Manifest]:
+    """Also gives the contract that the new build keeps."""
     manifest = build.manifest
     if "portable.onnx" not in manifest.files:
         raise UsageError("not-portable", f"{build.folder} has no portable.onnx", "build the source for this device")
@@ -39,6 +64,7 @@ def portable_recipe(build: BuildFolder, settings: Mapping[str, Any], scratch: Pa
     }
     if not manifest.real_samples:
         del recipe["samples"]
+    like = _with_frame(recipe, manifest, frame, scratch) if frame else manifest
     path = scratch / "portable.yaml"
     path.write_text(json.dumps(recipe))
-    return load_recipe(path, sets={**manifest.options, **settings})
+    return load_recipe(path, sets={**manifest.options, **settings}), like

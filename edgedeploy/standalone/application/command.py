@@ -35,14 +35,17 @@ def _show(picture: Image.Image, entry: Entry) -> bool:
     return bool(cv2.waitKey(1 if "frame" in entry else 0) != _ESCAPE)
 
 
-def _options(description: Optional[str]) -> argparse.Namespace:
+def _options(description: Optional[str], takes_depth: bool) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("files", nargs="*", type=Path, help="pictures, videos or folders; with none, the camera")
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="for the annotated frames")
     parser.add_argument("--show", action="store_true", help="show them in a window")
     parser.add_argument("--min-score", type=float, default=MIN_SCORE, help="from which a detection is reported")
     parser.add_argument("--frames", type=int, help="stop after this many")
-    parser.add_argument("--camera", help="OpenCV's number for a camera, a stream's URL, or a GStreamer pipeline")
+    parser.add_argument("--camera", action="append", help="OpenCV's number, a URL, a GStreamer pipeline or a video")
+    if takes_depth:
+        parser.add_argument("--depth", action="append", help="for each camera, a source of 16-bit millimetres")
+        parser.add_argument("--fov", type=float, metavar="DEGREES", help="the lens's horizontal field of view")
     parser.add_argument("--device", action="append", default=[], help="which device, if there are several")
     options = parser.parse_args()
     if not 0 <= options.min_score <= 1 or (options.frames or 0) < 0:
@@ -50,11 +53,16 @@ def _options(description: Optional[str]) -> argparse.Namespace:
     return options
 
 
-def run_command(results: Callable[..., Any], description: Optional[str]) -> None:
-    options = _options(description)
-    draws = bool(options.out or options.show)
+def run_command(results: Callable[..., Any], description: Optional[str], *, takes_depth: bool = False) -> None:
+    options = _options(description, takes_depth)
+    draws, more = bool(options.out or options.show), {"depth": options.depth, "fov": options.fov} if takes_depth else {}
     entries = results(
-        options.files, camera=options.camera, devices=options.device, min_score=options.min_score, with_pictures=draws
+        options.files,
+        camera=options.camera,
+        devices=options.device,
+        min_score=options.min_score,
+        with_pictures=draws,
+        **more,
     )
     try:
         with contextlib.closing(entries):

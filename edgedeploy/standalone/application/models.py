@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Dict
+from typing import Any, Dict, List, Sequence
 
 import numpy as np
 
@@ -37,11 +37,18 @@ class Model:
         }
         return named_tensors(dict(zip([port.graph_name for port in about.tail_outputs], self._tail.run(None, feed))))
 
-    def entry(self, outputs: Tensors, size: Size, min_score: float) -> Entry:
-        """What the device's outputs mean, in a picture of this size."""
+    def entries(self, outputs: Tensors, sizes: Sequence[Size], min_score: float, rows: int) -> List[Entry]:
+        """What the device's outputs mean, in pictures of these sizes. They were the first of a batch of `rows`."""
         about = self.about
         found = decoded({**outputs, **finish(outputs, about.decoded)}, self._on_host, min_score)
-        return results_of(about.task, found, fit(size, about.frame), min_score)[0].entry()
+        step = len(next(iter(found.values()))) // rows
+        own = ({name: array[row * step, None] for name, array in found.items()} for row in range(len(sizes)))
+        return [
+            results_of(about.task, each, fit(size, about.frame), min_score)[0].entry() for each, size in zip(own, sizes)
+        ]
+
+    def entry(self, outputs: Tensors, size: Size, min_score: float) -> Entry:
+        return self.entries(outputs, [size], min_score, 1)[0]
 
 
 Models = Dict[str, Model]

@@ -4,8 +4,7 @@ import contextlib
 from typing import Any, ClassVar
 
 import depthai as dai
-
-from .hardware import no_stand_in
+from simulated_worker import no_stand_in
 
 
 class StandIn:

@@ -6,9 +6,9 @@ from typing import Any
 import cv2
 import depthai as dai
 import numpy as np
+from simulated_worker import ask, no_stand_in
 
 from .base import StandIn
-from .hardware import ask, no_stand_in
 from .rig import Rig
 
 Size = tuple[int, int]

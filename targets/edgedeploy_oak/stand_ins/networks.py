@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 import depthai as dai
 import numpy as np
+from simulated_worker import ask, no_stand_in, refuse
 
 from .base import Running, StandIn
 from .cameras import Camera
-from .hardware import ask, no_stand_in, refuse
 from .meter import meter
 from .rig import Rig
 
@@ -69,6 +69,7 @@ class NeuralNetwork(StandIn):
             message = self.input.get()
             if self._loaded is None or len(self._loaded[1]) != 1:
                 no_stand_in("a network with no blob" if self._loaded is None else "a network with several inputs")
+            assert self._loaded
             number, (port,) = self._loaded
             with meter.at_work():
                 outputs = ask("run", number, {port["name"]: self._feed(message, port)})

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import depthai as dai
+from simulated_worker import ask, no_stand_in
 
 from . import queues
 from .cameras import Camera, Device, StereoDepth
-from .hardware import ask, no_stand_in
 from .meter import bytes_of, meter
 from .networks import DetectionNetwork, NeuralNetwork
 from .queues import rigs
@@ -153,7 +153,7 @@ def _start_thread(real: Any) -> Any:
     return start
 
 
-def install() -> None:
+def install() -> list[str]:
     patches: dict[Any, dict[str, Callable[[Any], Any]]] = {
         dai.Pipeline: {
             "__init__": _init,
@@ -179,6 +179,8 @@ def install() -> None:
             setattr(owner, name, patch(getattr(owner, name)))
     for name in SEARCHING:
         setattr(dai, name, Refused(name))
+    count = len(ask("cameras"))
+    return [f"--device={index}" for index in range(count) if count > 1]
 
 
 class Refused:
@@ -192,6 +194,6 @@ class Refused:
         return Refused(f"{self._name}.{name}")
 
 
-def finish() -> None:
+def report() -> dict[str, float]:
     meter.stop_clock()
-    ask("finish", meter.report())
+    return meter.report()

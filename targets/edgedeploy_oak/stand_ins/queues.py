@@ -6,8 +6,8 @@ from datetime import timedelta
 from typing import Any
 
 import depthai as dai
+from simulated_worker import refuse
 
-from .hardware import refuse
 from .meter import meter
 from .rig import Rig
 

@@ -6,9 +6,9 @@ from datetime import timedelta
 from typing import Any
 
 import depthai as dai
+from simulated_worker import ask
 
 from .base import Running
-from .hardware import ask
 from .meter import meter
 
 Picture = Callable[[Any, Any], dai.ImgFrame]  # from the video's BGR frame and its depth

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 from typing import Any
 
 import depthai as dai
+from simulated_worker import refuse
 
 from .base import Ports, Running, StandIn
-from .hardware import refuse
 from .rig import Rig
 
 _ON_THE_NETWORK = {"socket", "http", "urllib", "socketserver"}  # a camera has these, but a simulation opens no port

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SUCCESS = 0, NO_DEVICE = 100, INVALID_CONTEXT = 201 };
+enum { SUCCESS = 0, NO_DEVICE = 100, INVALID_CONTEXT = 201, CAPTURE_UNSUPPORTED = 900 };
 static int active;
 
 static int sm(void) { return atoi(getenv("FAKE_SM") ? getenv("FAKE_SM") : "0"); }
@@ -28,3 +28,13 @@ int cuMemAlloc_v2(uint64_t *address, size_t size) { return !size || !(*address =
 int cuMemFree_v2(uint64_t address) { return free((void *)address), SUCCESS; }
 int cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t size) { return !memcpy((void *)to, from, size); }
 int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size) { return !memcpy(to, (void *)from, size); }
+int cuMemAllocHost_v2(void **address, size_t size) { return !size || !(*address = malloc(size)); }
+int cuMemFreeHost(void *address) { return free(address), SUCCESS; }
+int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t size, void *stream) { return !memcpy((void *)to, from, size); }
+int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, void *stream) { return !memcpy(to, (void *)from, size); }
+int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t size, void *stream) { return !memcpy((void *)to, (void *)from, size); }
+int cuEventCreate(void **event, unsigned flags) { return active ? !(*event = &active) : INVALID_CONTEXT; }
+int cuEventRecord(void *event, void *stream) { return event != &active || stream != &active; }
+int cuEventSynchronize(void *event) { return event != &active; }
+int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return event != &active || stream != &active; }
+int cuStreamBeginCapture_v2(void *stream, int mode) { return CAPTURE_UNSUPPORTED; }

@@ -5,6 +5,7 @@ from typing import Any
 
 import depthai as dai
 from standalone.application.on_host import only_device, results_on_host
+from standalone.application.sources import Names
 
 from . import nodes
 from .cameras import opened
@@ -19,7 +20,7 @@ def _network(pipeline: dai.Pipeline, model: Any, min_score: float) -> tuple[dai.
 
 
 def from_host(
-    models: Any, files: Sequence[Any], camera: str | None, devices: Sequence[str], min_score: float, with_pictures: bool
+    models: Any, files: Sequence[Any], camera: Names, devices: Sequence[str], min_score: float, with_pictures: bool
 ) -> Iterator[Entry]:
     with opened(only_device(devices)) as device, dai.Pipeline(device) as pipeline:
         queues = {name: _network(pipeline, model, min_score) for name, model in models.items()}
