@@ -55,7 +55,8 @@ def package(build: Build | Cascade, format_name: str, out: Path) -> None:
     for each in build.models.values():
         require_sound_artifact(each)
     settings = next(iter(build.models.values())).manifest.settings
-    if format_name != "app" and (keys := [key for key in ("track", "locate") if settings.get(key)]):
+    is_the_model_alone = format_name not in ("app", *family.cascade_formats)
+    if is_the_model_alone and (keys := [key for key in ("track", "locate") if settings.get(key)]):
         logger.warning("warning: a %s package holds the model alone, without `%s`", format_name, "` and `".join(keys))
     try:
         with disk_errors():

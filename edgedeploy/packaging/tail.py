@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,21 +68,23 @@ class AfterArtifact:
         return Outputs(op, tables, frame_size(build.manifest.inputs))
 
 
-def write_tail(build: Build, path: Path) -> Tail:
-    """For old runtimes and for servers. It takes the artifact's own types, and no port is a scalar."""
+def write_tail(build: Build, path: Path, columns: Collection[str] = ()) -> Tail:
+    """For old runtimes and for servers. It takes the artifact's own types, and no port is a scalar.
+
+    The tensors named in `columns` come with a last axis of 1 more.
+    """
     after = AfterArtifact(build)
     with Builder().at(ORIGIN) as op:
         decoded = build.decoder.task.decode(op, after.outputs(op)) if build.decoder else {}
     graph = Graph(after.inputs, {**after.host.outputs, **{DECODED + name: value for name, value in decoded.items()}})
     if not graph.outputs:
         return Tail()
-    op, ports, replace = Builder(), [], {}
+    op, ports, inputs, taken = Builder(), [], {}, {}
     for index, (tensor, value) in enumerate(graph.inputs.items()):
-        like = after.ports[tensor]
-        ports.append(Port(name=f"tail input {index}", tensor=tensor, dtype=like.dtype, shape=like.shape or (1,)))
-        replace[value] = placeholder(ports[-1].name, like.dtype, value.known_dims or (1,))
-    inputs = {each.name: each for each in replace.values()}
-    taken = {old: op.cast(new if old.known_dims else op.Squeeze(new, [0]), old.dtype) for old, new in replace.items()}
+        like, more = after.ports[tensor], (1,) * (tensor in columns or not value.known_dims)
+        ports.append(Port(name=f"tail input {index}", tensor=tensor, dtype=like.dtype, shape=like.shape + more))
+        inputs[ports[-1].name] = new = placeholder(ports[-1].name, like.dtype, (*(value.known_dims or ()), *more))
+        taken[value] = op.cast(op.Squeeze(new, [-1]) if more else new, value.dtype)
     made = rewrite(graph, builder=op, replace=taken, inputs=inputs).outputs
     outputs = {
         f"tail output {i}": each if each.known_dims != () else op.Unsqueeze(each, [0])

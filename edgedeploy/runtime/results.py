@@ -16,7 +16,7 @@ from edgedeploy.graph import Tensors
 from edgedeploy.runtime import on_device
 from edgedeploy.samples.frames import frames_for, least_rows
 from edgedeploy.standalone.cascade import add_later_results
-from edgedeploy.standalone.results import MIN_SCORE, Entry, Result, decoded, results_of, without_masks
+from edgedeploy.standalone.results import MIN_SCORE, Entry, Result, decoded, results_in_batch, without_masks
 from edgedeploy.standalone.transform import fit, frames_of
 from edgedeploy.support.errors import UsageError
 from edgedeploy.tasks.task import Task
@@ -90,6 +90,14 @@ def most_rows(port: Port) -> int:
     return batch if isinstance(batch, int) else batch.max if batch else 1
 
 
+def frames_in_a_run(build: Build) -> int:
+    """How many different ones. Where the model gives one list for its whole batch, that is 1."""
+    assert build.decoder
+    (port,), (given, expected) = build.manifest.inputs, build.sample()
+    lists = len(next(iter(build.decoder(expected).values())))
+    return 1 if getattr(build.decoder.task, "image", None) or lists < len(given[port.name]) else most_rows(port)
+
+
 def _in_batches(
     build: Build, pictures: Iterable[Picture], min_score: float, device: str | None, allow_code: bool, rows: int
 ) -> Iterator[tuple[Picture, Result]]:
@@ -103,13 +111,13 @@ def _in_batches(
         feeds = ({port.name: np.concatenate([frames_of(picture, contract) for picture in each])} for each in filled)
         for batch, full, outputs in zip(batches, filled, _run_all(build, feeds, device, allow_code), strict=True):
             tensors = decoded(outputs, build.decoder, min_score)
-            step = len(next(iter(tensors.values()))) // len(full)
-            if not step and batch[1:]:  # the model gives one list for its whole batch
+            if (
+                len(next(iter(tensors.values()))) < len(full) and batch[1:]
+            ):  # the model gives one list for its whole batch
                 yield from _in_batches(build, batch, min_score, device, allow_code, 1)
                 continue
-            for row, picture in enumerate(batch):
-                own = {name: array[row * step, None] for name, array in tensors.items()}
-                yield picture, results_of(task, own, fit(picture.size, contract), min_score)[0]
+            fits = [fit(picture.size, contract) for picture in batch]
+            yield from zip(batch, results_in_batch(task, tensors, fits, len(full), min_score), strict=True)
 
 
 def entries_for(

@@ -1,7 +1,7 @@
 """Reads an image file as a viewer shows it."""
 
 from pathlib import Path
-from typing import List, Sequence
+from typing import IO, List, Sequence, Union
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -23,7 +23,7 @@ def without_originals(paths: Sequence[Path]) -> List[Path]:
     return [path for path in paths if path.suffix.lower() not in UNREAD_SUFFIXES or path.with_suffix("") not in copies]
 
 
-def opened(path: Path) -> Image.Image:
+def opened(path: Union[Path, IO[bytes]]) -> Image.Image:
     """Upright, and in the file's own mode."""
     Image.init()
     with Image.open(path, formats=[*Image.OPEN.keys() & _FORMATS]) as file:
@@ -32,7 +32,7 @@ def opened(path: Path) -> Image.Image:
         return ImageOps.exif_transpose(file)
 
 
-def as_shown(path: Path) -> Image.Image:
+def as_shown(path: Union[Path, IO[bytes]]) -> Image.Image:
     """In RGB, with white behind what is transparent."""
     picture = opened(path)
     if picture.mode.startswith(("I", "F")):  # Pillow's own conversion would clip deep pixels to white

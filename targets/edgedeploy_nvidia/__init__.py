@@ -21,7 +21,7 @@ family = Family(
         "deepstream": "edgedeploy_nvidia.deepstream:package",
         "app": "edgedeploy_nvidia.app:package",
     },
-    cascade_formats=("app",),
+    cascade_formats=("app", "deepstream"),
     simulator="edgedeploy_nvidia.app:simulator",
     doctor=_doctor,
 )

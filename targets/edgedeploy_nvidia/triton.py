@@ -68,8 +68,9 @@ def package(build: Build, out: Path) -> None:
         notes.append(f"Send requests to {name}_ensemble. It gives the model's own outputs{results}.")
     if build.manifest.task:
         notes.append(f"{name}_decode needs NumPy in Triton's Python, as NVIDIA's containers have it.")
-    if getattr(build.manifest.task, "prototypes", None):
-        notes.append("For the areas of masks it also needs Pillow: python3 -m pip install pillow")
+    if "pictures" in parts:
+        notes.append(f"{name}_pictures takes the bytes of JPEG or PNG files as `pictures`, and gives their `results`.")
+        notes.append("For that, and for masks, Triton's Python also needs Pillow: python3 -m pip install pillow")
     if libraries := plugin_libraries(build):
         paths = [f"REPOSITORY/{name}/1/{library}" for library in libraries]
         notes.append(
@@ -81,6 +82,6 @@ def package(build: Build, out: Path) -> None:
         for folder in others.values():
             folder.mkdir()
         if others:
-            triton_ensemble.write_ensemble(build, name, others)
+            triton_ensemble.Ensembles(build, name, others, _largest_batch(build.manifest) > 0).write()
         copy_build(build, repository / name / "1", PLAN)
         (repository / name / "config.pbtxt").write_text(config(build.manifest, name))

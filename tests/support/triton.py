@@ -1,16 +1,41 @@
-"""Reads a Triton repository with protobuf, and serves an ensemble from it by Triton's rules."""
+"""Reads a Triton repository with protobuf, and serves it with a real Triton on loopback."""
 
-import runpy
-import sys
-from types import SimpleNamespace
+import contextlib
+import functools
+import json
+import os
+import re
+import socket
+import struct
+import subprocess
+import time
+import urllib.error
+import urllib.request
 
 import numpy as np
-import onnx
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
-from tests.support.projects import by_ort
+from tests.support.environments import conda_environment
+from tests.support.nvidia import free_port
 
-TYPES = {1: "bool", 2: "uint8", 8: "int32", 9: "int64", 11: "float32", 13: "object"}
+TYPES = {"BOOL": "bool", "UINT8": "uint8", "INT32": "int32", "INT64": "int64", "FP32": "float32", "BYTES": "object"}
+STUB = "triton_python_backend_stub"
+# This server has only the Python backend, so the engine and the tail are ONNX Runtime behind that.
+IN_PYTHON = """
+import numpy, onnxruntime, triton_python_backend_utils as triton
+
+class TritonPythonModel:
+    def initialize(self, args):
+        self.session = onnxruntime.InferenceSession(args["model_repository"] + "/1/model.onnx")
+
+    def execute(self, requests):
+        return [self.answer(request) for request in requests]
+
+    def answer(self, request):
+        arrays = self.session.run(None, {each.name(): each.as_numpy() for each in request.inputs()})
+        ports = self.session.get_outputs()
+        return triton.InferenceResponse([triton.Tensor(p.name, numpy.atleast_1d(a)) for p, a in zip(ports, arrays)])
+"""
 # The fields of Triton's model_config.proto that a package uses.
 SCHEMA = """
 name: "config.proto" syntax: "proto3"
@@ -51,49 +76,61 @@ def triton_config(folder):
     return text_format.Parse((folder / "config.pbtxt").read_text(), message)
 
 
-def _checked(config, ports, tensors):
-    for port in ports:
-        array, dims = tensors[port.name], [-1] * (config.max_batch_size > 0) + list(port.dims)
-        assert array.dtype == TYPES[port.data_type], port
-        assert [size if dim < 0 else dim for dim, size in zip(dims, array.shape, strict=True)] == list(array.shape), (
-            port
-        )
-    return {port.name: tensors[port.name] for port in ports}
+@functools.cache
+def _environment():
+    """Under NumPy 2, tensors arrive empty at an ensemble's next step."""
+    from_pip = ["numpy==1.26.4", "onnxruntime==1.22.0", "pillow"], ["--no-deps", "nvidia-pytriton==0.7.0"]
+    folder = conda_environment("triton2.51", ["python=3.12"], *from_pip)
+    home = folder / "lib/python3.12/site-packages/pytriton/tritonserver"
+    with contextlib.suppress(FileExistsError):
+        os.link(home / "python_backend_stubs/3.12" / STUB, home / "backends/python" / STUB)
+    return folder, home
 
 
-def _in_python(folder, inputs, monkeypatch):
-    utils = SimpleNamespace(
-        get_input_tensor_by_name=lambda request, name: SimpleNamespace(as_numpy=lambda: request[name]),
-        Tensor=lambda name, array: (name, array),
-        InferenceResponse=lambda output_tensors: dict(output_tensors),
-    )
-    with monkeypatch.context() as patch:
-        patch.syspath_prepend(folder / "1")
-        patch.setitem(sys.modules, "triton_python_backend_utils", utils)
-        assert "edgedeploy" not in (folder / "1/model.py").read_text()
-        model = runpy.run_path(str(folder / "1/model.py"))["TritonPythonModel"]()
-    model.initialize({"model_repository": str(folder), "model_version": "1"})
-    return model.execute([inputs])[0]
+def _infer(port, name, inputs):
+    """An input is an array, or a list of bytes. A refusal is a ValueError."""
+    described, data = [], b""
+    for key, value in inputs.items():
+        is_bytes = isinstance(value, list)
+        raw = b"".join(struct.pack("<I", len(each)) + each for each in value) if is_bytes else value.tobytes()
+        kind = "BYTES" if is_bytes else next(kind for kind, dtype in TYPES.items() if value.dtype == dtype)
+        shape, data = [len(value)] if is_bytes else value.shape, data + raw
+        described.append({"name": key, "datatype": kind, "shape": shape, "parameters": {"binary_data_size": len(raw)}})
+    head = json.dumps({"inputs": described}).encode()
+    headers = {"Inference-Header-Content-Length": len(head), "Content-Type": "application/octet-stream"}
+    request = urllib.request.Request(f"http://127.0.0.1:{port}/v2/models/{name}/infer", head + data, headers)
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as answer:
+            outputs = json.load(answer)["outputs"]
+    except urllib.error.HTTPError as error:
+        with error:
+            raise ValueError(json.load(error)["error"]) from None
+    return {each["name"]: np.array(each["data"], TYPES[each["datatype"]]).reshape(each["shape"]) for each in outputs}
 
 
-def infer(repository, name, inputs, monkeypatch):
-    """ONNX Runtime stands in for the engine."""
-    folder, config = repository / name, triton_config(repository / name)
-    inputs = _checked(config, config.input, inputs)
-    assert config.name == name
-    assert (folder / "1").is_dir()
-    if config.platform == "ensemble":
-        tensors, read = dict(inputs), {port.name for port in config.output}
-        for step in config.ensemble_scheduling.step:
-            given = infer(
-                repository, step.model_name, {each.key: tensors[each.value] for each in step.input_map}, monkeypatch
-            )
-            assert not tensors.keys() & {each.value for each in step.output_map}
-            tensors |= {each.value: given[each.key] for each in step.output_map}
-            read |= {each.value for each in step.input_map}
-        assert read == tensors.keys()
-    elif config.backend == "python":
-        tensors = _in_python(folder, inputs, monkeypatch)
-    else:
-        tensors = by_ort(onnx.load(folder / "1/model.onnx"), inputs)
-    return _checked(config, config.output, {key: np.asarray(array) for key, array in tensors.items()})
+def _listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def served(repository):
+    """Gives a function from a model's name and its inputs to its outputs."""
+    for config in repository.glob("*/config.pbtxt"):
+        text = re.sub(r"default_model_filename.*", "", config.read_text())
+        if re.search(on_onnx := r'platform: "tensorrt_plan"|backend: "onnxruntime"', text):
+            config.write_text(re.sub(on_onnx, 'backend: "python"', text))
+            (config.parent / "1/model.py").write_text(IN_PYTHON)
+    (folder, home), port, log = _environment(), free_port(), repository.with_name("triton.log")
+    command = [home / "bin/tritonserver", f"--model-repository={repository}", f"--backend-directory={home}/backends"]
+    command += ["--http-address=127.0.0.1", f"--http-port={port}", "--allow-grpc=false", "--allow-metrics=false"]
+    command += ["--backend-config=python,shm-default-byte-size=4194304"]
+    env = os.environ | {"PATH": f"{folder}/bin:{os.environ['PATH']}", "LD_LIBRARY_PATH": f"{folder}/lib"}
+    with log.open("w") as file, subprocess.Popen(command, env=env, stdout=file, stderr=file) as server:
+        try:
+            while not _listens(port):
+                assert server.poll() is None, log.read_text()
+                time.sleep(0.05)
+            yield functools.partial(_infer, port)
+        finally:
+            server.terminate()

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..boxes import Tensors
 from ..finishing import finish
-from ..results import Entry, decoded, kinds, named_tensors, results_of
+from ..results import Entry, decoded, kinds, named_tensors, results_in_batch
 from ..transform import Size, fit
 
 
@@ -41,11 +41,8 @@ class Model:
         """What the device's outputs mean, in pictures of these sizes. They were the first of a batch of `rows`."""
         about = self.about
         found = decoded({**outputs, **finish(outputs, about.decoded)}, self._on_host, min_score)
-        step = len(next(iter(found.values()))) // rows
-        own = ({name: array[row * step, None] for name, array in found.items()} for row in range(len(sizes)))
-        return [
-            results_of(about.task, each, fit(size, about.frame), min_score)[0].entry() for each, size in zip(own, sizes)
-        ]
+        fits = [fit(size, about.frame) for size in sizes]
+        return [each.entry() for each in results_in_batch(about.task, found, fits, rows, min_score)]
 
     def entry(self, outputs: Tensors, size: Size, min_score: float) -> Entry:
         return self.entries(outputs, [size], min_score, 1)[0]

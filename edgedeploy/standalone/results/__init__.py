@@ -92,6 +92,15 @@ def results_of(task: Any, tensors: Tensors, fit: Transform, min_score: float = M
         return [kinds()[task.kind](task, row, fit, min_score) for row in rows]
 
 
+def results_in_batch(
+    task: Any, tensors: Tensors, fits: Sequence[Transform], rows: int, min_score: float = MIN_SCORE
+) -> List[Any]:
+    """One for each of the pictures that the first of a batch's `rows` held."""
+    step = len(next(iter(tensors.values()))) // rows
+    own = ({name: array[row * step, None] for name, array in tensors.items()} for row in range(len(fits)))
+    return [results_of(task, each, fit, min_score)[0] for each, fit in zip(own, fits)]
+
+
 def _kind_of(entry: Entry) -> Type[Result]:
     return next(kind for kind in kinds().values() if kind.key in entry)
 

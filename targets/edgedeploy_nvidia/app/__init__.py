@@ -7,12 +7,12 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from edgedeploy.packaging.app import PURPOSE, Application, Platform, application
+from edgedeploy.packaging.app import Application, Platform, application
 from edgedeploy.packaging.proof import prove_application
 from edgedeploy.recipe.schema import Frame
 from edgedeploy.runtime.build import Build
 from edgedeploy.runtime.cascade import Cascade
-from edgedeploy.runtime.results import most_rows, reading_of
+from edgedeploy.runtime.results import frames_in_a_run
 from edgedeploy.support.errors import EdgeDeployError
 from edgedeploy.support.progress import logger, progress
 from edgedeploy.support.workers.environments import Environment
@@ -64,17 +64,6 @@ def _for_the_application(build: Build) -> Build:
         return build
 
 
-def _batch_size(build: Build) -> int:
-    """How many different frames a run takes. Where the model gives one list for its whole batch, that is 1."""
-    port, _, task = reading_of(build.manifest, PURPOSE)
-    assert build.decoder
-    given, expected = build.sample()
-    is_one_list = getattr(task, "image", None) or len(next(iter(build.decoder(expected).values()))) < len(
-        given[port.name]
-    )
-    return 1 if is_one_list else most_rows(port)
-
-
 def _add_model(app: Application, name: str, verified: Build) -> None:
     build = _for_the_application(verified)
     copy_build(build, app.folder_of(name), with_bundle=True)
@@ -83,7 +72,7 @@ def _add_model(app: Application, name: str, verified: Build) -> None:
     decodes = build is verified or not needed <= made
     if not decodes:
         (app.folder_of(name) / "host.onnx").unlink(missing_ok=True)
-    app.describe(name, manifest, decodes=decodes, like=build, batch_size=_batch_size(build))
+    app.describe(name, manifest, decodes=decodes, like=build, batch_size=frames_in_a_run(build))
 
 
 def package(whole: Build | Cascade, out: Path) -> None:

@@ -1,4 +1,4 @@
-// The parts of DeepStream 6.2's interface for parsers, with its names, types and order; and a host that calls one.
+// The parts of DeepStream's interface for parsers, with its names, types and order: 6.2's, or with ROTATION 9.1's.
 #include <string>
 #include <vector>
 
@@ -13,7 +13,18 @@ typedef struct {
     int isInput;
 } NvDsInferLayerInfo;
 typedef struct { unsigned int width, height, channels; } NvDsInferNetworkInfo;
-typedef struct { unsigned int classId; float left, top, width, height, detectionConfidence; } NvDsInferObjectDetectionInfo;
+typedef struct {
+    unsigned int classId;
+    float left, top, width, height, detectionConfidence;
+#ifdef ROTATION
+    float rotation_angle;
+#endif
+} NvDsInferObjectDetectionInfo;
+typedef struct {
+    unsigned int classId;
+    float left, top, width, height, detectionConfidence, *mask;
+    unsigned int mask_width, mask_height, mask_size;
+} NvDsInferInstanceMaskInfo;
 typedef struct { unsigned int attributeIndex, attributeValue; float attributeConfidence; char* attributeLabel; } NvDsInferAttribute;
 struct NvDsInferParseDetectionParams {
     unsigned int numClassesConfigured;
@@ -22,24 +33,10 @@ struct NvDsInferParseDetectionParams {
 
 typedef bool BoxParser(std::vector<NvDsInferLayerInfo> const&, NvDsInferNetworkInfo const&,
                        NvDsInferParseDetectionParams const&, std::vector<NvDsInferObjectDetectionInfo>&);
+typedef bool MaskParser(std::vector<NvDsInferLayerInfo> const&, NvDsInferNetworkInfo const&,
+                        NvDsInferParseDetectionParams const&, std::vector<NvDsInferInstanceMaskInfo>&);
 typedef bool ClassParser(std::vector<NvDsInferLayerInfo> const&, NvDsInferNetworkInfo const&, float,
                          std::vector<NvDsInferAttribute>&, std::string&);
 #define CHECK_CUSTOM_PARSE_FUNC_PROTOTYPE(name) extern "C" BoxParser name
+#define CHECK_CUSTOM_INSTANCE_MASK_PARSE_FUNC_PROTOTYPE(name) extern "C" MaskParser name
 #define CHECK_CUSTOM_CLASSIFIER_PARSE_FUNC_PROTOTYPE(name) extern "C" ClassParser name
-
-// Each gives the number of results, or -1.
-extern "C" int host_boxes(BoxParser* parse, NvDsInferLayerInfo* layers, int count, unsigned width, unsigned height,
-                          unsigned classes, float threshold, NvDsInferObjectDetectionInfo* out) {
-    std::vector<NvDsInferObjectDetectionInfo> found;
-    if (!parse({layers, layers + count}, {width, height, 3}, {classes, std::vector<float>(classes, threshold), {}}, found)) return -1;
-    for (auto& each : found) *out++ = each;
-    return found.size();
-}
-
-extern "C" int host_class(ClassParser* parse, NvDsInferLayerInfo* layers, int count, float threshold, NvDsInferAttribute* out) {
-    std::vector<NvDsInferAttribute> found;
-    std::string description;
-    if (!parse({layers, layers + count}, {}, threshold, found, description)) return -1;
-    for (auto& each : found) *out++ = each;
-    return found.size();
-}
