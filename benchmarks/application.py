@@ -66,11 +66,13 @@ def main() -> None:
         for _ in range(ROUNDS):
             measure([EDGEDEPLOY, "simulate", app, "--camera", clip, "--report", report])
             ours.append(json.loads(report.read_text()))
-            theirs.append(float(measure([arguments.ultralytics, worker, inputs, REPEATS], quiet).output.split()[-1]))
-    host, reference = statistics.median(each["host_ms_per_frame"] for each in ours), statistics.median(theirs)
+            printed = measure([arguments.ultralytics, worker, inputs, REPEATS, arguments.model], quiet).output
+            theirs.append(list(map(float, printed.split()[-2:])))
+    host = statistics.median(each["host_ms_per_frame"] for each in ours)
+    references = [f"{ms:.2f} ms (ours is {host / ms:.2f}x)" for ms in np.median(theirs, 0)]
     links = [f"{ours[0].get(f'bytes_{way}_device_per_frame', 0):,}" for way in ("to", "from")]
-    head = ("Model", "Host, a frame", "Ultralytics", "Bytes to the device", "Bytes from it")
-    table(head, (os.fspath(arguments.model), f"{host:.2f} ms ({host / reference:.2f}x)", f"{reference:.2f} ms", *links))
+    head = ("Model", "Host, a frame", "Ultralytics", "In a tight loop", "Bytes to the device", "Bytes from it")
+    table(head, (os.fspath(arguments.model), f"{host:.2f} ms", *references, *links))
 
 
 main()

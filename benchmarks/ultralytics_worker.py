@@ -1,8 +1,12 @@
-"""Prints the CPU milliseconds that Ultralytics' predictor takes before and after its model, for each frame."""
+"""Prints the CPU milliseconds that Ultralytics' predictor takes before and after its model, for each frame.
+
+First with the model run in between, off the clock, as in a simulation; then in a tight loop, where the caches stay warm.
+"""
 
 import sys
 import time
 from types import SimpleNamespace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -18,13 +22,22 @@ predictor.model = SimpleNamespace(names=names, fp16=False, pt=False, dynamic=Fal
 predictor.device, predictor.imgsz, predictor.batch = torch.device("cpu"), [640, 640], (["frame"],)
 
 
-def one_round() -> float:
-    tensors = torch.from_numpy(given["predictions"].copy())  # its NMS writes into them
-    start = time.thread_time()
-    for frame, tensor in zip(given["frames"], tensors, strict=True):
-        predictor.postprocess(tensor[None], predictor.preprocess([frame]), [frame])
-    return time.thread_time() - start
+def one_round(network: Any = None) -> float:
+    seconds = 0.0
+    for frame, prediction in zip(given["frames"], given["predictions"], strict=True):
+        start = time.thread_time()
+        batch = predictor.preprocess([frame])
+        seconds += time.thread_time() - start
+        if network:
+            network.setInput(batch.numpy())
+            network.forward()
+        tensor = torch.from_numpy(prediction[None].copy())  # its NMS writes into it
+        start = time.thread_time()
+        predictor.postprocess(tensor, batch, [frame])
+        seconds += time.thread_time() - start
+    return seconds
 
 
 one_round()
-print(1000 * sum(one_round() for _ in range(repeats)) / repeats / len(given["frames"]))
+for network in (cv2.dnn.readNetFromONNX(sys.argv[3]), None):
+    print(1000 * sum(one_round(network) for _ in range(repeats)) / repeats / len(given["frames"]))

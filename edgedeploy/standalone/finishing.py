@@ -7,7 +7,7 @@ import numpy as np
 from .boxes import Tensors
 
 
-def finish(tensors: Tensors, ports: Sequence[Any]) -> Tensors:
+def finish(tensors: Tensors, ports: Sequence[Any], *, copy: bool = True) -> Tensors:
     """Gives each port its own name, type and shape, and cuts a padded axis to its true length."""
     outputs = {}
     for port in ports:
@@ -20,5 +20,5 @@ def finish(tensors: Tensors, ports: Sequence[Any]) -> Tensors:
         if all(isinstance(size, int) for size in port.shape):
             array = array.reshape([size for size in port.shape if isinstance(size, int)])
         with np.errstate(all="ignore"):
-            outputs[port.name] = array.astype(port.dtype)
+            outputs[port.name] = array.astype(port.dtype, copy=copy)
     return outputs

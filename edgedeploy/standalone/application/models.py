@@ -1,5 +1,6 @@
 """An application's models, as app.json and each one's model.json describe them."""
 
+import functools
 import json
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,6 +22,7 @@ class Model:
     def __init__(self, folder: Path, listed: Any) -> None:
         self.folder, self.name, self.crops = folder / listed.folder, listed.name, listed.crops
         self.about = _read(self.folder / "model.json")
+        self._fit = functools.lru_cache(maxsize=16)(lambda size: fit(size, self.about.frame))
         self._tail: Any = None
         if self.about.tail_outputs:
             import onnxruntime
@@ -40,8 +42,8 @@ class Model:
     def entries(self, outputs: Tensors, sizes: Sequence[Size], min_score: float, rows: int) -> List[Entry]:
         """What the device's outputs mean, in pictures of these sizes. They were the first of a batch of `rows`."""
         about = self.about
-        found = decoded({**outputs, **finish(outputs, about.decoded)}, self._on_host, min_score)
-        fits = [fit(size, about.frame) for size in sizes]
+        found = decoded({**outputs, **finish(outputs, about.decoded, copy=False)}, self._on_host, min_score)
+        fits = [self._fit(tuple(size)) for size in sizes]
         return [each.entry() for each in results_in_batch(about.task, found, fits, rows, min_score)]
 
     def entry(self, outputs: Tensors, size: Size, min_score: float) -> Entry:

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any, Iterator, Optional, Sequence
 
+import cv2
 from gpu.fitting import cut
 from gpu.networks import loaded
 from standalone.application.batches import Batches
@@ -48,4 +49,5 @@ def results(
 
 
 if __name__ == "__main__":
+    cv2.setNumThreads(1)  # for work this small, its threads spend more time spinning than they save
     run_command(results, __doc__, takes_depth=True)

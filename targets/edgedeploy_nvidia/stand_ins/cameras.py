@@ -1,5 +1,6 @@
 """Stands in for OpenCV's cameras and streams, so that none is opened. Files are left to OpenCV."""
 
+import collections
 import os
 from typing import Any, Dict, List, Tuple
 
@@ -19,6 +20,7 @@ class Camera:
 
     def __init__(self, number: int) -> None:
         cameras = ask("cameras")
+        self._recent: Any = collections.deque(maxlen=6)  # so that freeing a frame counts as reading, as making it does
         self._number, self._about = number, cameras[number] if 0 <= number < len(cameras) else None
 
     def isOpened(self) -> bool:
@@ -38,6 +40,7 @@ class Camera:
         meter.start_clock()
         with meter.off_the_clock():
             taken = self._about and ask("frame", self._number)
+            self._recent.append(taken)
         if not taken:
             return False, None
         meter.count_frame()

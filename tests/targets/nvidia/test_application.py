@@ -48,7 +48,7 @@ def test_the_application_runs_on_what_each_jetpack_ships(shared, tmp_path, jetpa
     _, numpy, _, target = JETPACKS[jetpack]
     build, app = auto_build(shared, name, target, tmp_path, track=True, precision="fp32"), tmp_path / "app"
     package(build, "app", app)
-    pictures = [Image.open(shared / f"shapes/images/val/00{n}.jpg").resize((320, 200)) for n in (2, 2, 3)]
+    pictures = [Image.open(shared / f"shapes/images/val/00{n}.jpg").resize((480, 300)) for n in (2, 2, 3)]
     clip = film(tmp_path / "clip.mkv", pictures)
     entries = simulated_as_on(jetpack, app, clip, "--out", tmp_path / "results")
     for have, want in zip(entries, build.predict(clip), strict=True):

@@ -31,7 +31,7 @@ def photo(shared, size):
     return picture, Frame(np.ascontiguousarray(np.asarray(picture)[..., ::-1]), {})
 
 
-@pytest.mark.parametrize("size", [(1280, 720), (301, 500), (40, 9)])
+@pytest.mark.parametrize("size", [(1280, 720), (288, 150), (480, 320), (301, 500), (40, 9)])
 @pytest.mark.parametrize(
     "resizer", [{"antialias": False}, {}, {"interpolation": "bicubic"}, {"interpolation": "nearest"}]
 )

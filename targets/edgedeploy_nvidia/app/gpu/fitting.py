@@ -40,7 +40,11 @@ def fit_into(out: Any, frame: Frame, image: Any) -> None:
     for bar in (out[: rows.start], out[rows.stop :], out[rows, : columns.start], out[rows, columns.stop :]):
         bar[...] = fill
     inner = out[rows, columns]
-    if inner.shape[:2] == (height, width):
+    step = frame.size[0] // width
+    if inner.shape[:2] == (height, width) and step in (3, 5) and frame.size == (width * step, height * step):
+        # Each new pixel's centre is that of an old one, as from 1080p to 640, so there is nothing to mix.
+        cv2.resize(pixels[step // 2 :, step // 2 :], (0, 0), inner, 1 / step, 1 / step, cv2.INTER_NEAREST)
+    elif inner.shape[:2] == (height, width):
         cv2.resize(pixels, (width, height), inner)
     else:
         steps, start = np.divide(frame.size, (width, height)), np.maximum([-left, -top], 0)

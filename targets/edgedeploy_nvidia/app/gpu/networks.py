@@ -30,25 +30,28 @@ class Network:
             raise RuntimeError(f"there is no engine yet: run {model.folder / 'build_engine.py'} first") from None
         self._scratch = np.zeros((1, image.height, image.width, 3), np.uint8)
         self._row = arrange(self._scratch, image.color, image.layout).shape[1:]
-        self._is_direct = (image.color, image.layout, self._streams.descriptor) == ("bgr", "nhwc", "|u1")
+        self._is_as_read = (image.color, image.layout) == ("bgr", "nhwc")
+        self._lanes = itertools.cycle(self._streams.lanes)
+        for lane in self._streams.lanes:  # the rows that no frame fills are computed too, and not read
+            self._batch(lane, self.batch_size)[...] = 0
+
+    def _batch(self, lane: Lane, frames: int) -> Any:
+        shape = (max(frames, self._model.about.rows), *self._row)
+        return lane.reserve(self._streams.input, self._streams.descriptor, shape)
 
     def _start(self, frames: List[Frame]) -> Lane:
-        about, streams = self._model.about, self._streams
-        lane, image = next(streams.lanes), about.frame
-        is_new = streams.input not in lane.arrays
-        batch = lane.reserve(streams.input, streams.descriptor, (max(len(frames), about.rows), *self._row))
-        if is_new:  # the rows that no frame fills are computed too, and not read
-            batch[...] = 0
+        about, lane = self._model.about, next(self._lanes)
+        batch, image = self._batch(lane, len(frames)), about.frame
         for row, frame in zip(batch, frames):
-            fit_into(row if self._is_direct else self._scratch[0], frame, image)
-            if not self._is_direct:
-                is_as_read = (image.color, image.layout) == ("bgr", "nhwc")
+            is_direct = self._is_as_read and row.dtype == np.uint8  # TensorRT takes bytes only from 8.5
+            fit_into(row if is_direct else self._scratch[0], frame, image)
+            if not is_direct:
                 row[...] = (
-                    self._scratch if is_as_read else arrange(self._scratch[..., ::-1], image.color, image.layout)
+                    self._scratch if self._is_as_read else arrange(self._scratch[..., ::-1], image.color, image.layout)
                 )[0]
         if about.batch_size < about.rows:  # the model gives one list for its whole batch
             batch[1:] = batch[0]
-        streams.start(lane)
+        self._streams.start(lane)
         return lane
 
     def _entries(self, frames: List[Frame], lane: Lane) -> List[Entry]:

@@ -1,7 +1,6 @@
 """Runs an engine on two CUDA streams in turn, so that one batch is copied while the other is computed."""
 
 import ctypes
-import itertools
 from typing import Any, Collection, Dict, Optional, Tuple
 
 import numpy as np
@@ -33,8 +32,8 @@ class Lane:
             host, twin = (
                 self._cuda.create(each, ctypes.c_size_t(room)) for each in ("cuMemAllocHost_v2", "cuMemAlloc_v2")
             )
-            pinned = np.ctypeslib.as_array((ctypes.c_uint8 * room).from_address(host.value))
-            self._room[name] = pinned, ctypes.c_uint64(twin.value)
+            pinned: Any = (ctypes.c_uint8 * room).from_address(host.value)
+            self._room[name] = np.frombuffer(pinned, np.uint8), ctypes.c_uint64(twin.value)
         self.arrays[name] = self._room[name][0][:size].view(descriptor).reshape(shape)
         return self.arrays[name]
 
@@ -63,7 +62,7 @@ class Streams:
         self._engine = engine = Engine(folder)
         (self.input,), self._outputs = engine.inputs, [name for name in engine.outputs if name in wanted]
         self.descriptor, self._cuda = engine.descriptor(self.input), engine.cuda
-        self.lanes = itertools.cycle([Lane(self._cuda), Lane(self._cuda)])
+        self.lanes = [Lane(self._cuda), Lane(self._cuda)]
         self._engine_is_free = self._cuda.create("cuEventCreate", _UNTIMED)
         self._may_capture = is_fixed
         self._shape: Optional[Shape] = None
