@@ -11,6 +11,7 @@ from pathlib import Path
 from edgedeploy.graph.core import Array, Node
 
 OPSET = 28  # the newest that ONNX Runtime 1.32 loads
+OPSET_WITH_PAIRS = 27  # the newest in which it has QuantizeLinear and DequantizeLinear
 
 
 class OrtError(Exception):

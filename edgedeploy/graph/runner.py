@@ -117,7 +117,10 @@ def _model(nodes: Sequence[Node], results: Sequence[Value]) -> tuple[bytes, dict
     read = dict.fromkeys(value for node in nodes for value in node.inputs)
     outside = [value for value in read if value.const is None and value.node not in inside]
     inputs = {f"in:{index}": value for index, value in enumerate(outside)}
-    exported = export(Graph(inputs, {f"out:{index}": value for index, value in enumerate(results)}), ort.OPSET)
+    graph = Graph(inputs, {f"out:{index}": value for index, value in enumerate(results)})
+    has_pairs = any(node.op.endswith("uantizeLinear") for node in nodes)
+    suits_pairs = has_pairs and all(_fits(node, ort.OPSET_WITH_PAIRS) for node in nodes)
+    exported = export(graph, ort.OPSET_WITH_PAIRS if suits_pairs else ort.OPSET)
     model = exported.skeleton
     model.ir_version = 10
     model.graph.ClearField("value_info")
@@ -168,8 +171,12 @@ def suits_ort(node: Node) -> bool:
         return False
     if node.custom or ort.distrusts(node) or any(value.dtype.isbuiltin != 1 for value in (*node.inputs, *node.outputs)):
         return False
+    return _fits(node, ort.OPSET)
+
+
+def _fits(node: Node, opset: int) -> bool:
     try:
-        downgrade(node, ort.OPSET)
+        downgrade(node, opset)
     except Decline:
         return False
     return True

@@ -195,7 +195,7 @@ def make_plan(
     add(
         "precision",
         f"make the graph hold in {settings.precision} on the samples",
-        keys("precision tolerance"),
+        keys("precision tolerance" + " calibration" * (settings.precision == "int8")),
         hidden=like and like.key,
         needs="normalise decode split reference",
         fallbacks="all_in_fp32 judge_what_is_read",

@@ -14,6 +14,7 @@ from edgedeploy.support import limits
 from edgedeploy.support.section import Section
 from edgedeploy.tasks.task import Task
 
+Calibration = Literal["max", "percentile", "entropy"]
 Precision = Literal["fp32", "fp16", "int8"]
 Color = Literal["rgb", "bgr", "gray"]
 Layout = Literal["nchw", "nhwc"]
@@ -142,6 +143,8 @@ class Settings(Section):
     opset: int | None = Field(default=None, ge=7)
     """A ceiling for model.onnx."""
     precision: Precision = "fp16"
+    calibration: Calibration = "max"
+    """How int8 finds a tensor's range. percentile and entropy clip its rare large values."""
     samples: tuple[Path, ...] = ()
     """Images, or .npz files of one sample each, or folders of them. Generated data if absent."""
     tolerance: PositiveFloat | None = None

@@ -15,6 +15,7 @@ from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.passes.precision.narrow_integers import first_wrap, with_wrapping
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Rewrite
+from edgedeploy.support.spool import Lazy
 from edgedeploy.verify.blame import REPORT, blame_lowering, culprit, first_divergence
 from edgedeploy.verify.fidelity import Miscompilation
 from edgedeploy.verify.fp32 import judge_exactly, judge_in_fp32
@@ -100,26 +101,41 @@ def _at_precision(subject: Subject, level: str, label: Label, device_outputs: Se
     return subject.judge.at_precision(level, label, subject.reference.outputs, subject.finish(device_outputs))
 
 
-def first_miss(subject: Subject, device_outputs: Sequence[Tensors]) -> tuple[str, str]:
+def first_miss(subject: Subject, device_outputs: Sequence[Tensors], held_out: Sequence[int] = ()) -> tuple[str, str]:
     """For the passes that give up: what is wrong with these outputs, and how the recipe can allow it."""
     try:
-        failed = failures(_at_precision(subject, "", "emulated", device_outputs))
+        failed = failures(_also_held_out(subject, "", device_outputs, held_out))
     except CannotRun as error:
         return str(error), loosening(())
     return next(map(describe, failed), "an output misses its tolerance"), loosening(failed)
 
 
-def distance_from_source(subject: Subject, device_outputs: Sequence[Tensors]) -> float:
+def _also_held_out(
+    subject: Subject, level: str, device_outputs: Sequence[Tensors], held_out: Sequence[int]
+) -> list[Check]:
+    """The checks on all samples, and on these alone. Where the task finds nothing in these, they cannot judge."""
+    sides = subject.reference.outputs, subject.finish(device_outputs)
+    checks = subject.judge.at_precision(level, "emulated", *sides)
+    if not held_out:
+        return checks
+    want, have = (Lazy(side.__getitem__, held_out) for side in sides)
+    apart = subject.judge.for_samples(held_out).at_precision(f"{level}, held out", "emulated", want, have)
+    return checks + apart * (len(apart) >= len(checks))
+
+
+def distance_from_source(subject: Subject, device_outputs: Sequence[Tensors], held_out: Sequence[int] = ()) -> float:
     """The worst error as a multiple of its tolerance, for the passes that search for a graph that holds."""
     try:
-        return error_over_tolerance(_at_precision(subject, "", "emulated", device_outputs))
+        return error_over_tolerance(_also_held_out(subject, "", device_outputs, held_out))
     except CannotRun:
         return math.inf
 
 
-def check_precision(subject: Subject, emulation: Graph, device_outputs: Sequence[Tensors]) -> list[Check]:
+def check_precision(
+    subject: Subject, emulation: Graph, device_outputs: Sequence[Tensors], held_out: Sequence[int] = ()
+) -> list[Check]:
     """`device_outputs` are those of `emulation`, which is model.onnx as the device rounds it."""
-    checks = _at_precision(subject, f"model.onnx, {subject.policy.precision.upper()}", "emulated", device_outputs)
+    checks = _also_held_out(subject, f"model.onnx, {subject.policy.precision.upper()}", device_outputs, held_out)
     if failed := failures(checks):
         feed, bound = subject.prepared[0], subject.policy.bound(Level.PRECISION)
         node = first_divergence(subject.lowered.device, feed, emulation, feed, bound)

@@ -67,7 +67,12 @@ def through(device, function, *, precision="fp16", real=True, tolerance=TOLERANC
     precise = apply_precision(legal.graph, device, device.opset, precision, evidence, journal)
     if precision == "fp16":
         assert not legalise(precise.graph, device, device.opset).obstacles
-    emulation = emulate(precise.graph, precision, typed=device.typed, fp32_nodes=precise.fp32_nodes)
+    emulation = emulate(
+        precise.graph,
+        "fp16" if precise.fp16_beside_int8 else precision,
+        typed=device.typed,
+        fp32_nodes=precise.fp32_nodes,
+    )
     if precise.outputs:
         np.testing.assert_array_equal(precise.outputs[0]["y"], Runner(emulation)(feed)["y"])
     return Result(source, precise.graph, precise.fp32_nodes, emulation, journal, len(verdicts))

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from edgedeploy.graph import Graph, Node, Tensors
 from edgedeploy.passes.precision.verified import Verified
+
+if TYPE_CHECKING:
+    from edgedeploy.recipe.schema import Calibration
 
 # Shares of the room between FP32's own error and the tolerance. Unseen inputs need the rest.
 ACCEPT = 0.8  # a first attempt below this is left alone
@@ -25,6 +29,8 @@ class Evidence:
     )
     verified: Verified | None = None  # where a build is lowered again, what was chosen for it on all of its samples
     all_in_fp32: bool = False  # FP16 has held here, and then missed the tolerance in the vendor's own rounding
+    calibration: Calibration = "max"
+    held_out: Collection[int] = ()  # the feeds that must not calibrate INT8, since they judge it
 
 
 @dataclass(frozen=True)

@@ -272,11 +272,11 @@ def fp16_beside_int8(
         return None
     notes = Journal()
     reasons, _, _ = _by_ranges(quantised, capabilities, opset, evidence, notes)
-    for layer in quantised.nodes:  # a cast between a pair and its layer would keep the layer from running in int8
-        pairs = [value.node for value in layer.inputs if value.node and value.made_by("DequantizeLinear")]
-        group = [layer, *pairs, *(value.node for each in pairs for value in each.inputs if value.node)]
-        if pairs and (reason := next((reasons[node] for node in group if node in reasons), None)):
-            reasons = dict.fromkeys(group, reason) | reasons
+    for pair in quantised.nodes * 2:  # a cast between a pair and a reader would keep that from running in int8
+        if pair.op == "DequantizeLinear":
+            group = [pair, *quantised.uses(pair.output), *(value.node for value in pair.inputs if value.node)]
+            if reason := next((reasons[node] for node in group if node in reasons), None):
+                reasons = dict.fromkeys(group, reason) | reasons
     trial = attempt(quantised, evidence, with_moves(quantised, reasons), ranges=False)
     if not trial.error_over_tolerance <= 1:
         return None

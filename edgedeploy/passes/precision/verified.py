@@ -6,7 +6,7 @@ It was chosen on all the samples, and a build folder keeps only a few of them.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,14 +54,17 @@ class Verified:
                     break
         return twins
 
-    def scales(self, graph: Graph, layers: Iterable[Node]) -> dict[Node, tuple[Array, Array, int]]:
-        """For each layer that was in int8: the scale of its input, those of its weights, and their axis."""
+    def layers(self, graph: Graph) -> Collection[Node]:
+        """Those that it has too."""
+        return self._twins(graph).keys()
+
+    def scales(self, graph: Graph, layers: Iterable[Node]) -> dict[Node, Array]:
+        """For each layer that was in int8, the scale of its input."""
         twins, found = self._twins(graph), {}
         for layer in (layer for layer in layers if layer in twins):
             data, weights = (value.made_by("DequantizeLinear") for value in twins[layer].inputs[:2])
             if data and weights:
-                first, second = (pair.inputs[1].array.astype(FLOAT) for pair in (data, weights))
-                found[layer] = first, second, weights.attribute("axis")
+                found[layer] = data.inputs[1].array.astype(FLOAT)
         return found
 
     def balanced(self, graph: Graph, layers: Iterable[Node]) -> dict[Node, list[Value]]:

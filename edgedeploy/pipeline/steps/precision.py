@@ -17,6 +17,8 @@ from edgedeploy.pipeline.steps.values import Context, Decoded, Expected, Model, 
 from edgedeploy.support.journal import largest_bound
 from edgedeploy.verify import levels
 
+HELD_OUT_ONE_IN = 3  # of the samples of an int8 build
+
 
 def _verified_choices(plan: Plan, model: Model) -> Verified | None:
     """What a build that is lowered again takes over. Its source is portable.onnx, in the verified build's folder."""
@@ -36,10 +38,19 @@ def choose_precision(context: Context, model: Model, decoded: Decoded, placed: P
     subject, checks = examine_lowering(context, model, decoded, lowered, expected)
     if not dialect.capabilities.has_int64:
         levels.require_32_bits_to_do(subject, dialect.capabilities.name)
-    distance, miss = partial(levels.distance_from_source, subject), partial(levels.first_miss, subject)
-    verified = _verified_choices(context.plan, model)
+    verified, count = _verified_choices(context.plan, model), len(subject.prepared)
+    held_out = range(1, count if precision == "int8" and not verified else 0, HELD_OUT_ONE_IN)
+    distance = partial(levels.distance_from_source, subject, held_out=held_out)
+    miss, all_in_fp32 = partial(levels.first_miss, subject, held_out=held_out), "all_in_fp32" in context.fallbacks
     evidence = Evidence(
-        subject.prepared, subject.samples.real, distance, miss, verified, "all_in_fp32" in context.fallbacks
+        subject.prepared,
+        subject.samples.real,
+        distance,
+        miss,
+        verified,
+        all_in_fp32,
+        context.settings.calibration,
+        held_out,
     )
     try:
         result = apply_precision(
@@ -53,7 +64,7 @@ def choose_precision(context: Context, model: Model, decoded: Decoded, placed: P
         if repaired is not lowered.device and precision == "fp16":
             checks += levels.check_repairs(subject, repaired, largest_bound(context.journal.rewrites))
         outputs = result.outputs or subject.run_device(emulation)
-        checks += levels.check_precision(subject, emulation, outputs)
+        checks += levels.check_precision(subject, emulation, outputs, held_out)
     except CannotRun as error:
         message = f"verification failed: in {precision.upper()}, {error}; the step 'precision' introduced it"
         raise levels.PrecisionLoss(

@@ -14,7 +14,7 @@ from edgedeploy.pipeline.targets.recipes import Recipe, load_recipe
 from edgedeploy.recipe.schema import Frame
 from edgedeploy.support.errors import UsageError
 
-_KEPT = ("opset", "precision", "tolerance", "task", "nms", "split", "compile_timeout")
+_KEPT = ("opset", "precision", "calibration", "tolerance", "task", "nms", "split", "compile_timeout")
 
 
 def _with_frame(recipe: dict[str, Any], manifest: Manifest, frame: Frame, scratch: Path) -> Manifest:

@@ -1,6 +1,7 @@
 """Whole builds with the real compilers, of models that plain FP16 or INT8 gets wrong."""
 
 import json
+from unittest.mock import ANY
 
 import numpy as np
 import onnx
@@ -10,7 +11,11 @@ from onnx import helper
 from PIL import Image
 
 import edgedeploy
+from edgedeploy.packaging.api import package
+from edgedeploy.support.errors import ModelError
+from tests.support.detectors import auto_build, expected_of, twin
 from tests.support.models import make_model, normal, reference
+from tests.support.quantised import placement_of
 
 on_both = pytest.mark.parametrize("target", ["myriad", "trt"])
 
@@ -151,7 +156,9 @@ def test_fastestdet_in_int8_keeps_its_confident_detections(tmp_path, shared):
     convolutions = [set(node.input[:2]) <= dequantised for node in nodes if node.op_type == "Conv"]
     assert sum(convolutions) > 0.75 * len(convolutions)
     checks = json.loads((built.folder / "manifest.json").read_text())["checks"]
-    assert [check["passed"] for check in checks if "matched boxes" in check["metric"]] == [True, True]  # and as parsed
+    assert [check["passed"] for check in checks if "matched boxes" in check["metric"]] == [
+        True
+    ] * 3  # held out, and as parsed
 
     session, found = onnxruntime.InferenceSession(source), []
     for feed in feeds:
@@ -162,6 +169,37 @@ def test_fastestdet_in_int8_keeps_its_confident_detections(tmp_path, shared):
             np.testing.assert_allclose(got_box, box, atol=0.1)
             found.append(kind)
     assert found == [0, 0, 15, 41, 2]  # COCO's person, person, cat, cup and car
+
+
+@pytest.mark.parametrize("calibration", ["max", "percentile"])
+def test_yolo11_in_int8_breaks_no_fusion_and_finds_the_boxes_of_other_pictures(tmp_path, shared, calibration):
+    pictures = sorted((shared / "shapes/images/val").iterdir())
+    settings = {"precision": "int8", "calibration": calibration, "samples": list(map(str, pictures[:6]))}
+    built = auto_build(shared, "yolo11", "jetson-orin", tmp_path, **settings)
+    counts = {
+        "adds": (14, 15),
+        "pools and resizes": (5, 5),
+        "products": (2, 2),
+        "mixed concats": 0,
+        "read both ways": 0,
+    }
+    assert placement_of(built.folder / "model.onnx") == counts
+    assert "calibrated on 4 samples and judged on 2 more" in " ".join(built.manifest.notes)
+    for path, expected in list(expected_of(shared, "yolo11").items())[6:]:
+        found = built.predict(path)[0]["detections"]
+        assert all(twin(each, found, 0.8) for each in expected if each["score"] > 0.7), path
+    if calibration == "max":  # the application's engine is lowered again, and keeps the placement
+        package(built, "app", tmp_path / "app")
+        assert placement_of(tmp_path / "app/model.onnx").items() >= (counts | {"adds": ANY}).items()
+
+
+def test_int8_is_judged_on_samples_that_did_not_calibrate_it(tmp_path):
+    feeds = [{"x": normal(1, 8, 4, 4, seed=seed, scale=scale)} for seed, scale in enumerate([1, 30, 1])]
+    model = make_model(
+        [helper.make_node("Conv", ["x", "w"], ["y"])], feeds[0], ["y"], {"w": normal(8, 8, 1, 1)}, opset=17
+    )
+    with pytest.raises(ModelError, match="int8-drift"):
+        build(tmp_path, model, feeds, "jetson-orin", precision="int8")
 
 
 def test_balanced_weights_are_the_same_on_each_build(shared, tmp_path):

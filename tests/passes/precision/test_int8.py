@@ -1,14 +1,13 @@
-import logging
-
 import numpy as np
 import pytest
 
 from edgedeploy.graph.export import export
+from edgedeploy.passes.precision.calibration import calibrate
 from edgedeploy.support.errors import ModelError
 from edgedeploy_trt.capabilities import TensorRtCapabilities
 from edgedeploy_trt.options import Options
 from tests.support.models import normal
-from tests.support.precision import MYRIAD, RTX, TRT_8, through
+from tests.support.precision import MYRIAD, RTX, TRT_8, graph_of, through
 
 X = normal(1, 8, 6, 6)
 
@@ -48,17 +47,36 @@ def test_the_layer_that_int8_ruins_stays_in_float():
     assert result.journal.notes[0].startswith("2 of 3 layers are in int8")
 
 
-def test_the_quantiser_leaves_the_users_logging_alone(monkeypatch, capfd):
-    monkeypatch.setattr(logging.getLogger(), "handlers", [])
-    through(RTX, network, precision="int8", tolerance=0.1, x=X)
-    assert (logging.getLogger().handlers, capfd.readouterr().err) == ([], "")
+def test_a_block_returns_to_float_as_a_whole():
+    def function(op, x):
+        for index in range(8):
+            gains = np.array([3000 if index == 4 else 1] + [1] * 7, "float32").reshape(8, 1, 1, 1)
+            with op.at(f"{index} first"):
+                inner = op.Relu(op.Conv(x, normal(8, 8, 1, 1, seed=index) * gains))
+            with op.at(f"{index} second"):
+                x = x + op.Conv(inner, normal(8, 8, 1, 1, seed=9 + index, scale=0.1) / gains.reshape(1, 8, 1, 1))
+        return op.Conv(x, normal(8, 8, 1, 1))
+
+    result = through(TRT_8, function, precision="int8", tolerance=0.1, x=X)
+    assert {node for node, rule in result.rules() if rule == "keep_float"} == {"4 first", "4 second"}
+    adds = [node for node in result.graph.nodes if node.op == "Add"]
+    shortcuts = [[bool(value.made_by("DequantizeLinear")) for value in node.inputs] for node in adds]
+    assert shortcuts == [[index != 4, False] for index in range(8)]
+
+
+@pytest.mark.parametrize(("method", "low", "high"), [("max", 50, 50), ("percentile", 4, 5), ("entropy", 3, 6)])
+def test_percentile_and_entropy_clip_an_outlier(method, low, high):
+    x = np.random.default_rng(0).normal(size=400_000).astype("float32")
+    x[0] = -50
+    graph = graph_of(lambda op, x: -x, x=x)
+    assert low <= calibrate(graph, [graph.outputs["y"]], [{"x": x}], method)[graph.outputs["y"]] <= high
 
 
 @pytest.mark.parametrize(
     ("device", "options", "message"),
     [
         (RTX, {"real": False}, "calibrated on real inputs"),
-        (RTX, {"tolerance": 1e-5}, "the layer that suffers least"),
+        (RTX, {"tolerance": 1e-5}, "which suffers least"),
         (MYRIAD, {}, "only in FP16"),
         (TensorRtCapabilities((7, 1), Options()), {}, "only from 8.0"),
     ],
