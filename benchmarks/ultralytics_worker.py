@@ -1,6 +1,6 @@
 """Prints the CPU milliseconds that Ultralytics' predictor takes before and after its model, for each frame.
 
-First with the model run in between, off the clock, as in a simulation; then in a tight loop, where the caches stay warm.
+First with the model run in between, off the clock, as in a simulation; then in a tight loop, with warm caches.
 """
 
 import sys

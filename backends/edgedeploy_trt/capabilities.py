@@ -12,6 +12,7 @@ from edgedeploy.graph.core import DType
 from edgedeploy.passes.capabilities import Advice, Capabilities
 from edgedeploy.support.journal import Journal
 from edgedeploy_trt.compiler_workarounds import unfused_sum, with_zero_biases
+from edgedeploy_trt.dla import why_on_the_gpu
 from edgedeploy_trt.element_types import NATIVE_INT64, UINT8_INPUTS, has_int64, type_obstacle
 from edgedeploy_trt.library import library_name
 from edgedeploy_trt.operator_limits import CHECKS
@@ -54,6 +55,7 @@ class TensorRtCapabilities(Capabilities):
 
         self._is_rtx = version is None
         self._version = version or RTX_PARSER
+        self._dla_sm = None if options.dla_core is None else options.sm
         self._has_libraries = bool(options.plugin_libraries)
         self._takes_uint8 = options.uint8_inputs and not options.nvinfer and self._version >= UINT8_INPUTS
         self.name = library_name(version)
@@ -99,6 +101,10 @@ class TensorRtCapabilities(Capabilities):
         check = CHECKS.get(node.op)
         reason = type_obstacle(node, self._version) or (check(node, self._version) if check else None)
         return reason or shape_tensor_obstacle(node, self._version)
+
+    def fallback(self, node: Node) -> str | None:
+        reason = self._dla_sm and why_on_the_gpu(node, self._dla_sm)
+        return f"it runs on the GPU, since {reason}" if reason else None
 
     def polish(self, graph: Graph, journal: Journal) -> Graph:
         return with_zero_biases(graph)

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import typer
@@ -43,15 +44,23 @@ def command(
     raise typer.Exit(0 if is_ok else 1)
 
 
+def _grouped(nodes: Iterable[tuple[str, str, str]]) -> Iterator[str]:
+    """Each is a node's name, its operator and the lines about it."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for node, op, lines in nodes:
+        groups.setdefault((op, lines), []).append(node)
+    for (op, lines), names in groups.items():
+        more = f" and {len(names) - SHOWN_NODES} more (--json lists them)" if len(names) > SHOWN_NODES else ""
+        yield f"{op} at {', '.join(map(repr, names[:SHOWN_NODES]))}{more}\n    why: {lines}"
+
+
 def _say_findings(name: str, found: Findings) -> None:
     from edgedeploy.cli.report import say_remarks
 
-    groups: dict[tuple[str, str, str], list[str]] = {}
-    for repair in found.repairs:
-        groups.setdefault((repair.op, repair.reason, repair.rule), []).append(repair.node)
-    for (op, reason, rule), nodes in groups.items():
-        more = f" and {len(nodes) - SHOWN_NODES} more (--json lists them)" if len(nodes) > SHOWN_NODES else ""
-        say(f"repaired  {op} at {', '.join(map(repr, nodes[:SHOWN_NODES]))}{more}\n    why: {reason}\n    how: {rule}")
+    for text in _grouped((each.node, each.op, f"{each.reason}\n    how: {each.rule}") for each in found.repairs):
+        say(f"repaired  {text}")
+    for text in _grouped((each.node, each.op, each.reason) for each in found.fallbacks):
+        say(f"fallback  {text}")
     for each in found.blockers:
         more = f" ({each.followers} later nodes follow from it)" if each.followers else ""
         where = f"{each.op} at {each.node!r}{more}\n    why: " if each.node else ""

@@ -64,6 +64,10 @@ class Capabilities(ABC):
         """For a node that runs, but badly: the name of the rule that gives a better form, and the reason."""
         return None
 
+    def fallback(self, node: Node) -> str | None:
+        """For a node that runs, but not on the accelerator that the recipe asks for: where it runs, and why."""
+        return None
+
     def port_type(self, dtype: DType, *, is_input: bool) -> DType:
         """The type that an input or output of this type has in model.onnx."""
         return dtype

@@ -18,6 +18,15 @@ STAND_IN = 256  # suits the strides of most image models, and the lengths of mos
 
 
 @dataclass(frozen=True)
+class Fallback:
+    """A node that the accelerator leaves to another processor."""
+
+    node: str
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Findings:
     target: str
     repairs: Sequence[Rewrite]
@@ -25,6 +34,7 @@ class Findings:
     host_ops: dict[str, int]
     notes: Sequence[str]
     warnings: Sequence[str]
+    fallbacks: Sequence[Fallback]
 
 
 def check(session: Session, recipe: Recipe, target: str) -> Findings:
@@ -45,6 +55,7 @@ def check(session: Session, recipe: Recipe, target: str) -> Findings:
         # A range that the target refuses is already reported, and makes every node dynamic.
         found += blockers([each for each in lowered.obstacles if not (found and each.from_range)])
         journal.note(f"the host cannot take over: {lowered.no_split}")
-    name, remarks = plan.recipe.backend.capabilities(plan.recipe.options).name, journal.remarks()
-    on_host = host_ops(lowered.host if lowered else None)
-    return Findings(name, remarks.rewrites, found, on_host, remarks.notes, remarks.warnings)
+    capabilities, remarks = plan.recipe.backend.capabilities(plan.recipe.options), journal.remarks()
+    on_host, nodes = host_ops(lowered.host if lowered else None), lowered.device.nodes if lowered and not found else ()
+    fallbacks = dict.fromkeys(Fallback(n.origin, n.op, reason) for n in nodes if (reason := capabilities.fallback(n)))
+    return Findings(capabilities.name, remarks.rewrites, found, on_host, remarks.notes, remarks.warnings, [*fallbacks])

@@ -13,6 +13,10 @@ PROFILES = (
     _jetson("tx2", "Jetson TX2 and TX2 NX", "4.6.1 and later", "8.2", 62),
     _jetson("xavier", "Jetson AGX Xavier and Xavier NX", "5.1", "8.5", 72),
     _jetson("orin", "Jetson AGX Orin, Orin NX and Orin Nano", "6.1 and 6.2", "10.3", 87),
+    _jetson("orin-nano", "Jetson Orin Nano", "6.1 and 6.2", "10.3", 87, has_dla=False),
+    _jetson("orin-nano-super", "Jetson Orin Nano Super", "6.2", "10.3", 87, has_dla=False),
+    _jetson("orin-nx", "Jetson Orin NX", "6.1 and 6.2", "10.3", 87),
+    _jetson("agx-orin", "Jetson AGX Orin", "6.1 and 6.2", "10.3", 87),
     _jetson("thor", "Jetson AGX Thor", "7.0 and 7.1", "10.13", 110),
     Profile("rtx", "trt", "RTX GPUs: a TensorRT-RTX engine, built with no GPU", {"tensorrt": "rtx"}),
     Profile(

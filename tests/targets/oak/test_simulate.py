@@ -195,7 +195,7 @@ def test_it_needs_no_depthai_of_the_users(app, clip, monkeypatch, tmp_path):
     monkeypatch.setattr(sdk, "_has_host_nodes", lambda: False)
     with (tmp_path / "out").open("wb") as out:
         status, report = core.simulate(app, [clip], stdout=out)
-    assert (sdk.simulator()[0], status, report["frames"]) == (str(sdk.DEPTHAI_3.python), 0, 30)
+    assert (sdk.simulator()[0], status, report["frames"]) == (sdk.DEPTHAI_3.python, 0, 30)
 
 
 def test_the_stand_ins_have_only_methods_of_the_sdk_with_its_parameters():
