@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgedeploy.contracts.finding import Finding
 from edgedeploy.pipeline.targets.backend import Backend, Compiled, CompileJob, Emulator
+from edgedeploy_myriad.devices.hardware import free_shaves
 
 if TYPE_CHECKING:
     from edgedeploy.contracts.manifest import Manifest
@@ -74,6 +75,9 @@ class MyriadBackend(Backend["MyriadOptions"]):
         from edgedeploy_myriad.devices.sharing import shared_memory
 
         return shared_memory(device, builds)
+
+    def has_room_for_two(self, device: Mapping[str, Any], details: Sequence[Mapping[str, Any]], stereo: bool) -> bool:
+        return 2 * sum(each["shaves"] for each in details) <= free_shaves(device, stereo)
 
     def has_int64(self, details: Mapping[str, Any]) -> bool:
         return False

@@ -18,6 +18,7 @@ from edgedeploy_trt.local import worker
 from edgedeploy_trt.options import RTX_SMS, Options
 from edgedeploy_trt.parsed.level import parsed_network
 from edgedeploy_trt.plugins.checking import check_launchers
+from edgedeploy_trt.speed.estimate import Gpu, estimate
 
 LEVEL = "the engine on a GPU"
 TIMED_RUNS = 20
@@ -98,7 +99,8 @@ def compile_job(job: CompileJob, options: Options) -> Compiled:
     library = choose(options)
     spec = write_bundle(job, options, library)
     details: dict[str, Any] = {"tensorrt": library.key, "module": library.module}
-    name = library_name(library.version)
+    name, gpu = library_name(library.version), job.device.get("gpu") if options.dla_core is None else None
+    speed = estimate(job, Gpu(**gpu), typed=spec["typed"]) if gpu else None
     if not library.builds_here:
         runtime = (
             f"No engine exists yet. This bundle is lowered for {name}, and its engine must be built on the machine "
@@ -109,7 +111,8 @@ def compile_job(job: CompileJob, options: Options) -> Compiled:
         stood_in = parsed.outputs and library.version
         notes = [f"TensorRT-RTX's parser stood in for that of {name}, which needs the GPU"] if stood_in else []
         warnings = [*check_launchers(job), *_gaps(parsed, library)]
-        return Compiled("bundle", job.inputs, job.outputs, runtime, [parsed, trial], details, notes, warnings)
+        runs = [parsed, trial]
+        return Compiled("bundle", job.inputs, job.outputs, runtime, runs, details, notes, warnings, estimate=speed)
 
     built = _build(job, options, library, reuse=not spec["plugin_ops"] and not spec["plugin_libraries"])
     if library.version:
@@ -127,4 +130,6 @@ def compile_job(job: CompileJob, options: Options) -> Compiled:
     parsed, executed = parsed_network(job, library), bool(trial.outputs)
     warnings = built["warnings"] + ([] if executed else _gaps(parsed, library))
     runs = [parsed, trial]
-    return Compiled("engine", job.inputs, job.outputs, runtime, runs, details, warnings=warnings, executed=executed)
+    return Compiled(
+        "engine", job.inputs, job.outputs, runtime, runs, details, warnings=warnings, estimate=speed, executed=executed
+    )

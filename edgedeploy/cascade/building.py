@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from edgedeploy.cascade.members import Member, about, joined
 from edgedeploy.cascade.sources import Seen, Source, View, crop_views, sample_views
 from edgedeploy.cascade.whole import pictures_for, verify_whole
-from edgedeploy.contracts.cascade import CascadeEstimate, CascadeManifest
+from edgedeploy.contracts.cascade import CascadeManifest
 from edgedeploy.contracts.folder import write_manifest
-from edgedeploy.contracts.manifest import Manifest
 from edgedeploy.pipeline.runner import run
 from edgedeploy.pipeline.session import Session
 from edgedeploy.pipeline.steps.ports import source_inputs
@@ -19,7 +18,8 @@ from edgedeploy.pipeline.targets.dialect import target_refusal
 from edgedeploy.pipeline.targets.recipes import Recipe
 from edgedeploy.recipe.crops import Crops
 from edgedeploy.runtime.cascade import Cascade
-from edgedeploy.runtime.results import most_rows, reading_of
+from edgedeploy.runtime.results import most_rows
+from edgedeploy.runtime.speed import application_estimates
 from edgedeploy.support.errors import EdgeDeployError, UsageError
 from edgedeploy.support.hashing import tree_hashes
 from edgedeploy.support.journal import Journal
@@ -27,7 +27,6 @@ from edgedeploy.support.progress import progress
 from edgedeploy.tasks.decoder import Decoder
 
 USUAL_BATCH, LARGEST_BATCH = 4, 16  # of crops, where the target takes a range. More take several runs
-OBJECTS = (1, 5)  # in a picture, for the estimates
 
 
 def _require_pictures(source: Source, *, is_first: bool) -> None:
@@ -68,22 +67,6 @@ def _warn_if_upside_down(name: str, crops: Crops, views: Sequence[View], journal
             f"align turns most crops for '{name}' upside down, since it puts its first keypoint on the left; unless "
             f"the objects are upside down, write align: {list(crops.align[::-1])}"
         )
-
-
-def _estimates(models: Mapping[str, Crops | None], builds: Mapping[str, Manifest]) -> Iterator[CascadeEstimate]:
-    """The networks share the device's engines, so their times add up."""
-    speeds = {name: each.estimate for name, each in builds.items() if each.estimate}
-    for objects in OBJECTS if len(speeds) == len(builds) else ():
-        counts = {name: min(objects, crops.max or objects) if crops else 1 for name, crops in models.items()}
-        runs = {
-            name: -(-count // most_rows(reading_of(builds[name], "", carries_state=True)[0]))
-            for name, count in counts.items()
-        }
-        ms, low, high = (
-            round(sum(count * getattr(speeds[name], key) for name, count in runs.items()), 3)
-            for key in ("ms", "low_ms", "high_ms")
-        )
-        yield CascadeEstimate(objects=objects, ms=ms, low_ms=low, high_ms=high)
 
 
 def _prepared(
@@ -128,7 +111,7 @@ def build_cascade(session: Session, name: str, members: Sequence[Member], key: s
         target=target, backend=resolved.backend.name, name=name, key=key, models=models, samples=samples
     )
     progress(f"verifying {name} from picture to result")
-    checks = verify_whole(Cascade(folder, manifest), seen, paths)
+    checks = verify_whole(cascade := Cascade(folder, manifest), seen, paths)
     for model, crops in list(models.items())[1:]:
         if not any(check.level == model for check in checks):
             what = " or ".join(crops.labels) or f"what '{crops.of}' finds" if crops else "real scenes"
@@ -136,7 +119,7 @@ def build_cascade(session: Session, name: str, members: Sequence[Member], key: s
                 f"the samples give '{model}' no picture to be verified on; add pictures of {what} to `samples`"
             )
     remarks = journal.remarks()
-    found = {"checks": tuple(checks), "estimates": tuple(_estimates(models, builds)), "files": tree_hashes(folder)}
+    found = {"checks": tuple(checks), "estimates": tuple(application_estimates(cascade)), "files": tree_hashes(folder)}
     found |= {"notes": remarks.notes, "warnings": remarks.warnings, "doubts": remarks.doubts}
     manifest = manifest.model_copy(update=found | {"seconds": round(time.perf_counter() - started, 2)})
     write_manifest(folder, manifest)

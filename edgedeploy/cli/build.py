@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edgedeploy.cli.common import Auto, Inputs, Json, NoCache, Preset, Sets, say, say_json, shown_path, with_auto
+from edgedeploy.cli.common import Auto, Inputs, Json, NoCache, Preset, Sets, Size, say, say_json, shown_path, with_auto
 from edgedeploy.support.errors import EdgeDeployError
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def command(
     sets: Sets = None,
     auto: Auto = False,
     preset: Preset = None,
+    size: Size = None,
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Builds at a time.")] = 1,
     no_cache: NoCache = False,
     as_json: Json = False,
@@ -43,7 +44,7 @@ def command(
     from edgedeploy.runtime.build import Build
 
     recipes = [
-        load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto, preset))
+        load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto, preset, size))
         for source in dict.fromkeys(sources)
     ]
     alone = len(recipes) * len(set(targets)) == 1

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from edgedeploy.cli.common import Auto, Inputs, Json, Preset, Sets, Source, Target, say, say_json, with_auto
+from edgedeploy.cli.common import Auto, Inputs, Json, Preset, Sets, Size, Source, Target, say, say_json, with_auto
 
 if TYPE_CHECKING:
     from edgedeploy.pipeline.check import Findings
@@ -21,6 +21,7 @@ def command(
     sets: Sets = None,
     auto: Auto = False,
     preset: Preset = None,
+    size: Size = None,
     as_json: Json = False,
 ) -> None:
     """List every obstacle for a target, with its repair or the action needed. Needs no vendor SDK."""
@@ -29,7 +30,7 @@ def command(
     from edgedeploy.pipeline.session import Session
     from edgedeploy.pipeline.targets.recipes import load_recipe
 
-    recipe = load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto, preset))
+    recipe = load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto, preset, size))
     with Session() as session:
         found = (
             check_models(session, recipe, target) if recipe.models else {recipe.name: check(session, recipe, target)}

@@ -27,6 +27,9 @@ Auto = Annotated[
 Preset = Annotated[
     str | None, typer.Option("--preset", metavar="NAME", help="The model's family, from `presets`; or a .yaml file.")
 ]
+Size = Annotated[
+    str | None, typer.Option("--size", metavar="320|640x384", help="The picture input's side, or its width and height.")
+]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Run every step again, and store nothing.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 AllowCode = Annotated[bool, typer.Option("--allow-code", help="Run the Python files that are stored in the build.")]
@@ -39,11 +42,12 @@ def say(text: str = "", file: TextIO | None = None) -> None:
     print(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text), file=file or sys.stdout)
 
 
-def with_auto(sets: Sequence[str] | None, auto: bool, preset: str | None) -> list[str]:
+def with_auto(sets: Sequence[str] | None, auto: bool, preset: str | None, size: str | None = None) -> list[str]:
     return [
         *(sets or ()),
         *(["auto=true"] if auto else ()),
         *([f"preset={json.dumps(preset, ensure_ascii=False)}"] if preset else ()),
+        *([f"size={size}"] if size is not None else ()),
     ]
 
 

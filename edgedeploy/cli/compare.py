@@ -36,6 +36,13 @@ def command(
     precisions: Annotated[
         list[str] | None, typer.Option("--precision", metavar="NAME", help="fp32, fp16 or int8; repeat for more.")
     ] = None,
+    sizes: Annotated[
+        list[str] | None,
+        typer.Option("--size", metavar="320|640x384", help="The picture input's side or sides; repeat for more."),
+    ] = None,
+    fps: Annotated[
+        float | None, typer.Option("--fps", metavar="RATE", help="Mark the most accurate build that reaches this rate.")
+    ] = None,
     devices: Annotated[
         list[str] | None,
         typer.Option("--device", metavar="[TARGET=]ADDRESS", help="Run and time the builds on it; repeat for more."),
@@ -56,7 +63,7 @@ def command(
     no_cache: NoCache = False,
     as_json: Json = False,
 ) -> None:
-    """Build for several targets, and compare the results."""
+    """Build for several targets, precisions and sizes, and compare the results."""
     from edgedeploy.compare import compare
 
     found = {source: _builds_in(Path(source)) for source in sources}
@@ -77,6 +84,8 @@ def command(
         settings=with_auto(sets, auto, preset),
         cache=not no_cache,
         data=data,
+        sizes=sizes or (),
+        fps=fps,
     )
     for entry in comparison.entries:
         if entry.error:
@@ -98,7 +107,7 @@ def _builds_in(path: Path) -> list[Path]:
 
 
 def _say_comparison(comparison: Comparison) -> None:
-    from edgedeploy.compare.table import rows
+    from edgedeploy.compare.table import assumptions, choices, rows, verdict
 
     built = {entry.name: entry.build.manifest for entry in comparison.entries if entry.build}
     for name, manifest in built.items():
@@ -109,8 +118,22 @@ def _say_comparison(comparison: Comparison) -> None:
     if comparison.data:
         say(f"Accuracy is on {comparison.data}.")
     say()
-    head = [comparison.name, *(entry.name for entry in comparison.entries)]
-    folders = ["folder", *(shown_path(entry.build.folder) if entry.build else "-" for entry in comparison.entries)]
-    say_table([head, *([title, *cells] for title, cells in rows(comparison)), folders])
+    if not comparison.has_sizes:  # then there would be too many columns
+        head = [comparison.name, *(entry.name for entry in comparison.entries)]
+        folders = ["folder", *(shown_path(each.build.folder) if each.build else "-" for each in comparison.entries)]
+        say_table(
+            [head, *([title, *cells] for title, cells in rows(comparison)), folders, *[[]] * bool(comparison.fps)]
+        )
+    if comparison.has_sizes or comparison.fps:
+        titles, builds = choices(comparison)
+        marked = (["*" * (entry is comparison.best), entry.name, *cells] for entry, cells in builds)
+        say_table([["", comparison.name, *titles], *marked])
+    for text in assumptions(comparison):
+        say(text)
+    if comparison.fps:
+        say("\n" + " ".join(verdict(comparison)))
+        if (best := comparison.best) and best.build:
+            folder = shown_path((best.cascade or best.build).folder)
+            say(f"It is in {folder}." + f" To build it alone:\n  {best.command}" * bool(best.command))
     if comparison.page:
         say(f"\nPage: {shown_path(comparison.page)}")

@@ -51,6 +51,7 @@ def _record(build: Build) -> dict[str, Any]:
 def _inspect_build(folder: Path, as_json: bool) -> None:
     from edgedeploy.cli.report import port_row, say_build, say_cascade
     from edgedeploy.runtime.build import Build
+    from edgedeploy.runtime.speed import application_estimates
 
     build = Build.open(folder)
     if not isinstance(build, Build):
@@ -60,7 +61,7 @@ def _inspect_build(folder: Path, as_json: bool) -> None:
         return say_json(build.manifest.model_dump(mode="json") | {"builds": builds})
     manifest, record = build.manifest, _record(build)
     if as_json:
-        return say_json(record)
+        return say_json(record | {"estimates": [each.model_dump() for each in application_estimates(build)]})
     say_build(build, full=True)
     say("`run` takes and gives:")
     say_table([*(port_row("input", p) for p in manifest.inputs), *(port_row("output", p) for p in manifest.outputs)], 2)

@@ -4,7 +4,20 @@ import dataclasses
 import json
 from typing import TYPE_CHECKING
 
-from edgedeploy.cli.common import Auto, Inputs, Json, Preset, Sets, Source, Target, say, say_json, say_table, with_auto
+from edgedeploy.cli.common import (
+    Auto,
+    Inputs,
+    Json,
+    Preset,
+    Sets,
+    Size,
+    Source,
+    Target,
+    say,
+    say_json,
+    say_table,
+    with_auto,
+)
 
 if TYPE_CHECKING:
     from edgedeploy.pipeline.plan import Plan
@@ -23,6 +36,7 @@ def command(
     sets: Sets = None,
     auto: Auto = False,
     preset: Preset = None,
+    size: Size = None,
     as_json: Json = False,
 ) -> None:
     """Print the steps of a build, with their settings and cache keys, without running them."""
@@ -31,7 +45,7 @@ def command(
     from edgedeploy.pipeline.session import Session
     from edgedeploy.pipeline.targets.recipes import load_recipe
 
-    recipe = load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto, preset))
+    recipe = load_recipe(source, inputs=inputs or (), sets=with_auto(sets, auto, preset, size))
     recipes = [member.recipe for member in members_of(recipe, target)] if recipe.models else [recipe]
     with Session() as session:
         plans = [session.plan(each, target) for each in recipes]

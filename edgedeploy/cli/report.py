@@ -5,16 +5,17 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from edgedeploy.cli.common import say, say_table, shown_path
-from edgedeploy.contracts.manifest import DISAGREEMENT, frame_rates
+from edgedeploy.contracts.manifest import DISAGREEMENT
 from edgedeploy.pipeline.targets import registry
 from edgedeploy.recipe.document import one_line
+from edgedeploy.runtime.speed import application_estimates
 from edgedeploy.support.units import shown_shares, shown_size
 
 if TYPE_CHECKING:
-    from edgedeploy.contracts.cascade import CascadeManifest
+    from edgedeploy.contracts.cascade import ApplicationEstimate, CascadeManifest
     from edgedeploy.contracts.manifest import Check, Estimate, Manifest, Port
     from edgedeploy.recipe.crops import Crops
     from edgedeploy.runtime.build import Build
@@ -84,15 +85,25 @@ def say_remarks(notes: Sequence[str], warnings: Sequence[str]) -> None:
 
 
 def say_estimate(estimate: Estimate, *, full: bool) -> None:
-    time = f"about {estimate.ms:.3g} ms a frame, in {shown_size(estimate.memory_bytes)} of memory"
-    say(f"Speed, estimated: {estimate.frame_rates} frames a second ({time})")
+    batch = f" for a batch of {estimate.batch}" * (estimate.batch > 1)
+    memory = f", in {shown_size(estimate.memory_bytes)} of memory" if estimate.memory_bytes else ""
+    say(
+        f"Speed, estimated: {estimate.frame_rates}, with a latency of about {estimate.latency_ms:.3g} ms{batch}{memory}"
+    )
+    if estimate.assumes:
+        say(f"  This assumes {estimate.assumes}.")
     layers = estimate.layers[: None if full else 3]
     say_table([[f"{each.ms / estimate.ms:4.0%}", each.layer, each.operations] for each in layers], 2)
     if estimate.unlike:
         say(f"  This is unlike what the estimate was fitted to: {'; '.join(estimate.unlike)}.")
 
 
-def say_build(build: Build, *, full: bool = False) -> None:
+def say_application(estimates: Sequence[ApplicationEstimate], file: TextIO | None = None) -> None:
+    for each in estimates:
+        say(f"The application, estimated: {each.summary}", file)
+
+
+def say_build(build: Build, *, full: bool = False, is_alone: bool = True) -> None:
     manifest, artifact = build.manifest, build.artifact
     if artifact:
         size = shown_size(artifact.stat().st_size)
@@ -114,6 +125,7 @@ def say_build(build: Build, *, full: bool = False) -> None:
         say(f"No device has run the {manifest.artifact}.")
     if build.estimate:
         say_estimate(build.estimate, full=full)
+        say_application(application_estimates(build) if is_alone else ())
     if len(manifest.arithmetic) > 1:
         say(f"Arithmetic: {shown_shares(manifest.arithmetic)}")
     _say_own_remarks(manifest)
@@ -135,16 +147,12 @@ def say_cascade(cascade: Cascade, *, full: bool = False) -> None:
     manifest = cascade.manifest
     for name, build in cascade.models.items():
         say(f"Model '{name}', {what_it_sees(manifest.models[name])}:")
-        say_build(build, full=full)
+        say_build(build, full=full, is_alone=False)
         say()
     say(f"{shown_path(cascade.folder)}  ({', '.join(manifest.models)}, for {manifest.target})")
     if manifest.checks:
         verdict = "Unproven; see the warnings. Checked" if manifest.doubts else "Verified"
         say(f"{verdict} from picture to result against the sources, on {manifest.samples}:")
         say_table(check_rows(manifest.checks, full), 2)
-    for each in manifest.estimates if any(manifest.models.values()) else manifest.estimates[:1]:
-        objects = f"{each.objects} object{'s' * (each.objects > 1)}"
-        say(
-            f"Speed of the networks, estimated: {frame_rates(each.low_ms, each.high_ms)} frames a second with {objects}"
-        )
+    say_application(manifest.estimates)
     _say_own_remarks(manifest)

@@ -27,10 +27,12 @@ def command(
         float | None, typer.Option(metavar="DEGREES", help="The lens's horizontal field of view, if not the target's.")
     ] = None,
     report: Annotated[
-        Path | None, typer.Option(metavar="FILE.json", help="For the host's time and the link's bytes.")
+        Path | None, typer.Option(metavar="FILE.json", help="For the host's time, the link's bytes and the speed.")
     ] = None,
 ) -> None:
     """Run an application's own code on this PC, with stand-ins for the hardware."""
+    from edgedeploy.cli.report import say_application
+    from edgedeploy.contracts.cascade import ApplicationEstimate
     from edgedeploy.packaging.simulation import simulate, warn_of_no_depth
     from edgedeploy.runtime.destination import require_no_builds_file
     from edgedeploy.support.writing import new_file
@@ -54,3 +56,5 @@ def command(
         sent, received = found["bytes_to_device_per_frame"], found["bytes_from_device_per_frame"]
         summary += f", sent about {sent:,.0f} bytes and received about {received:,.0f}"
     say(f"{summary}.", file=sys.stderr)
+    if "estimate" in found:
+        say_application([ApplicationEstimate.model_validate(found["estimate"])], sys.stderr)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import json
+import math
 import os
+import shlex
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,7 @@ from edgedeploy.compare.scoring import score_all, with_samples
 from edgedeploy.pipeline.session import Session
 from edgedeploy.pipeline.targets import registry
 from edgedeploy.pipeline.targets.recipes import Recipe, load_recipe
+from edgedeploy.recipe.schema import parse_size
 from edgedeploy.runtime import on_device
 from edgedeploy.runtime.build import Build
 from edgedeploy.runtime.cascade import Cascade
@@ -28,9 +32,11 @@ from edgedeploy.samples.labelled.data import Data
 from edgedeploy.support.disk import disk_errors
 from edgedeploy.support.errors import ModelError, UsageError, as_error
 from edgedeploy.support.progress import progress
+from edgedeploy.support.units import shown_sides
 from edgedeploy.support.writing import require_replaceable
 
 PathLike = str | os.PathLike[str]
+SizeLike = int | str | tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -42,23 +48,53 @@ class _Job:
     precision: str
     backend: str
     subject: Recipe | Build | Cascade
+    command: str | None = None  # that builds it alone
+
+
+def _command(source: str, target: str, inputs: Sequence[str], sets: Sequence[str]) -> str:
+    words = [
+        "edgedeploy",
+        "build",
+        source,
+        "--target",
+        target,
+        *(word for each in inputs for word in ("--input", each)),
+    ]
+    for text in sets:
+        key, _, value = text.partition("=")
+        own = {"size": ["--size", value], "preset": ["--preset", value.strip('"')]}
+        words += ["--auto"] if text == "auto=true" else own.get(key, ["--set", text])
+    return shlex.join(words)
+
+
+def _sizes(given: Sequence[SizeLike]) -> list[str]:
+    try:
+        return list(dict.fromkeys(shown_sides(parse_size(each)) for each in given))
+    except ValueError as error:
+        raise UsageError("bad-flag", f"--size has a value that is no size, among {list(given)}", str(error)) from None
 
 
 def _recipe_jobs(
-    load: Callable[[str | None], Recipe], targets: Sequence[str], precisions: Sequence[str], data: Data | None
-) -> list[_Job]:
-    jobs = []
-    recipes = [(precision, load(precision)) for precision in dict.fromkeys(precisions) or [None]]
-    for target in dict.fromkeys(targets or registry.backend_names()):
-        for precision, recipe in recipes:
-            resolved = next(iter(recipe.models.values()), recipe).resolve(target)
-            name = f"{target}-{precision}" if precision else target
-            jobs.append(
-                _Job(
-                    name, target, resolved.settings.precision, resolved.backend.name, with_samples(recipe, data, target)
-                )
-            )
-    return jobs
+    source: str,
+    inputs: Sequence[str],
+    sets: Sequence[str],
+    targets: Sequence[str],
+    variants: Mapping[str, Sequence[str]],
+    data: Data | None,
+) -> Iterator[_Job]:
+    """`variants` has the values to try for some keys."""
+    choices = [[(key, value) for value in dict.fromkeys(values)] for key, values in variants.items() if values]
+    for target, *chosen in itertools.product(dict.fromkeys(targets or registry.backend_names()), *choices):
+        own = [*sets, *(f"{key}={value}" for key, value in chosen)]
+        recipe = load_recipe(source, inputs=inputs, sets=own)
+        resolved, sampled = (
+            next(iter(recipe.models.values()), recipe).resolve(target),
+            with_samples(recipe, data, target),
+        )
+        if data and sampled is not recipe and not resolved.settings.samples:
+            own.append(f"samples={os.path.commonpath([each.path.absolute().parent for each in data.examples])}")
+        name, command = "-".join([target, *(value for _, value in chosen)]), _command(source, target, inputs, own)
+        yield _Job(name, target, resolved.settings.precision, resolved.backend.name, sampled, command)
 
 
 def _folder_jobs(folders: Sequence[PathLike], taken: set[str]) -> list[_Job]:
@@ -143,7 +179,7 @@ def _columns(job: _Job, session: Session, root: Path) -> Iterator[tuple[Finished
         else job.subject
     )
     for index, (name, build) in enumerate(built.models.items()):
-        entry = Entry(job.name, job.target, build.manifest.precision)
+        entry = Entry(job.name, job.target, build.manifest.precision, command=job.command)
         if isinstance(built, Cascade):
             entry = dataclasses.replace(entry, name=f"{job.name}/{name}", cascade=built, model=name)
         # A later model's crops have gone with its build, so it is shown on the one that its folder stores.
@@ -184,29 +220,30 @@ def compare(
     settings: Mapping[str, Any] | Sequence[str] = (),
     cache: bool = True,
     data: PathLike | None = None,
+    sizes: Sequence[SizeLike] = (),
+    fps: float | None = None,
 ) -> Comparison:
-    """Builds `source` for each target (by default, each backend) and precision, and adds the folders in `builds`.
+    """Builds `source` for each target (by default, each backend), precision and size, and adds the folders in `builds`.
 
     A target that fails becomes an entry with an error. Only a mistake that concerns them all is raised.
     `devices` are addresses, each optionally after `TARGET=`. The builds go to `out`/TARGET, by default under
     build/NAME, and the page to `html`. `data` is labelled data, on which the source and each build are scored.
+    With `fps`, the comparison's `best` is the most accurate build that reaches that frame rate.
     """
-
-    def load(precision: str | None) -> Recipe:
-        sets = settings
-        if precision and isinstance(settings, Mapping):
-            sets = {**settings, "precision": precision}
-        elif precision:
-            sets = [*settings, f"precision={precision}"]
-        return load_recipe(os.fspath(source or ""), inputs=inputs, sets=sets)
-
-    if source is None and (targets or precisions or inputs or settings or not builds):
+    if fps is not None and not 0 < fps < math.inf:
+        raise UsageError("bad-flag", f"the frame rate to reach is {fps:g}", "give --fps a number above 0, such as 30")
+    variants = {"precision": precisions, "size": _sizes(sizes)}
+    if isinstance(settings, Mapping):
+        settings = [
+            f"{key}={json.dumps(value, default=os.fspath, ensure_ascii=False)}" for key, value in settings.items()
+        ]
+    if source is None and (targets or precisions or sizes or inputs or settings or not builds):
         raise UsageError("no-source", "there is no recipe or model to build", "name one, or give only build folders")
     page = None if html is None else _page_path(html)
     labelled = None if data is None else open_data(Path(data).expanduser())
     if labelled:
         progress(f"the data has {labelled.summary}")
-    jobs = _recipe_jobs(load, targets, precisions, labelled) if source else []
+    jobs = list(_recipe_jobs(os.fspath(source), inputs, settings, targets, variants, labelled)) if source else []
     jobs += _folder_jobs(builds, {job.name for job in jobs})
     addresses = _assign(devices, jobs) if devices else {}
     first = jobs[0].subject
@@ -221,11 +258,7 @@ def compare(
             raise mistakes[0]
         scored = score_all(labelled, [each for each in finished if each.entry.is_first]) if labelled else []
         comparison = Comparison(
-            name,
-            [each.entry for each in finished],
-            page,
-            labelled.summary if labelled else None,
-            next((accuracy.figures for contestant, accuracy in scored if contestant.label is None), {}),
+            name, [each.entry for each in finished], page, labelled.summary if labelled else None, fps
         )
         if page:
             from edgedeploy.compare.page import write_page

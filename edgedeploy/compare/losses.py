@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from edgedeploy.compare.pictures import drawn
-from edgedeploy.compare.scoring import Scored
+from edgedeploy.compare.scoring import Scored, source_for
 from edgedeploy.standalone.results import label_of
 
 SHOWN_CLASSES, SHOWN_PICTURES = 10, 4
@@ -52,8 +52,4 @@ def _losses(scored: Sequence[Scored]) -> Losses:
 
 def losses_of(scored: Sequence[Scored]) -> list[Losses]:
     """For each build. It is held against the source where both were scored on the same pictures and classes."""
-    source = [each for each in scored[:1] if each[0].label is None]
-    return [
-        _losses([*(other for other in source if other[0].truth.numbers == each[0].truth.numbers), each])
-        for each in scored[len(source) :]
-    ]
+    return [_losses([*filter(None, [source_for(each[0], scored)]), each]) for each in scored if each[0].label]

@@ -15,7 +15,7 @@ from edgedeploy.compare.cases import Finished
 from edgedeploy.compare.losses import Losses
 from edgedeploy.compare.pictures import Findings, findings, picture_of
 from edgedeploy.compare.results import Comparison
-from edgedeploy.compare.table import rows
+from edgedeploy.compare.table import assumptions, choices, rows, verdict
 from edgedeploy.contracts.manifest import Label
 from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.passes.precision.layers import Layer, layer_errors
@@ -109,6 +109,10 @@ def render(comparison: Comparison, finished: Sequence[Finished], losses: Sequenc
         version=__version__,
         comparison=comparison,
         rows=rows(comparison),
+        choices=choices(comparison) if comparison.has_sizes or comparison.fps else None,
+        scatter=plots.choice_plot(comparison),
+        verdict=verdict(comparison) if comparison.fps else [],
+        assumptions=assumptions(comparison),
         bases=dict.fromkeys((build.manifest.reference, build.manifest.samples) for build in built.values()),
         losses=losses,
         frame=plots,

@@ -1,15 +1,18 @@
-"""The geometry of the page's two plots. The template turns it into SVG."""
+"""The geometry of the page's plots. The template turns it into SVG."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from edgedeploy.compare.results import Comparison
 from edgedeploy.passes.precision.layers import Layer
 from edgedeploy.passes.precision.ranges import HALF_MAX, HALF_NORMAL
 
 WIDTH, HEIGHT = 520, 220
+SCATTER_WIDTH, SCATTER_HEIGHT = 1040, 360
 LEFT, RIGHT, TOP, BOTTOM = 46, 8, 10, 26
 MOST_MARKS = 240  # a longer graph shows the worst layer of each stretch
 _ERROR_FLOOR, _ERROR_CEILING = 1e-6, 10.0
@@ -86,3 +89,64 @@ def range_plot(layers: Sequence[Layer]) -> Plot:
         Mark(LEFT, place(HALF_NORMAL), "FP16 loses digits: 6.1e-5"),
     ]
     return Plot(marks, step, ticks, limits, f"Widest: {top.span}, at {top.node.origin}")
+
+
+@dataclass(frozen=True)
+class Dot:
+    x: float
+    y: float
+    low: float  # the ends of its range, along x
+    high: float
+    number: int  # of its entry
+    is_best: bool
+
+
+@dataclass(frozen=True)
+class Scatter:
+    dots: Sequence[Dot]
+    x_ticks: Sequence[Mark]
+    y_ticks: Sequence[Mark]
+    goal: float | None  # where the frame rate to reach lies
+    y_title: str
+
+
+def _linear_axis(values: Sequence[float]) -> tuple[Callable[[float], float], list[Mark]]:
+    span = max(max(values) - min(values), max(values) / 50, 0.01)
+    step = next(s for s in (f * 10 ** math.floor(math.log10(span / 4)) for f in (1, 2, 5, 10)) if span / s <= 4)
+    first, last = math.ceil(min(values) / step) - 1, math.floor(max(values) / step) + 1
+
+    def place(number: float) -> float:
+        return round(
+            SCATTER_HEIGHT - BOTTOM - (number / step - first) / (last - first) * (SCATTER_HEIGHT - TOP - BOTTOM), 1
+        )
+
+    return place, [Mark(LEFT, place(each * step), f"{each * step:.4g}") for each in range(max(first, 0), last + 1)]
+
+
+def choice_plot(comparison: Comparison) -> Scatter | None:
+    """Accuracy, or with no data the frame's height, against the frame rate on a logarithmic axis."""
+    score = next((each.score for each in comparison.candidates if each.score), None)
+    scores = {each.name: each.score.value for each in comparison.candidates if each.score}
+    heights = scores or {each.name: each.input_size[1] for each in comparison.candidates if each.input_size}
+    shown = [(n, each, y) for n, each in enumerate(comparison.entries) if (y := heights.get(each.name)) is not None]
+    if not shown:
+        return None
+    rates = [
+        [rate or each.frame_rate.value or 1 for rate in (None, each.frame_rate.low, each.frame_rate.high)]
+        for _, each, _ in shown
+    ]
+    every = [*itertools.chain(*rates), *filter(None, [comparison.fps])]
+    low, high = math.log(min(every) / 1.15), math.log(max(every) * 1.15)
+
+    def across(rate: float) -> float:
+        return round(LEFT + (math.log(rate) - low) / (high - low) * (SCATTER_WIDTH - LEFT - RIGHT), 1)
+
+    round_rates = [factor * 10.0**power for power in range(-2, 6) for factor in (1, 2, 3, 5)]
+    x_ticks = [Mark(across(rate), 0, f"{rate:,g}") for rate in round_rates if low <= math.log(rate) <= high]
+    up, y_ticks = _linear_axis([y for _, _, y in shown])
+    dots = [
+        Dot(across(rate), up(y), across(least), across(most), number, entry is comparison.best)
+        for (number, entry, y), (rate, least, most) in zip(shown, rates, strict=True)
+    ]
+    goal = across(comparison.fps) if comparison.fps else None
+    return Scatter(dots, x_ticks, y_ticks, goal, score.metric if score else "Input height")

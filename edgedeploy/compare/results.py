@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from edgedeploy.contracts.cascade import CascadeEstimate
-from edgedeploy.contracts.manifest import DISAGREEMENT, Check, Estimate, Label
+from edgedeploy.contracts.cascade import ApplicationEstimate
+from edgedeploy.contracts.manifest import DISAGREEMENT, Check, Estimate, Label, batch_of, frame_size
 from edgedeploy.runtime.build import Build
 from edgedeploy.runtime.cascade import Cascade
+from edgedeploy.runtime.speed import application_estimates
 from edgedeploy.support.errors import EdgeDeployError
+from edgedeploy.support.units import shown_sides
 
 
 @dataclass(frozen=True)
@@ -31,18 +35,20 @@ class Figure:
 _NO_AGREEMENT = Figure("task agreement", "not run", detail="there is no build")
 _NO_LATENCY = Figure("median latency", "not run", detail="no device measured it")
 _NO_THROUGHPUT = Figure("inferences a second", "not run", detail="no device measured it")
+_FRAME_RATE = "frames a second"
 
 
-def _rate(estimate: Estimate | CascadeEstimate, detail: str) -> Figure:
-    low, high = 1000 / estimate.high_ms, 1000 / estimate.low_ms
-    return Figure(_NO_THROUGHPUT.metric, "estimated", 1000 / estimate.ms, detail=detail, low=low, high=high)
+def _rate(metric: str, estimate: Estimate | ApplicationEstimate, detail: str, frames: int = 1) -> Figure:
+    likely, low, high = (1000 * frames / ms for ms in (estimate.ms, estimate.high_ms, estimate.low_ms))
+    return Figure(metric, "estimated", likely, detail=detail, low=low, high=high)
 
 
 def estimated_speed(estimate: Estimate) -> tuple[Figure, Figure]:
-    """The time for a frame, and the frame rate."""
-    detail = "; ".join(["from the work in its stages, at full throughput", *estimate.unlike])
-    ms, low, high = estimate.ms, estimate.low_ms, estimate.high_ms
-    return Figure("time for each frame", "estimated", ms, detail=detail, low=low, high=high), _rate(estimate, detail)
+    """The latency and the throughput."""
+    detail = "; ".join(filter(None, [estimate.assumes and f"It assumes {estimate.assumes}", *estimate.unlike]))
+    low, high = (estimate.latency_ms * ms / estimate.ms for ms in (estimate.low_ms, estimate.high_ms))
+    latency = Figure("latency of one inference", "estimated", estimate.latency_ms, detail=detail, low=low, high=high)
+    return latency, _rate(_NO_THROUGHPUT.metric, estimate, detail)
 
 
 def output_errors(checks: Sequence[Check]) -> dict[str, Figure]:
@@ -78,6 +84,13 @@ class Entry:
     accuracy: dict[str, Figure] = field(default_factory=dict)  # on labelled data, by the keys of the JSON
     cascade: Cascade | None = None  # that the build is a model of
     model: str = ""  # its name there
+    source_accuracy: dict[str, float] = field(default_factory=dict)  # at this build's size
+    command: str | None = None  # that builds it alone, unless it came as a folder
+
+    @property
+    def input_size(self) -> tuple[int, int] | None:
+        """The width and height of its picture."""
+        return frame_size(self.build.manifest.inputs) if self.build else None
 
     @property
     def is_first(self) -> bool:
@@ -90,11 +103,36 @@ class Entry:
             return None
         return agreement([check for check in self.cascade.manifest.checks if check.level == self.model], True)
 
+    @cached_property
+    def applications(self) -> Sequence[ApplicationEstimate]:
+        """Of a cascade, its first model has them."""
+        whole = self.cascade or self.build
+        return application_estimates(whole) if whole and self.is_first else ()
+
     @property
     def rates(self) -> dict[int, Figure]:
-        """The frame rate of a cascade, by the number of objects. Its first model has them."""
-        estimates = self.cascade.manifest.estimates if self.cascade and self.is_first else ()
-        return {each.objects: _rate(each, "the sum of the networks' times") for each in estimates}
+        """The frame rate of a cascade, by the number of objects."""
+        estimates = self.applications if self.cascade else ()
+        return {
+            each.objects or 1: _rate(_FRAME_RATE, each, f"The bottleneck is {each.bottleneck}") for each in estimates
+        }
+
+    @property
+    def frame_rate(self) -> Figure:
+        """The application's, with one object; or else the network's own. A device's figure overrules an estimate."""
+        own, ports = self.throughput, self.build.manifest.inputs if self.build else ()
+        frames = batch_of(port.usual_shape for port in ports)
+        if self.applications and (self.cascade or own.label != "device"):
+            return _rate(_FRAME_RATE, self.applications[0], f"The bottleneck is {self.applications[0].bottleneck}")
+        if self.cascade:
+            return dataclasses.replace(_NO_THROUGHPUT, metric=_FRAME_RATE)
+        value, low, high = (each and each * frames for each in (own.value, own.low, own.high))
+        return dataclasses.replace(own, metric=_FRAME_RATE, value=value, low=low, high=high)
+
+    @property
+    def score(self) -> Figure | None:
+        """The figure of accuracy to choose by."""
+        return next((self.accuracy[key] for key in ("map50_95", "top1", "miou") if key in self.accuracy), None)
 
     @property
     def status(self) -> str:
@@ -122,6 +160,7 @@ class Entry:
         if self.build:
             manifest = self.build.manifest
             record |= {"folder": str(self.build.folder), "artifact": manifest.artifact, "size": self.size}
+            record |= {"input_size": self.input_size, "command": self.command}
             record |= {"build_seconds": manifest.seconds, "repairs": self.repairs}
             record |= manifest.model_dump(
                 mode="json", include={"host_ops", "reference", "samples", "notes", "warnings", "doubts", "arithmetic"}
@@ -129,7 +168,7 @@ class Entry:
             if self.latency_ms.label == "estimated" and self.build.estimate:
                 record["estimate"] = self.build.estimate.model_dump(mode="json")
         record["errors"] = {name: dataclasses.asdict(figure) for name, figure in self.errors.items()}
-        for key in ("agreement", "latency_ms", "throughput"):
+        for key in ("agreement", "latency_ms", "throughput", "frame_rate"):
             record[key] = dataclasses.asdict(getattr(self, key))
         if self.cascade:
             record |= {"model": self.model, "whole": self.whole and dataclasses.asdict(self.whole)}
@@ -143,13 +182,41 @@ class Comparison:
     entries: Sequence[Entry]
     page: Path | None = None
     data: str | None = None  # what the labelled data was
-    source_accuracy: dict[str, float] = field(default_factory=dict)
+    fps: float | None = None  # the frame rate to reach
+
+    @property
+    def source_accuracy(self) -> dict[str, float]:
+        """At the first size."""
+        return next((each.source_accuracy for each in self.entries if each.source_accuracy), {})
+
+    @property
+    def has_sizes(self) -> bool:
+        return len({each.input_size for each in self.entries if each.build and each.is_first}) > 1
+
+    @property
+    def candidates(self) -> list[Entry]:
+        """Those that hold, and have a frame rate."""
+        return [each for each in self.entries if each.is_first and not each.error and each.frame_rate.value]
+
+    @property
+    def best(self) -> Entry | None:
+        """The most accurate that reaches `fps`. With no data, that is taken to be the largest size and precision."""
+
+        def merit(entry: Entry) -> tuple[float | None, ...]:
+            if entry.score:
+                return round(entry.score.value or 0, 3), entry.frame_rate.value
+            return math.prod(entry.input_size or ()), entry.precision != "int8", entry.frame_rate.value
+
+        fast = [each for each in self.candidates if self.fps and (each.frame_rate.value or 0) >= self.fps]
+        return max(fast, key=merit, default=None)
 
     @property
     def accuracy(self) -> dict[str, dict[str, float | None]]:
-        """On the labelled data, for "source" and for each entry's name."""
+        """On the labelled data, for "source" and for each entry's name. With several sizes, "source-SIZE" too."""
         own = {each.name: {key: figure.value for key, figure in each.accuracy.items()} for each in self.entries}
-        every: dict[str, dict[str, Any]] = {"source": self.source_accuracy, **own}
+        sized = [(each.input_size, each.source_accuracy) for each in self.entries if self.has_sizes]
+        sources = {f"source-{shown_sides(size)}": figures for size, figures in sized if size and figures}
+        every: dict[str, dict[str, Any]] = {"source": self.source_accuracy, **sources, **own}
         return {name: figures for name, figures in every.items() if figures}
 
     @property
@@ -158,5 +225,7 @@ class Comparison:
 
     def as_json(self) -> dict[str, Any]:
         targets = [entry.as_json() for entry in self.entries]
-        scored = {"data": self.data, "accuracy": self.accuracy} if self.data else {}
+        scored: dict[str, Any] = {"data": self.data, "accuracy": self.accuracy} if self.data else {}
+        best = self.best and {"name": self.best.name, "command": self.best.command}
+        scored |= {"fps": self.fps, "best": best} if self.fps else {}
         return {"name": self.name, "ok": self.ok, "targets": targets, "html": self.page and str(self.page)} | scored

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -29,12 +28,11 @@ from edgedeploy.samples.load import evenly_spread
 from edgedeploy.standalone.results import Entry
 from edgedeploy.standalone.transform import fit
 from edgedeploy.support.errors import MissingError, ModelError
-from edgedeploy.support.progress import logger, progress
+from edgedeploy.support.progress import counted, logger, progress
 from edgedeploy.tasks.decoder import Decoder
 from edgedeploy.tasks.kinds.detection import Detection
 
 SOURCE = "source"
-_PROGRESS_SECONDS = 5
 Pictures = Iterable[tuple[Example, Picture]]
 Outputs = Iterator[Tensors]
 
@@ -49,6 +47,10 @@ class Contestant:
     frame: ImageContract
     outputs_for: Callable[[Pictures], Outputs]
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.frame.width, self.frame.height
+
     def _pairs(self, examples: Sequence[Example], min_score: float) -> Iterator[tuple[Entry, Entry]]:
         """Each picture's truth and its result. Only boxes are scored, so an object's mask is not made."""
         task, decoder, sizes = self.truth.task, None, deque[tuple[int, int]]()
@@ -62,7 +64,7 @@ class Contestant:
 
         for example, outputs in zip(examples, self.outputs_for(pictures()), strict=True):
             truth = self.truth.result(example, size := sizes.popleft())
-            decoder = decoder or Decoder.of(task, outputs, (self.frame.width, self.frame.height))
+            decoder = decoder or Decoder.of(task, outputs, self.size)
             yield truth, decoder.results(outputs, min_score, fit(size, self.frame))[0].entry()
 
     def results(self, examples: Sequence[Example], min_score: float) -> Iterator[tuple[Picture, Entry, Entry]]:
@@ -71,14 +73,11 @@ class Contestant:
             yield open_picture(example.path), *pair
 
     def score(self) -> Accuracy:
-        task, examples, last = self.truth.task, self.truth.examples, time.monotonic()
+        task, examples = self.truth.task, self.truth.examples
         scorer = accuracy.SCORERS[task.kind](task.confident_from)
         progress(f"scoring {self.name} on {len(examples):,} pictures")
-        for count, (truth, result) in enumerate(self._pairs(examples, accuracy.FAINTEST), 1):
+        for truth, result in counted(self._pairs(examples, accuracy.FAINTEST), "pictures", len(examples)):
             scorer.add(truth, result)
-            if time.monotonic() > last + _PROGRESS_SECONDS:
-                last = time.monotonic()
-                progress(f"  {count:,} of {len(examples):,}")
         return scorer.accuracy()
 
 
@@ -95,14 +94,14 @@ def _build_outputs(done: Finished, pictures: Pictures) -> Outputs:
 
 
 def _contestants(data: Data, finished: Sequence[Finished], warn: Callable[[str], None]) -> list[Contestant]:
-    """The source comes first, where a recipe gives one."""
+    """The source comes before the first build of each size, where a recipe gives one."""
     found: list[Contestant] = []
     for done in finished:
         if (build := done.entry.build) is None:
             continue
         _, frame, task = reading_of(build.manifest, "--data")
         truth = Truth.of(data, task, warn)
-        if done.plan and not found:
+        if done.plan and not any(each.size == done.entry.input_size for each in found):
             found.append(Contestant(SOURCE, None, truth, frame, partial(_source_outputs, done)))
         outputs = partial(_build_outputs, done)
         found.append(Contestant(done.entry.name, "device" if done.address else "emulated", truth, frame, outputs))
@@ -110,6 +109,12 @@ def _contestants(data: Data, finished: Sequence[Finished], warn: Callable[[str],
 
 
 Scored = tuple[Contestant, Accuracy]
+
+
+def source_for(build: Contestant, scored: Sequence[Scored]) -> Scored | None:
+    """The source's score at that build's size, on the same classes."""
+    sources = (each for each in scored if each[0].label is None and each[0].size == build.size)
+    return next((each for each in sources if each[0].truth.numbers == build.truth.numbers), None)
 
 
 def score_all(data: Data, finished: Sequence[Finished]) -> list[Scored]:
@@ -129,7 +134,10 @@ def score_all(data: Data, finished: Sequence[Finished]) -> list[Scored]:
             figures = {
                 key: Figure(TITLES[key], contestant.label, value) for key, value in scored[-1][1].figures.items()
             }
-            done.entry = dataclasses.replace(done.entry, accuracy=figures)
+            source = source_for(contestant, scored) if done.plan else None
+            done.entry = dataclasses.replace(
+                done.entry, accuracy=figures, source_accuracy=source[1].figures if source else {}
+            )
     return scored
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from edgedeploy.compare.accuracy import TITLES
 from edgedeploy.compare.results import Comparison, Entry, Figure
@@ -33,7 +34,7 @@ def _figure(figure: Figure | None, form: str) -> Cell:
         return Cell("", figure.label, figure.detail)
     text = "not finite" if figure.value is None else form.format(figure.value)
     if figure.low is not None:
-        text = f"{figure.low:.1f} to {form.format(figure.high)}"
+        text = f"{text}, {figure.low:.1f} to {figure.high:.1f}"
     limit = "" if figure.limit is None else f", limit {form.format(figure.limit)}"
     return Cell(text, figure.label, f"{figure.metric}{limit}. {figure.detail}".rstrip(". "), figure.passed is False)
 
@@ -53,7 +54,7 @@ def _artifact(entry: Entry) -> Cell:
 
 def _memory(entry: Entry) -> Cell:
     estimate = entry.build and entry.build.estimate
-    return Cell(shown_size(estimate.memory_bytes)) if estimate else _ABSENT
+    return Cell(shown_size(estimate.memory_bytes)) if estimate and estimate.memory_bytes else _ABSENT
 
 
 def _costliest(entry: Entry) -> Cell:
@@ -74,6 +75,77 @@ def _arithmetic(entry: Entry) -> Cell:
     )
 
 
+def _bottleneck(entry: Entry) -> Cell:
+    return (
+        Cell(entry.applications[0].bottleneck, detail=entry.applications[0].summary) if entry.applications else _ABSENT
+    )
+
+
+def _frame_rate(entry: Entry) -> Cell:
+    return _figure(entry.frame_rate, "{:.1f}/s")
+
+
+def _input_size(entry: Entry) -> Cell:
+    return Cell("{}x{}".format(*entry.input_size)) if entry.input_size else _ABSENT
+
+
+def choices(comparison: Comparison) -> tuple[list[str], list[tuple[Entry, list[Cell]]]]:
+    """Accuracy against speed: the columns' titles, and a row for each build."""
+    entries = [each for each in comparison.entries if each.is_first]
+    columns: dict[str, Callable[[Entry], Cell]] = {"size": _input_size}
+    for key in dict.fromkeys(key for entry in entries for key in entry.accuracy):
+        columns[TITLES[key]] = partial(_accuracy, key=key)
+    columns["latency"] = lambda entry: Cell(f"{ms:.3g} ms") if (ms := entry.latency_ms.value) else _ABSENT
+    columns |= {"frame rate": _frame_rate, "bottleneck": _bottleneck}
+    cells = [
+        [Cell(each.status), *(cell(each) if each.build else _ABSENT for cell in columns.values())] for each in entries
+    ]
+    return ["status", *columns], list(zip(entries, cells, strict=True))
+
+
+def _accuracy(entry: Entry, key: str) -> Cell:
+    figure, source = entry.accuracy.get(key), entry.source_accuracy.get(key)
+    if figure is None:
+        return _ABSENT
+    return Cell(f"{figure.value:.3f}" + ("" if source is None else f" (source {source:.3f})"), detail=figure.label)
+
+
+def assumptions(comparison: Comparison) -> list[str]:
+    """Of the estimates, and where a build is unlike what they were fitted to."""
+    estimated = [each for each in comparison.entries if each.throughput.label == "estimated"]
+    speeds = [(each, each.build.estimate) for each in estimated if each.build and each.build.estimate]
+    said = [f"The estimate for {entry.target} assumes {each.assumes}." for entry, each in speeds if each.assumes]
+    for entry, each in speeds:
+        said += [f"{entry.name} is unlike what the estimate was fitted to: {'; '.join(each.unlike)}."] * bool(
+            each.unlike
+        )
+    return list(dict.fromkeys(said))
+
+
+def verdict(comparison: Comparison) -> list[str]:
+    """Sentences on which build reaches the frame rate."""
+    best, fps = comparison.best, f"{comparison.fps:g} frames a second"
+    timed = {each.name for each in comparison.candidates}
+    said = []
+    if best:
+        rate, merit = best.frame_rate, "the most accurate" if best.score else "the largest"
+        said.append(f"{best.name} is {merit} build that reaches {fps}, at {rate.value:.1f} ({rate.label}).")
+        said += ["Only --data can tell whether it is the most accurate."] * (not best.score)
+        if rate.low and comparison.fps and rate.low < comparison.fps:
+            said.append(f"Its range starts at {rate.low:.1f}, so the device may fall short.")
+    elif timed:
+        fastest = max(comparison.candidates, key=lambda each: each.frame_rate.value or 0)
+        rate = fastest.frame_rate
+        said.append(f"No build reaches {fps}. The fastest is {fastest.name}, at {rate.value:.1f} ({rate.label}).")
+        said.append("Try a smaller --size, a smaller model or a faster device.")
+    if untimed := [e.name for e in comparison.entries if e.is_first and not e.error and e.name not in timed]:
+        said.append(
+            f"No frame rate is estimated for {', '.join(untimed)}: measure it with --device, or name the board's own "
+            "module. `edgedeploy targets` shows which have an estimate."
+        )
+    return said
+
+
 def rows(comparison: Comparison) -> list[Row]:
     """A row for each subject, with a cell for each entry."""
     entries, source = comparison.entries, comparison.source_accuracy
@@ -85,20 +157,29 @@ def rows(comparison: Comparison) -> list[Row]:
         return row(f"error of {output}", lambda entry: _figure(entry.errors.get(output), "{:.2g}"))
 
     def accuracy(key: str) -> Row:
-        title = TITLES[key] + (f" (source: {source[key]:.3f})" if key in source else "")
+        title = TITLES[key] + (f" (source: {source[key]:.3f})" if key in source and not comparison.has_sizes else "")
         return row(title, lambda entry: _figure(entry.accuracy.get(key), "{:.3f}"))
 
     def rate(objects: int) -> Row:
         title = f"all models, {objects} object{'s' * (objects > 1)}"
         return row(title, lambda entry: _figure(entry.rates.get(objects), "{:.1f}/s"))
 
-    optional = [row("costliest layer", _costliest), row("memory", _memory), row("arithmetic", _arithmetic)]
+    optional = [
+        row("application", lambda entry: _frame_rate(entry) if entry.applications and not entry.cascade else _ABSENT)
+    ]
+    optional += [
+        row("bottleneck", _bottleneck),
+        row("costliest layer", _costliest),
+        row("memory", _memory),
+        row("arithmetic", _arithmetic),
+    ]
     optional += [row("from picture to result", lambda entry: _figure(entry.whole, "{:.1%}"))]
     optional += map(rate, dict.fromkeys(objects for entry in entries for objects in entry.rates))
     metrics = [entry.agreement.metric for entry in entries if entry.agreement.label != "not run"]
     return [
         ("status", [Cell(entry.status) for entry in entries]),
         ("precision", [Cell(entry.precision) for entry in entries]),
+        *[row("size", _input_size)] * comparison.has_sizes,
         row("artifact", _artifact),
         row("build time", lambda entry: Cell(f"{entry.build and entry.build.manifest.seconds:.1f} s")),
         row("repairs", lambda entry: _counted(entry.repairs)),

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from edgedeploy.contracts.finding import Finding
 from edgedeploy.support.section import Section
+
+
+@dataclass(frozen=True)
+class Hosting:
+    """How an application divides its work between a device and its host, for the estimate of its speed."""
+
+    link: str = ""  # empty where they share their memory
+    link_mb_per_s: float = math.inf
+    host_fits: bool = True  # the frames; otherwise they never leave the device
+    device_decodes: bool = True  # a detector's boxes
+    overlaps: bool = True  # otherwise the host waits for each frame's results
+    host_slowdown: float = 1  # against a PC's core
 
 
 @dataclass(frozen=True)
@@ -19,6 +32,7 @@ class Profile:
     summary: str
     defaults: Mapping[str, Any] = field(default_factory=dict)  # recipe keys, the backend's own included
     facts: Mapping[str, Any] = field(default_factory=dict)  # for the family and its backend
+    hosting: Hosting | None = None
 
 
 @dataclass(frozen=True)

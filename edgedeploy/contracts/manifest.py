@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -54,6 +54,11 @@ class Port(Record):
         return f"{self.dtype}[{', '.join(axes)}]"
 
     @property
+    def usual_shape(self) -> tuple[int, ...]:
+        """With the `opt` of each range, and 1 where the run decides."""
+        return tuple(size.opt if isinstance(size, Range) else 1 if size is None else size for size in self.shape)
+
+    @property
     def graph_name(self) -> str:
         return self.tensor or self.name
 
@@ -68,6 +73,11 @@ def frame_size(inputs: Sequence[Port]) -> tuple[int, int] | None:
         if len(sizes) == 3:
             return (sizes[2], sizes[1]) if sizes[0] <= 4 else (sizes[1], sizes[0])
     return None
+
+
+def batch_of(shapes: Iterable[Sequence[int]]) -> int:
+    """The frames in an inference, from its inputs' shapes."""
+    return next((shape[0] for shape in shapes if len(shape) == 4), 1) or 1
 
 
 class State(Record):
@@ -112,24 +122,30 @@ class LayerTime(Record):
 
 
 class Estimate(Record):
-    """The time for each frame at full throughput, from a model of the device. No device measured it."""
+    """The time for each inference at full throughput, from a model of the device. No device measured it."""
 
     label: Literal["estimated"] = "estimated"
     ms: float
     low_ms: float
     high_ms: float
-    memory_bytes: int
+    # From one inference's input to its output. Format 1 stores none, and its estimates are for two inferences at once.
+    latency_ms: float = Field(default_factory=lambda given: 2 * given.get("ms", 0))
+    batch: int = 1  # the frames in an inference
+    assumes: str = ""  # how the device is run
+    memory_bytes: int | None = None
     ms_by_kind: dict[str, float]
     layers: tuple[LayerTime, ...]  # those that cost most
     unlike: tuple[str, ...] = ()  # how the artifact differs from those that the model was fitted to
 
     @property
     def frame_rates(self) -> str:
-        return frame_rates(self.low_ms, self.high_ms)
+        return frame_rates(self.ms / self.batch, self.low_ms / self.batch, self.high_ms / self.batch)
 
 
-def frame_rates(low_ms: float, high_ms: float) -> str:
-    return " to ".join(f"{float(f'{1000 / ms:.2g}'):,g}" for ms in (high_ms, low_ms))
+def frame_rates(*times_ms: float) -> str:
+    """For a frame's likeliest, least and longest time."""
+    likely, high, low = (f"{float(f'{1000 / ms:.2g}'):,g}" for ms in times_ms)
+    return f"about {likely} frames a second ({low} to {high})"
 
 
 class Manifest(Record):
@@ -193,5 +209,5 @@ class Manifest(Record):
         """For a package or a device: how to run the artifact, with nothing that was measured on the user's samples."""
         kept = """format_version artifact target backend name key precision opset inputs outputs decoded device_inputs
             device_outputs graph_inputs frozen state nms_caps host_ops runtime details settings options tools
-            typed fp32_nodes fp16_beside_int8 needs_code"""
+            typed fp32_nodes fp16_beside_int8 needs_code estimate"""
         return self.model_dump(mode="json", include=set(kept.split()))

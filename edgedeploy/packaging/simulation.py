@@ -15,7 +15,8 @@ import secrets
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from multiprocessing.connection import Connection, Listener
 from pathlib import Path
@@ -24,8 +25,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from edgedeploy.contracts.cascade import ApplicationEstimate
 from edgedeploy.contracts.family import Profile
-from edgedeploy.contracts.manifest import Manifest
+from edgedeploy.contracts.manifest import Estimate, Manifest
 from edgedeploy.graph.core import Array, Tensors
 from edgedeploy.packaging.api import family_for
 from edgedeploy.packaging.app import CONTENTS
@@ -33,6 +35,7 @@ from edgedeploy.pipeline.targets import registry
 from edgedeploy.pipeline.targets.backend import Emulator
 from edgedeploy.runtime import emulation, media
 from edgedeploy.runtime.depth_maps import DepthMaps
+from edgedeploy.runtime.speed import Network, application_estimate
 from edgedeploy.standalone import videos
 from edgedeploy.support.errors import ModelError, UsageError
 from edgedeploy.support.progress import logger
@@ -68,6 +71,9 @@ class Hardware:
         self._profile, self._cameras = profile, cameras
         self._fov = fov or profile.facts.get("fov")
         self._networks: list[Emulator] = []
+        self._identities: list[Hashable] = []  # several cameras each load the same artifact
+        self._facts: dict[Hashable, tuple[Any, Mapping[str, Any]]] = {}  # its estimate as JSON, and its details
+        self._runs = Counter[Hashable]()
         self._lock = threading.Lock()  # the emulators use every core by themselves
         self.error: Exception | None = None
         self.report: Report | None = None
@@ -80,12 +86,20 @@ class Hardware:
         """Its number, its BGR pixels and any depth in millimetres. None after the last."""
         return self._cameras[camera].take()
 
+    def _add(self, emulator: Emulator, identity: Hashable, estimate: Any, details: Mapping[str, Any]) -> int:
+        with self._lock:
+            self._networks.append(emulator)
+            self._identities.append(identity)
+            self._facts[identity] = estimate, details
+            return len(self._networks) - 1
+
     def load(self, artifact: bytes) -> tuple[int, list[dict[str, Any]]]:
         """A number to run it by, and its inputs."""
-        emulator = registry.backend(self._profile.backend).emulator(Path("the application"), artifact)
+        backend, name = registry.backend(self._profile.backend), Path("the application")
+        emulator, facts = backend.emulator(name, artifact), backend.inspect(name, artifact) or {}
         assert emulator
-        self._networks.append(emulator)
-        return self._networks.index(emulator), [port.model_dump() for port in emulator.inputs]
+        number = self._add(emulator, hash(bytes(artifact)), facts.get("estimate"), facts)
+        return number, [port.model_dump() for port in emulator.inputs]
 
     def load_graph(self, folder: str) -> tuple[int, dict[str, Any]]:
         """For an artifact that the CPU cannot execute, the model.onnx that it is made from. Also gives its manifest."""
@@ -95,12 +109,30 @@ class Hardware:
             message = "emulating this application would run the Python code of its custom operators"
             raise UsageError("stored-code", message, "`edgedeploy predict BUILD --allow-code` gives its results")
         runner = emulation.device_runner(Path(folder), manifest, allow_code=False)
-        self._networks.append(emulator := Emulator(manifest.device_inputs, partial(emulation.call, runner), ""))
-        return self._networks.index(emulator), stored
+        emulator = Emulator(manifest.device_inputs, partial(emulation.call, runner), "")
+        return self._add(emulator, folder, stored.get("estimate"), manifest.details), stored
 
     def run(self, network: int, feed: Tensors) -> Tensors:
         with self._lock:
+            estimate = self._facts[identity := self._identities[network]][0]
+            is_ranged = any(port.symbols.get(0) for port in self._networks[network].inputs)
+            # A batch that is a range is estimated at its `opt`.
+            self._runs[identity] += (
+                max(len(next(iter(feed.values()))) / estimate["batch"], 1) if estimate and is_ranged else 1
+            )
             return self._networks[network].run(feed)
+
+    def estimate(self, report: Report, names: Sequence[str], stereo: bool) -> ApplicationEstimate | None:
+        """With the runs, the bytes and the host's time that this simulation has counted."""
+        if not report["frames"] or not self._facts or not all(each for each, _ in self._facts.values()):
+            return None
+        names = names if len(names) == len(self._facts) else [f"network {each + 1}" for each in range(len(self._facts))]
+        networks = [
+            Network(name, Estimate.model_validate(estimate), details, self._runs[identity] / report["frames"])
+            for name, (identity, (estimate, details)) in zip(names, self._facts.items(), strict=True)
+        ]
+        link_bytes = sum(report.get(f"bytes_{way}_device_per_frame", 0) for way in ("to", "from"))
+        return application_estimate(self._profile, networks, link_bytes, report["host_ms_per_frame"], stereo)
 
     def refuse(self, code: str, message: str, hint: str) -> None:
         raise ModelError(code, message, hint)
@@ -155,11 +187,11 @@ def _run(command: Sequence[str], hardware: Hardware, stdout: IO[bytes] | None, s
             process.kill()
 
 
-def _contents(app: Path) -> tuple[Profile, bool]:
-    """Its target, and whether it locates."""
+def _contents(app: Path) -> tuple[Profile, bool, list[str]]:
+    """Its target, whether it locates, and the names of its models."""
     try:
         contents = json.loads((app / CONTENTS).read_bytes())
-        return registry.profile(contents["target"]), contents["locates"]
+        return registry.profile(contents["target"]), contents["locates"], [each["name"] for each in contents["models"]]
     except (OSError, ValueError, KeyError, TypeError):
         is_build = (app / "manifest.json").is_file()
         message = f"{app} is a build, not an application" if is_build else f"{app} has no readable {CONTENTS}"
@@ -186,7 +218,7 @@ def simulate(
     stderr: IO[bytes] | None = None,
 ) -> tuple[int, Report | None]:
     """The application's exit status, and the report if it ended by itself. `arguments` are for its main.py."""
-    profile, _ = _contents(app)
+    profile, is_located, names = _contents(app)
     if fov is not None and not 0 < fov < 180:
         raise UsageError("bad-flag", f"the field of view is {fov:g}", "give --fov in degrees, between 0 and 180")
     command, cameras = _simulator(profile), [Camera(path, depth) for path in paths]
@@ -200,7 +232,8 @@ def simulate(
     for camera in cameras:
         if camera.maps and not arguments:
             camera.maps.warn_of_unused()
-    return status, hardware.report
+    speed = hardware.estimate(hardware.report, names, is_located) if hardware.report else None
+    return status, hardware.report and hardware.report | ({"estimate": speed.model_dump()} if speed else {})
 
 
 def warn_of_no_depth(app: Path) -> None:

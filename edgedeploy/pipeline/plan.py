@@ -140,7 +140,7 @@ def make_plan(
     only = {"task": values["task"]} if settings.task and settings.task.only else {}
     model = keys("rename inputs batch") | frame | settings.nms.edits | only
     stated = [entry.image and sorted(entry.image.model_fields_set) for entry in settings.inputs.values()]
-    said = written.written(target) if settings.auto else {}
+    said = written.written(target) if settings.auto or settings.size else {}
     probed = [said.get("task"), said.get("inputs"), backend.frame.model_dump(), settings.samples, stand_in]
     request = import_request(recipe)
     add(
@@ -156,9 +156,9 @@ def make_plan(
     add(
         "recognise",
         "with auto or a preset, find the size, preprocessing and task that the recipe leaves out",
-        {"auto": settings.auto or None, "preset": settings.preset},
+        {"auto": settings.auto or None, "preset": settings.preset, "size": settings.size},
         needs="import",
-        hidden=settings.auto and [model, probed, companion_files(source)],
+        hidden=(settings.auto or settings.size) and [model, probed, companion_files(source)],
         shared=True,
     )
     add(

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, SerializeAsAny, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from edgedeploy.recipe.crops import Crops
 from edgedeploy.recipe.nms import Nms
@@ -126,6 +136,16 @@ class Input(Section):
         return value
 
 
+def parse_size(given: Any) -> Any:
+    """From a side, or from WIDTHxHEIGHT, to a width and a height."""
+    if given is None:
+        return None
+    text = "x".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
+    if not (sides := re.fullmatch(r"\s*([1-9]\d{0,5})\s*(?:[xX\xd7,]\s*([1-9]\d{0,5})\s*)?", text)):
+        raise ValueError("give a square's side, as in 320, or a width and a height, as in 640x384")
+    return int(sides[1]), int(sides[2] or sides[1])
+
+
 class Settings(Section):
     """A recipe as it stands for one target, with absolute paths."""
 
@@ -137,6 +157,12 @@ class Settings(Section):
     rename: dict[str, str] = Field(default_factory=dict)
     """New names for inputs and outputs. The other keys use the new names."""
     inputs: dict[str, Input] = Field(default_factory=dict)
+    size: Annotated[
+        tuple[PositiveInt, PositiveInt] | None,
+        BeforeValidator(parse_size),
+        WithJsonSchema({"type": ["integer", "string", "array", "null"]}),
+    ] = None
+    """The picture input's width and height, as in 320 or 640x384, in place of those that the model or `inputs` has."""
     outputs: tuple[str, ...] | None = None
     """Any tensors. The graph is cut there."""
     batch: PositiveInt | Range | None = None

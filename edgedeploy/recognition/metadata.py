@@ -39,6 +39,11 @@ class ModelMetadata:
         found = having(3) or having(1) or (wholly_open if len(self.inputs) == 1 and _is_open(self.inputs) else [])
         return found[0] if len(found) == 1 else None
 
+    def has_planar(self, name: str) -> bool:
+        """Whether that input has its channels before its height and width."""
+        dims = self.inputs[name].known_dims or (None,) * 4
+        return dims[1] in (1, 3) or (dims[3] not in (1, 3) and self.is_planar)
+
     def text(self, name: str) -> str:
         try:
             return self.files.get(name, b"").decode("utf-8-sig")

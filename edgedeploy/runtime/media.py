@@ -65,6 +65,13 @@ def find_media(paths: Sequence[Path], out: Path | None) -> list[Medium]:
     ]
 
 
+def count_of(media: Sequence[Medium]) -> int | None:
+    """About how many pictures and frames they hold. Reading them reports what is wrong with one."""
+    with contextlib.suppress(ImportError, ValueError):
+        return sum(videos.length_of(each.path) if each.is_video else 1 for each in media)
+    return None
+
+
 def _warn(text: str) -> None:
     logger.warning("warning: %s", text)
 

@@ -17,7 +17,7 @@ from edgedeploy.standalone.locating import locate
 from edgedeploy.standalone.results import Entry, annotated
 from edgedeploy.standalone.tracking import Tracker
 from edgedeploy.support.errors import UsageError
-from edgedeploy.support.progress import logger
+from edgedeploy.support.progress import counted, logger
 
 if TYPE_CHECKING:
     from edgedeploy.runtime.build import Predictor
@@ -62,7 +62,8 @@ def predict(
     pictures = ((each, picture) for each in found for picture in media.pictures_in(each))
 
     def entries() -> Iterator[Entry]:
-        medium, results = None, entries_for(whole, pictures, min_score, device, allow_code)
+        medium, unit = None, "frames" if any(each.is_video for each in found) else "pictures"
+        results = counted(entries_for(whole, pictures, min_score, device, allow_code), unit, media.count_of(found))
         for medium, own in itertools.groupby(results, lambda each: each[0]):
             trackers = {name: Tracker(tasks[name].confident_from) for name in tracked}
             with media.writer(medium, places[medium]) if out else contextlib.nullcontext() as write:

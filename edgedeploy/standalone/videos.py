@@ -67,6 +67,14 @@ def rate_of(path: Path) -> float:
         return video.get(cv2.CAP_PROP_FPS) or _USUAL_RATE
 
 
+def length_of(path: Path) -> int:
+    """The frames that it states, which may be wrong."""
+    with _opened(path) as (video, _):
+        import cv2
+
+        return max(int(video.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
+
+
 def _is_damaged(name: str) -> bool:
     """Whole videos skip times too, and state more frames than they show: their rate varies, or they were trimmed.
 

@@ -9,5 +9,10 @@ def shown_size(size: float) -> str:
     return f"{size:.3g} GB"
 
 
+def shown_sides(size: tuple[int, int]) -> str:
+    """A width and a height, as `--size` takes them."""
+    return str(size[0]) if size[0] == size[1] else f"{size[0]}x{size[1]}"
+
+
 def shown_shares(shares: dict[str, float]) -> str:
     return ", ".join(f"{share:.1%} {name}" for name, share in shares.items())

@@ -23,6 +23,8 @@ class Grid(Section):
     """What turns the first two numbers into an offset in cells. doubled is 2x - 0.5."""
     size: Literal["exp", "linear", "sigmoid", "doubled_squared"] = "exp"
     """exp, linear and doubled_squared, (2x)^2, give a size in cells or in anchors, and sigmoid a normalised one."""
+    trained_size: tuple[PositiveInt, PositiveInt] | None = None
+    """For size: sigmoid, the width and height that the model learned to normalise by, if its frame has others."""
     anchors: Sizes = ()
     """For each grid: the width and height of each anchor, in pixels."""
     priors: Sizes = ()
@@ -62,7 +64,8 @@ class Grid(Section):
             return op.Concat(a * -step + origin, b * step + origin, axis=2)
         offset = {"linear": a, "doubled": a * 2.0 - 0.5, "sigmoid": op.Sigmoid(a), "tanh": op.Tanh(a)}[self.centre]
         b, half = b * float(self.variances[1]), anchor / 2
-        halves = {"sigmoid": op.Sigmoid(b) * 0.5, "exp": op.Exp(b) * half, "linear": b * half}
+        shares = [own / (2 * now) for own, now in zip(self.trained_size or (), rows.frame or (), strict=False)]
+        halves = {"sigmoid": op.Sigmoid(b) * (shares or 0.5), "exp": op.Exp(b) * half, "linear": b * half}
         centre, reach = offset * step + origin, halves.get(self.size) or b * b * (4 * half)
         return op.Concat(centre - reach, centre + reach, axis=2)
 

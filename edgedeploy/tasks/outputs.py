@@ -127,6 +127,7 @@ class Rows:
 
     def __init__(self, outputs: Outputs, boxes: Source, axis: int | None, anchors: Anchors | None) -> None:
         self._outputs, self._axis, self._anchors = outputs, axis, anchors
+        self.frame = outputs.size
         self._boxes = [self._laid_out(table, index).shape for index, table in enumerate(outputs.named(boxes))]
 
     def _laid_out(self, table: Table, index: int) -> Table:

@@ -116,7 +116,12 @@ def suits(build: Build, kind: Kind) -> bool:
 
 
 def lowered_again(
-    build: Build, settings: Mapping[str, Any], *, allow_code: bool = False, frame: Frame | None = None
+    build: Build,
+    settings: Mapping[str, Any],
+    *,
+    allow_code: bool = False,
+    frame: Frame | None = None,
+    target: str = "trt",
 ) -> Build:
     """A verified build of the same model with other settings, kept in the cache."""
     from edgedeploy.api import relower
@@ -124,7 +129,7 @@ def lowered_again(
     folder = cache_root() / "relowered" / value_hash([build.manifest.key, settings, frame and frame.model_dump()])[:16]
     libraries = [str(build.folder / name) for name in read_spec(str(build.folder))["plugin_libraries"]]
     return relower(
-        build, "trt", {**settings, "plugin_libraries": libraries}, folder, allow_code=allow_code, frame=frame
+        build, target, {**settings, "plugin_libraries": libraries}, folder, allow_code=allow_code, frame=frame
     )
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from edgedeploy.contracts.family import Family, Profile
-from edgedeploy_myriad.devices.hardware import OAK_FACTS
+from edgedeploy.contracts.family import Family, Hosting, Profile
+from edgedeploy_myriad.devices.hardware import ETHERNET, OAK_FACTS, USB_3
 from edgedeploy_oak.recipe_keys import OakKeys
 
 if TYPE_CHECKING:
@@ -15,12 +15,13 @@ __all__ = ["family"]
 
 _ON_USB = ("OAK-1", "OAK-1 Lite", "OAK-D", "OAK-D Lite", "OAK-D S2", "OAK-D Pro")
 _ON_POE = ("OAK-1 PoE", "OAK-D PoE", "OAK-D S2 PoE", "OAK-D Pro PoE")
+_BY_USB, _BY_POE = (Hosting(*link, host_fits=False) for link in (USB_3, ETHERNET))
 
 
-def _profile(model: str, link: str) -> Profile:
+def _profile(model: str, link: str, hosting: Hosting) -> Profile:
     # `fov` is the colour camera's nominal horizontal field of view, with the standard autofocus lens.
     facts = OAK_FACTS | {"stereo": "-D" in model, "fov": 69 if "Lite" in model else 66}
-    return Profile(model.lower().replace(" ", "-"), "myriad", f"Luxonis {model}, {link}", facts=facts)
+    return Profile(model.lower().replace(" ", "-"), "myriad", f"Luxonis {model}, {link}", facts=facts, hosting=hosting)
 
 
 def _doctor() -> list[Finding]:
@@ -32,9 +33,9 @@ def _doctor() -> list[Finding]:
 
 family = Family(
     profiles=[
-        Profile("oak", "myriad", "any Luxonis OAK with a Myriad X (RVC2)", facts=OAK_FACTS),
-        *(_profile(model, "on USB") for model in _ON_USB),
-        *(_profile(model, "which can also run standalone") for model in _ON_POE),
+        Profile("oak", "myriad", "any Luxonis OAK with a Myriad X (RVC2)", facts=OAK_FACTS, hosting=_BY_USB),
+        *(_profile(model, "on USB", _BY_USB) for model in _ON_USB),
+        *(_profile(model, "which can also run standalone", _BY_POE) for model in _ON_POE),
     ],
     driver="edgedeploy_oak.driver:OakDriver",
     packagers={

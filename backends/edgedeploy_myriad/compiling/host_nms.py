@@ -10,10 +10,10 @@ from edgedeploy.passes.split import may_move
 from edgedeploy.pipeline.targets.backend import CompileJob
 from edgedeploy.support.units import shown_size
 from edgedeploy_myriad.artifact.blob import Blob
-from edgedeploy_myriad.speed.estimate import SPREAD, milliseconds
-from edgedeploy_myriad.speed.workload import work_of_stages
+from edgedeploy_myriad.devices.hardware import ETHERNET
+from edgedeploy_myriad.speed.estimate import SPREAD, stage_times
 
-LINK_BYTES_PER_MS = 100_000  # of Gigabit Ethernet; USB 3 carries more
+LINK_BYTES_PER_MS = 1000 * ETHERNET[1]  # the slower of the two
 
 
 def host_advice(job: CompileJob, blob: Blob, owners: Mapping[int, str]) -> list[str]:
@@ -23,7 +23,7 @@ def host_advice(job: CompileJob, blob: Blob, owners: Mapping[int, str]) -> list[
     if not tail or not owners or any("Conv" in node.op for node in tail):
         return []
     tail = widened(graph, tail, may_move)
-    layers, times = {node.origin for node in tail}, list(map(milliseconds, work_of_stages(blob)))
+    layers, times = {node.origin for node in tail}, stage_times(blob)
     first = min((index for index, owner in owners.items() if owner in job.nms_nodes and index >= 0), default=len(times))
     moved = (
         time for index, time in enumerate(times) if (owners[index] in layers if index in owners else index > first)

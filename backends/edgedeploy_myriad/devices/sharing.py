@@ -36,7 +36,7 @@ def shared_shaves(device: Mapping[str, Any], written: Mapping[str, Mapping[str, 
 
 def shared_memory(device: Mapping[str, Any], builds: Mapping[str, Manifest]) -> str:
     """With one inference of each network at a time."""
-    needed = {f"'{name}'": each.estimate.memory_bytes / 1e6 for name, each in builds.items() if each.estimate}
+    needed = {f"'{name}'": each.details["memory_bytes"] / 1e6 for name, each in builds.items()}
     if device.get("camera"):
         needed |= {"the camera about": hardware.CAMERA_MB}
         if any(each.settings.get("locate") for each in builds.values()):

@@ -1,1 +1,1 @@
-"""Estimates the latency of a blob."""
+"""Estimates the speed of a blob."""

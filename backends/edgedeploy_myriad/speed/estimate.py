@@ -1,22 +1,26 @@
-"""Estimates the time that a camera takes for each frame. docs/speed.md has the method and its error."""
+"""Estimates a blob's throughput and latency. docs/speed.md has the method and its error."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from edgedeploy.contracts.manifest import Estimate, LayerTime
+from edgedeploy.contracts.manifest import Estimate, batch_of
+from edgedeploy.pipeline.targets.estimates import Timed, estimate_of, unfamiliar
 from edgedeploy_myriad.artifact.blob import Blob
 from edgedeploy_myriad.artifact.stages import kind_of, name_of
+from edgedeploy_myriad.devices import hardware
 from edgedeploy_myriad.speed import workload
 
 # Milliseconds for each unit of work, and the factor that gives the range, from `python -m tools.fit_speed`.
 FITTED = {
-    workload.ENGINE_CYCLES: 7.48e-7,
-    workload.MOVED_BYTES: 8.38e-8,
-    workload.SHAVE_BYTES: 3.05e-7,
-    workload.ENGINE_STAGES: 0.0145,
-    workload.SHAVE_STAGES: 0.0361,
+    workload.ENGINE_CYCLES: 8.32e-7,
+    workload.MOVED_BYTES: 1.04e-7,
+    workload.MEMORY_BOUND_BYTES: 1.68e-7,
+    workload.COMPUTE_BOUND_BYTES: 5.57e-7,
+    workload.ENGINE_STAGES: 0.0142,
+    workload.SHAVE_STAGES: 0.0234,
+    workload.SHAVE_CONVOLUTIONS: 0.219,
+    workload.INFERENCES: 0.593,
 }
 SPREAD = 1.5
 # The published models have too little of these to fit them. Two inferences share 12 shaves at 700 MHz.
@@ -24,71 +28,62 @@ ASSUMED = {
     workload.SHAVE_PRODUCTS: 1 / (12 * 2 * 7e5),  # a quarter of a shave's eight lanes
     workload.COMPARISONS: 4 / (2 * 7e5),  # four cycles each, on one shave
 }
-PRICES = FITTED | ASSUMED
-COSTLY_LAYERS = 8
-_FASTEST_MS, _SLOWEST_MS = 6, 240  # of the published figures
+COEFFICIENTS = FITTED | ASSUMED
+# An inference's latency over the time between results, with two at once: the median of Luxonis's pairs of figures.
+IN_FLIGHT = 1.8
+_FASTEST_MS, _SLOWEST_MS = 4.5, 290  # of the published figures
+_FEWEST_SHAVES, _MOST_SHAVES = 6, 8  # likewise
 _UNREPORTED = "(the layers before the outputs)"  # the compiler's report leaves some of those out
-_SHAVES = range(5, 9)
-_FAMILIAR = 0.8  # the share of the time that must lie in stages which the published models have
-_UNFAMILIAR = (
-    "TopK",
-    "NMS",
-    "DetectionOutput",
-    "GEMM",
-    "LSTMCell",
-    "Conv",
-    "DepthConv",
-    "Im2ColConv",
-    "Deconv",
-    "ConvND",
-)
+_SELECTING = ("NMS", "DetectionOutput")
+_UNFAMILIAR = (*_SELECTING, "TopK", "GEMM", "LSTMCell", "Conv", "DepthConv", "Im2ColConv", "Deconv", "ConvND")
 
 
-def milliseconds(work: Mapping[str, float]) -> float:
-    return sum(PRICES[kind] * amount for kind, amount in work.items())
+def milliseconds(work: Mapping[str, float], shaves: int = _FEWEST_SHAVES) -> float:
+    """With two inferences at once. More shaves than the published blobs have help only the kernels that compute."""
+    share = min(max(shaves, _FEWEST_SHAVES), _MOST_SHAVES) / max(shaves, 1)
+    factors = dict.fromkeys((workload.COMPUTE_BOUND_BYTES, workload.SHAVE_PRODUCTS), share)
+    factors[workload.MEMORY_BOUND_BYTES] = max(share, 1)
+    return sum(COEFFICIENTS[kind] * factors.get(kind, 1) * amount for kind, amount in work.items())
 
 
-def _unlike(blob: Blob, times: Sequence[float]) -> Iterator[str]:
+def _runs_alone(blob: Blob) -> bool:
+    return 2 * blob.shaves > hardware.SHAVES
+
+
+def _slowdown(blob: Blob) -> float:
+    return IN_FLIGHT if _runs_alone(blob) else 1
+
+
+def stage_times(blob: Blob) -> list[float]:
+    return [milliseconds(work, blob.shaves) * _slowdown(blob) for work in workload.work_of_stages(blob)]
+
+
+def _unlike(blob: Blob, steps: Sequence[Timed]) -> Iterator[str]:
     """Why the published figures say less about this blob than about most."""
-    total, odd = sum(times), Counter[str]()
-    for stage, time in zip(blob.stages, times, strict=True):
-        if name_of(stage.code) in _UNFAMILIAR:
-            odd[name_of(stage.code)] += time  # type: ignore[assignment]
-    if odd.total() > (1 - _FAMILIAR) * total or odd.keys() & {"NMS", "DetectionOutput"}:
-        yield f"it has {', '.join(name for name, _ in odd.most_common(3))} stages, whose cost is assumed"
+    total = sum(each.ms for each in steps)
+    if odd := unfamiliar(steps, _UNFAMILIAR.__contains__, _SELECTING):
+        yield f"it has {odd} stages, whose cost is assumed"
     if total < _FASTEST_MS:
-        yield f"it is faster than {1000 // _FASTEST_MS} frames a second, where the link may set the pace"
+        yield f"it is faster than {1000 / _FASTEST_MS:.0f} frames a second, where the link may set the pace"
     if total > _SLOWEST_MS:
         yield f"it takes more than {_SLOWEST_MS} ms"
-    if blob.shaves not in _SHAVES:
-        yield f"it uses {blob.shaves} shave{'s' * (blob.shaves > 1)}, and not {_SHAVES[0]} to {_SHAVES[-1]}"
-
-
-def _layers(blob: Blob, times: Sequence[float], owners: Mapping[int, str]) -> Iterator[LayerTime]:
-    groups = defaultdict(list)
-    for index in range(len(times)):
-        groups[owners.get(index, _UNREPORTED if owners else f"stage {index + 1}")].append(index)
-    ranked = sorted(groups.items(), key=lambda group: -sum(times[index] for index in group[1]))
-    for layer, indices in ranked[:COSTLY_LAYERS]:
-        operations = ", ".join(sorted({name_of(blob.stages[index].code) for index in indices}))
-        yield LayerTime(
-            layer=layer, ms=round(sum(times[i] for i in indices), 3), stages=len(indices), operations=operations
-        )
+    if not _FEWEST_SHAVES <= blob.shaves <= _MOST_SHAVES:
+        yield f"it uses {blob.shaves} shave{'s' * (blob.shaves > 1)}, and not {_FEWEST_SHAVES} to {_MOST_SHAVES}"
 
 
 def estimate(blob: Blob, owners: Mapping[int, str] | None = None) -> Estimate:
     """`owners` has the user's layer behind each stage, by its index."""
-    times = list(map(milliseconds, workload.work_of_stages(blob)))
-    by_kind: dict[str, float] = defaultdict(float)
-    for stage, time in zip(blob.stages, times, strict=True):
-        by_kind[kind_of(stage.code)] += time
-    total = max(sum(times), PRICES[workload.SHAVE_STAGES])
-    return Estimate(
-        ms=round(total, 3),
-        low_ms=round(total / SPREAD, 3),
-        high_ms=round(total * SPREAD, 3),
+    steps = [Timed("", "", "starting an inference", FITTED[workload.INFERENCES] * _slowdown(blob))]
+    for index, (stage, ms) in enumerate(zip(blob.stages, stage_times(blob), strict=True)):
+        layer = owners.get(index, _UNREPORTED) if owners else f"stage {index + 1}"
+        steps.append(Timed(layer, name_of(stage.code), kind_of(stage.code), ms))
+    alone = f"one inference at a time, since two would need {2 * blob.shaves} of the {hardware.SHAVES} shaves"
+    return estimate_of(
+        steps,
+        SPREAD,
+        IN_FLIGHT / _slowdown(blob),
+        batch=batch_of(port.model_shape for port in blob.inputs),
+        assumes=alone if _runs_alone(blob) else "two inferences at once",
         memory_bytes=blob.memory_bytes,
-        ms_by_kind={kind: round(time, 3) for kind, time in sorted(by_kind.items(), key=lambda item: -item[1])},
-        layers=tuple(_layers(blob, times, owners or {})),
-        unlike=tuple(_unlike(blob, times)),
+        unlike=tuple(_unlike(blob, steps)),
     )

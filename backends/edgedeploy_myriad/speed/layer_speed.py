@@ -1,4 +1,4 @@
-"""The estimate of speed.py, for layers that are not compiled yet. It chooses between equivalent forms."""
+"""The model of estimate.py, for layers that are not compiled yet. It chooses between equivalent forms."""
 
 from __future__ import annotations
 
@@ -37,9 +37,9 @@ def dense_ms(inputs: int, outputs: int, taps: int, pixels: int) -> float:
 
 
 def shave_ms(elements: int, products: int = 0) -> float:
-    """Of a stage that reads and writes this many elements in all."""
-    work = {workload.SHAVE_STAGES: 1, workload.SHAVE_BYTES: elements * _BYTES, workload.SHAVE_PRODUCTS: products}
-    return milliseconds(work)
+    """Of a memory-bound stage that reads and writes this many elements in all. With `products`, it is a convolution."""
+    stage = workload.SHAVE_CONVOLUTIONS if products else workload.SHAVE_STAGES
+    return milliseconds({stage: 1, workload.MEMORY_BOUND_BYTES: elements * _BYTES, workload.SHAVE_PRODUCTS: products})
 
 
 def copy_ms(elements: int) -> float:

@@ -6,22 +6,47 @@ import contextlib
 import math
 import struct
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from edgedeploy_myriad.artifact.blob import ITEM_BYTES, Blob, BlobStage, Buffer, EngineTask, Region
 from edgedeploy_myriad.artifact.stages import name_of
 
 Work = Counter[str]  # an amount for each of these:
 ENGINE_CYCLES, ENGINE_STAGES = "engine cycles", "engine stages"
-MOVED_BYTES = "moved bytes"  # between the engine and main memory, and by copies
-SHAVE_BYTES, SHAVE_STAGES = "shave bytes", "shave stages"
+MOVED_BYTES = "moved bytes"  # to and from main memory, by the engine and by copies
+MEMORY_BOUND_BYTES, COMPUTE_BOUND_BYTES = "memory-bound bytes", "compute-bound bytes"  # of kernels on the shaves
+SHAVE_STAGES, SHAVE_CONVOLUTIONS = "shave stages", "shave convolutions"  # the second rearrange their operands first
 SHAVE_PRODUCTS, COMPARISONS = "shave products", "comparisons"
+INFERENCES = "inferences"
 
 SHARING_CYCLES = (0, 5, 11, 19, 31)  # what each pixel costs more, by the way in which the multipliers are shared
 _POOLED_AT_ONCE = 16  # channels
 _CHANNELS = 3  # the digit of that axis
 _CONVOLUTIONS = ("Conv", "DepthConv", "Im2ColConv", "RefConvolution")
+_MULTIPLYING = (*_CONVOLUTIONS, "Deconv", "DepthDeconv", "FC", "GEMM", "LSTMCell")
 _LOOKING_UP = ("Gather", "GatherElements", "GatherND")
+# They take a vector instruction or two for each element. The bytes of the others wait for exponentials and the like.
+_MEMORY_BOUND = {
+    *[
+        "Abs",
+        "Bias",
+        "BiasLeakyRelu",
+        "BiasRelu",
+        "Clamp",
+        "Convert",
+        "LeakyRelu",
+        "Max",
+        "Min",
+        "PRelu",
+        "Prod",
+        "Relu",
+        "Scale",
+        "ScaleShift",
+        "SCRelu",
+    ],
+    *["Sum", "Broadcast", "Concat", "Gather", "Pad", "Permute", "Resample", "StridedSlice", "Tile", "Upsampling"],
+    *_MULTIPLYING,  # whose products are counted too
+}
 _OVERLAP = 4  # comparisons, for that of two boxes
 _RIVALS = 10  # boxes that survive in a list; only the picture decides it
 
@@ -59,7 +84,7 @@ class _Counter:
             return math.isqrt(self.elements(x) * self.elements(stage.buffers[1]) * self.elements(y) // batch)
         if name == "LSTMCell":
             return self.elements(stage.buffers[3]) * math.prod(struct.unpack_from("<2i", stage.parameters, 4))
-        if name not in (*_CONVOLUTIONS, "Deconv", "DepthDeconv", "FC"):
+        if name not in _MULTIPLYING:
             return 0
         places = y if name in _CONVOLUTIONS else x
         channels = self.sizes(places)[places.axes[::-1].index(_CHANNELS)]
@@ -76,6 +101,9 @@ class _Counter:
             return 2 * self.size(stage.buffers[1]) + self.size(stage.buffers[2])
         return 0 if name in ("LoopStart", "LoopEnd") else sum(map(self.size, stage.buffers))
 
+    def _moved(self, buffers: Iterable[Buffer]) -> int:
+        return sum(self.size(each) for each in buffers if each.data.region is not Region.CMX)
+
     def work(self, stage: BlobStage) -> Work:
         name, found = name_of(stage.code), Work()
         with contextlib.suppress(ArithmeticError, LookupError, ValueError, struct.error):  # in a damaged blob
@@ -83,11 +111,14 @@ class _Counter:
                 found[ENGINE_STAGES] = 1
                 found[ENGINE_CYCLES] = round(sum(self._cycles(task, stage) for task in stage.tasks))
                 # An injected stage runs beside the engine, and only competes with it for the memory.
-                buffers = (*stage.buffers, *(stage.injected.buffers if stage.injected else ()))
-                found[MOVED_BYTES] = sum(self.size(each) for each in buffers if each.data.region is not Region.CMX)
+                found[MOVED_BYTES] = self._moved((*stage.buffers, *(stage.injected.buffers if stage.injected else ())))
+            elif name == "Copy":  # by DMA, which starts no kernel
+                found[MOVED_BYTES] = self._moved(stage.buffers)
             else:
-                found[SHAVE_STAGES] = 1
-                found[MOVED_BYTES if name == "Copy" else SHAVE_BYTES] = self._bytes(name, stage)
+                is_affine = name == "Power" and struct.unpack_from("<f", stage.parameters, 8) == (1,)
+                is_light = name in _MEMORY_BOUND or is_affine
+                found[SHAVE_CONVOLUTIONS if name in _CONVOLUTIONS else SHAVE_STAGES] = 1
+                found[MEMORY_BOUND_BYTES if is_light else COMPUTE_BOUND_BYTES] = self._bytes(name, stage)
                 found[SHAVE_PRODUCTS] = self._products(name, stage)
                 found[COMPARISONS] = round(self._comparisons(name, stage))
         return found

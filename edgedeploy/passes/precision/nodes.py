@@ -38,19 +38,20 @@ def work(node: Node) -> int:
     return max(size, math.isqrt(a * b * elements(node.output)))
 
 
+def precision_of(node: Node, fp32_nodes: Collection[Node] | None) -> str:
+    """Without `fp32_nodes` the graph's own types tell, and with them all others are FP16."""
+    if node.op in traits.HEAVY and all(value.made_by("DequantizeLinear") for value in node.inputs[:2]):
+        return "int8"
+    is_wide = has_floats(node) if fp32_nodes is None else node in fp32_nodes
+    return "fp32" if is_wide else "fp16"
+
+
 def shares_by_precision(graph: Graph, fp32_nodes: Collection[Node] | None) -> dict[str, float]:
-    """Of the arithmetic. Without `fp32_nodes` the graph's own types tell, and with them all others are FP16."""
-
-    def precision(node: Node) -> str:
-        if node.op in traits.HEAVY and all(value.made_by("DequantizeLinear") for value in node.inputs[:2]):
-            return "int8"
-        is_wide = has_floats(node) if fp32_nodes is None else node in fp32_nodes
-        return "fp32" if is_wide else "fp16"
-
+    """Of the arithmetic."""
     totals: Counter[str] = Counter()
     for node in graph.nodes:
         if node.output.is_float and node.op not in ("Cast", "DequantizeLinear"):
-            totals[precision(node)] += work(node)
+            totals[precision_of(node, fp32_nodes)] += work(node)
     return {name: round(amount / totals.total(), 4) for name, amount in totals.most_common() if amount}
 
 

@@ -35,7 +35,7 @@ from edgedeploy.support.journal import Journal
 from edgedeploy.support.progress import progress
 
 
-def _outputs(source: OnnxSource, settings: Settings) -> Sequence[str] | None:
+def outputs_of(source: OnnxSource, settings: Settings) -> Sequence[str] | None:
     """In the source's names."""
     if settings.outputs is None:
         return source.imported.outputs if source.imported.model else None
@@ -62,7 +62,7 @@ def model_of(source: OnnxSource, recipe: Resolved, journal: Journal, stand_in: i
     settings = recipe.settings
     custom_ops = load_custom_ops(settings.custom_ops)
     normalised = normalise(
-        *read_model(source.path), _outputs(source, settings), settings, custom_ops, journal, stand_in
+        *read_model(source.path), outputs_of(source, settings), settings, custom_ops, journal, stand_in
     )
     graph = normalised.graph
     if source.located.kind in TENSORFLOW_KINDS and all(value.const is not None for value in graph.outputs.values()):
@@ -150,7 +150,7 @@ def metadata_of(source: OnnxSource, settings: Settings) -> ModelMetadata:
         metadata |= {STATED_IMAGE: json.dumps(image)} if image else {}
         has_labels = any(map(is_label_file, packed))
         files = {name: data for name, data in files.items() if not (has_labels and is_label_file(name))} | packed
-    declared, outputs = declared_inputs(model, weights), _outputs(source, settings) or source.imported.outputs
+    declared, outputs = declared_inputs(model, weights), outputs_of(source, settings) or source.imported.outputs
     new = {name: settings.rename.get(names.match(name, settings.rename) or "", name) for name in (*declared, *outputs)}
     frozen = [name for name, entry in settings.inputs.items() if entry.value is not None]
 

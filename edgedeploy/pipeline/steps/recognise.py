@@ -19,6 +19,7 @@ from edgedeploy.pipeline.plan import Plan, import_request
 from edgedeploy.pipeline.steps.importing import imported_as
 from edgedeploy.pipeline.steps.normalise import metadata_of, model_of
 from edgedeploy.pipeline.steps.probe import probe
+from edgedeploy.pipeline.steps.sizing import at_its_size
 from edgedeploy.pipeline.steps.values import Context, OnnxSource, Recognised
 from edgedeploy.pipeline.targets.recipes import Resolved
 from edgedeploy.recipe.document import one_line
@@ -61,8 +62,7 @@ def _unsaid(keys: Keys, written: Collection[str] | None) -> Keys:
 def _shape(metadata: ModelMetadata, name: str, preprocessing: Preprocessing) -> list[int] | None:
     """The input's own sizes, with the preprocessing's for those that it leaves open."""
     dims, (across, down) = metadata.inputs[name].known_dims or (None,) * 4, preprocessing.size or (None, None)
-    is_planar = dims[1] in (1, 3) or (dims[3] not in (1, 3) and metadata.is_planar)
-    wanted = (1, 3, down, across) if is_planar else (1, down, across, 3)
+    wanted = (1, 3, down, across) if metadata.has_planar(name) else (1, down, across, 3)
     sizes = [own if isinstance(own, int) else other for own, other in zip(dims, wanted, strict=True)]
     return None if None in sizes else [size for size in sizes if size]
 
@@ -198,7 +198,7 @@ def _ask(found: Findings, source: OnnxSource) -> None:
         raise error
 
 
-def recognise(context: Context, source: OnnxSource) -> Recognised:
+def _recognised(context: Context, source: OnnxSource) -> Recognised:
     if not context.settings.auto:
         return Recognised(source)
     plan, kind = context.plan, source.located.kind
@@ -234,6 +234,21 @@ def recognise(context: Context, source: OnnxSource) -> Recognised:
     return Recognised(source, found.keys, found.presets, (model, journal.remarks()))
 
 
+def recognise(context: Context, source: OnnxSource) -> Recognised:
+    if not context.settings.size:
+        return _recognised(context, source)
+    source, given = at_its_size(context, source)
+    plan = dataclasses.replace(context.plan, written=context.plan.written.given(given, "size"))
+    context = dataclasses.replace(context, plan=plan, recipe=plan.written.resolve(plan.target))
+    found = _recognised(context, source)
+    grid = getattr(completed(plan, found).settings.task, "grid", None)
+    if source.resized_from and grid and grid.size == "sigmoid" and not grid.trained_size:
+        given |= {"task": {"grid": {"trained_size": list(source.resized_from)}}}
+    return dataclasses.replace(found, given=given)
+
+
 def completed(plan: Plan, recognised: Recognised) -> Resolved:
     """The recipe that the later steps follow."""
-    return plan.written.over(recognised.keys).resolve(plan.target) if plan.recipe.settings.auto else plan.recipe
+    if not plan.recipe.settings.auto and not recognised.given:
+        return plan.recipe
+    return plan.written.given(recognised.given, "size").over(recognised.keys).resolve(plan.target)

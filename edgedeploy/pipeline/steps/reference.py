@@ -88,10 +88,11 @@ def outputs_on_pictures(model: Model, settings: Settings, pictures: Iterable[Pic
 def _by_source(
     source: OnnxSource, workspace: Workspace, model: Normalised, feeds: Sequence[Tensors], second_opinion: bool
 ) -> Reference:
-    request = source.request
-    if source.located.kind == "onnx":
+    request, located = source.request, source.located
+    if located.kind == "onnx":
+        located = dataclasses.replace(located, path=source.path)  # `size` may have rewritten it
         request = dataclasses.replace(request, outputs=tuple(model.source_names[name] for name in model.graph.outputs))
-    run = partial(sources.reference_outputs, source.located, request, feeds, second_opinion=second_opinion)
+    run = partial(sources.reference_outputs, located, request, feeds, second_opinion=second_opinion)
     key = value_hash([source.key, _digest(feeds), second_opinion])
     if source.located.kind == "onnx":  # quick to run again, unlike a runtime that must be started
         return workspace.shared(key, run)

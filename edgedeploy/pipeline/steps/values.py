@@ -52,6 +52,7 @@ class OnnxSource:
     located: Located
     request: Request
     key: str
+    resized_from: tuple[int, int] | None = None  # the width and height of its file, where `size` has rewritten it
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Recognised:
     keys: Mapping[str, Any] = field(default_factory=dict)  # of the recipe, beneath its own
     presets: Sequence[str] = ()  # those whose ports the model has, where it leaves something unsaid
     probed: tuple[Model, Remarks] | None = None  # what `normalise` gives, where recognising a task has needed it
+    given: Mapping[str, Any] = field(default_factory=dict)  # keys over the recipe's own, which `size` stands for
 
 
 @dataclass(frozen=True)

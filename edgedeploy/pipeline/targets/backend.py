@@ -134,6 +134,10 @@ class Backend(ABC, Generic[Options]):
         """How such models fill the device, as a sentence. Raises ModelError."""
         return None
 
+    def has_room_for_two(self, device: Mapping[str, Any], details: Sequence[Mapping[str, Any]], stereo: bool) -> bool:
+        """Whether an application can have two inferences in flight of each of the artifacts with these details."""
+        return True
+
     def has_int64(self, details: Mapping[str, Any]) -> bool:
         """As `Capabilities` said of the build whose manifest has these details."""
         return True

@@ -234,7 +234,7 @@ def _models(path: Path | None, top: Sequence[_Part], flags: Sequence[tuple[str, 
             raise entry.place.error("bad-value", f"'{name}' cannot name a model's folder", hint)
         own = [*_entry_parts(entry, top[0].base), *own_flags[name]]
         is_later = any("crops" in part.items for part in own)
-        shared = [part.without(["track", "locate"] if is_later else []) for part in common]
+        shared = [part.without(["track", "locate", "size"] if is_later else []) for part in common]
         models[name] = Recipe(name, path, [*shared, *own], is_a_model=True)
         models[name]._check()
     return models

@@ -58,7 +58,7 @@ def _platform(whole: Build | Cascade) -> Platform:
 def _for_the_application(build: Build) -> Build:
     progress(f"Lowering {build.manifest.name} again, so that its engine takes OpenCV's frames and decodes")
     try:
-        return lowered_again(build, {"with_decoding": True}, frame=AS_OPENCV_HAS_IT)
+        return lowered_again(build, {"with_decoding": True}, frame=AS_OPENCV_HAS_IT, target=build.manifest.target)
     except EdgeDeployError as error:
         logger.warning("warning: the host will arrange frames and decode, which is slower: %s", error.message)
         return build

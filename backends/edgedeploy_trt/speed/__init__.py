@@ -1,0 +1,1 @@
+"""Estimates the speed of an engine on a Jetson Orin."""

@@ -1,0 +1,1 @@
+"""Fits the cost coefficients of the estimates to published times, and prints their error."""
