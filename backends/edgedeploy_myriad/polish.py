@@ -1,4 +1,4 @@
-"""Myriad X's last pass over a legal graph."""
+"""Myriad X's last passes over a legal graph."""
 
 from __future__ import annotations
 
@@ -19,7 +19,14 @@ def polish(graph: Graph, journal: Journal) -> Graph:
     record = recorder(journal, "legalise")
     graph = move_transposes(graph, record, MOVABLE - _FIXED)  # the rules leave their own
     if any(node.op in traits.CONVOLUTIONS for node in graph.nodes):
-        for folds in (affine.FOLDS, convolutions.MERGES, kernels.PIXELS, kernels.WINDOWS, convolutions.DENSE):
+        for folds in (affine.FOLDS, convolutions.MERGES, kernels.PIXELS, kernels.WINDOWS):
             graph = apply_folds(graph, folds, record)
-        graph = convolutions.merge_siblings(graph, record)
     return apply_folds(respell(graph), WORKAROUNDS, record)
+
+
+def tuned(polished: Graph, journal: Journal) -> Graph:
+    """With wider convolutions. Whether those are faster depends on how the compiler tiles them, so only it can tell."""
+    record = recorder(journal, "compile")
+    graph = convolutions.merge_siblings(apply_folds(polished, convolutions.DENSE, record), record)
+    graph = apply_folds(graph, kernels.BANDS, record)
+    return apply_folds(respell(graph), WORKAROUNDS, recorder(Journal(), "")) if journal.rewrites else polished

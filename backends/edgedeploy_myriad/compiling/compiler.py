@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +24,7 @@ from edgedeploy_myriad.compiling.fidelity import execute
 from edgedeploy_myriad.compiling.host_nms import host_advice
 from edgedeploy_myriad.compiling.jobs import blob_ports
 from edgedeploy_myriad.compiling.memory_budget import require_room
+from edgedeploy_myriad.compiling.tuning import Choice, Made, fastest
 from edgedeploy_myriad.options import MyriadOptions
 from edgedeploy_myriad.simulator import UnknownStage
 from edgedeploy_myriad.speed.estimate import estimate
@@ -35,7 +36,7 @@ LEVEL = "the blob, simulated"
 _REPORT = "this is a fault that edgedeploy should work around, so please report it with the model"
 
 
-def _compile(job: CompileJob, options: MyriadOptions) -> tuple[Blob, Sequence[Stage]]:
+def _compile(job: CompileJob, small_tiles: bool, options: MyriadOptions) -> Made:
     """Leaves the blob and its IR in the job's folder."""
     inputs, outputs = blob_ports(job.inputs), blob_ports(job.outputs)
     layer_types: list[str] = []
@@ -47,7 +48,7 @@ def _compile(job: CompileJob, options: MyriadOptions) -> tuple[Blob, Sequence[St
     else:
         layer_types = local.convert(job.folder / "model.onnx", job.folder, job.deadline)
         files = job.folder / local.XML, job.folder / local.BLOB
-        stages = local.compile_ir(*files, inputs, outputs, options.shaves, job.deadline)
+        stages = local.compile_ir(*files, inputs, outputs, options.shaves, job.deadline, small_tiles=small_tiles)
     blob = read_blob(job.folder / local.BLOB)
     audit(blob, inputs, outputs, options.shaves, layer_types)
     require_room(blob, job.graph, job.device, options.memory_mb)
@@ -66,14 +67,20 @@ def _simulated(outcome: Outcome) -> LevelRun:
 
 def compile_job(job: CompileJob, options: MyriadOptions) -> Compiled:
     check_tools = bool if options.compiler == "blobconverter" else local.require_sound_toolchain
+    choice = fastest(job, partial(_compile, options=options)) if options.compiler == "local" else Choice(job)
+
+    def compiled(each: CompileJob) -> Made:
+        return choice.made if each is choice.job and choice.made else _compile(each, choice.small_tiles, options)
+
     try:
-        outcome = compile_faithfully(job, partial(_compile, options=options), check_tools)
+        outcome = compile_faithfully(choice.job, compiled, check_tools)
     except UnknownStage as unknown:
         raise ModelError("unverified-blob", f"the blob cannot be verified: {unknown}", _REPORT) from None
     blob, origin = outcome.blob, partial(failures.origin_in, origins=outcome.job.origins)
     layers = owners(outcome.stages, origin)
     details: dict[str, Any] = {
         "shaves": blob.shaves,
+        "small_tiles": choice.small_tiles,
         "memory_bytes": blob.memory_bytes,
         "stages": blob.stage_count,
         "stages_by_kind": by_kind(blob.stage_codes),
@@ -88,7 +95,7 @@ def compile_job(job: CompileJob, options: MyriadOptions) -> Compiled:
         details,
         notes=host_advice(outcome.job, blob, layers),
         warnings=require_room(blob, job.graph, job.device, options.memory_mb),
-        rewrites=outcome.rewrites,
+        rewrites=[*choice.rewrites, *outcome.rewrites],
         estimate=estimate(blob, layers),
         executed=True,
     )
@@ -111,7 +118,8 @@ def recompile(build: Build, shaves: int, in_fp32: Collection[str] = ()) -> bytes
             if not xml.exists():
                 xml = scratch / local.XML
                 local.convert(build.folder / "model.onnx", scratch, deadline)
-            local.compile_ir(xml, scratch / local.BLOB, inputs, outputs, shaves, deadline)
+            small_tiles = manifest.details.get("small_tiles", False)
+            local.compile_ir(xml, scratch / local.BLOB, inputs, outputs, shaves, deadline, small_tiles=small_tiles)
         except WorkerFailure as failure:
             local.require_sound_toolchain()
             raise failures.explain(failure, None) from failure

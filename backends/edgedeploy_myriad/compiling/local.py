@@ -29,14 +29,13 @@ def warm() -> None:
     _compiler().warm()
 
 
-def settings(shaves: int) -> dict[str, str]:
-    return {
+def settings(shaves: int, small_tiles: bool = False) -> dict[str, str]:
+    # Tiles of half the slices' memory, a little under the default, let one be copied out while the next is computed.
+    return ({"MYRIAD_TILING_CMX_LIMIT_KB": str(64 * shaves)} if small_tiles else {}) | {
         "MYRIAD_ENABLE_MX_BOOT": "NO",  # or the compiler may seize an attached camera
         "MYRIAD_DETECT_NETWORK_BATCH": "NO",  # or it may take axis 0 for a batch, and drop the work along it
         "MYRIAD_NUMBER_OF_SHAVES": str(shaves),
         "MYRIAD_NUMBER_OF_CMX_SLICES": str(shaves),
-        # Tiles of half that memory, a little under the default, so that one is copied out while the next is computed.
-        "MYRIAD_TILING_CMX_LIMIT_KB": str(64 * shaves),
         "MYRIAD_THROUGHPUT_STREAMS": "1",
     }
 
@@ -47,7 +46,14 @@ def convert(onnx: Path, folder: Path, deadline: float) -> list[str]:
 
 
 def compile_ir(
-    xml: Path, blob: Path, inputs: Sequence[Port], outputs: Sequence[Port], shaves: int, deadline: float
+    xml: Path,
+    blob: Path,
+    inputs: Sequence[Port],
+    outputs: Sequence[Port],
+    shaves: int,
+    deadline: float,
+    *,
+    small_tiles: bool = False,
 ) -> list[Stage]:
     """The ports are as the blob is to have them, in the model's order. The list of stages may be empty."""
     written: list[str] = []
@@ -60,7 +66,7 @@ def compile_ir(
             blob=blob,
             inputs=[(port.graph_name, port.dtype) for port in inputs],
             outputs=[(port.graph_name, port.dtype) for port in outputs],
-            config=settings(shaves),
+            config=settings(shaves, small_tiles),
         )
     except WorkerFailure:
         if not written:

@@ -17,7 +17,7 @@ from edgedeploy.graph.core import Array
 from edgedeploy.passes.optimise.affine import LARGEST, bias_of, has_fixed_weights, with_weights
 from edgedeploy.passes.optimise.channels import chosen_channels
 from edgedeploy.passes.optimise.folding import Fold, Record, Site
-from edgedeploy_myriad.speed.layer_speed import LARGEST_KERNEL, conv_ms, copy_ms, dense_ms, pixels_of, shave_ms
+from edgedeploy_myriad.speed.layer_speed import LARGEST_KERNEL, TILE_ELEMENTS, conv_ms, copy_ms, dense_ms, pixels_of, shave_ms
 
 _ON_THE_SHAVES = ("Elu", "HardSwish", "Sigmoid", "Softplus", "Tanh")
 WIDEST = 256  # channels; beyond this, dense weights cost more memory than the stages are worth
@@ -71,7 +71,7 @@ def groups_as_dense(site: Site) -> Value | None:
     return with_weights(site.op, conv, conv.inputs[0], dense_weights(conv, groups), bias_of(conv), group=groups)
 
 
-def _is_pointwise(conv: Node) -> bool:
+def is_pointwise(conv: Node) -> bool:
     return conv.attrs["kernel_shape"] == conv.attrs["strides"] == (1, 1) and not any(conv.attrs["pads"])
 
 
@@ -79,7 +79,7 @@ def merge_pointwise(site: Site) -> Value | None:
     """with no activation between them, two convolutions are one"""
     second = site.node
     first = site.sole_source(second.inputs[0], "Conv")
-    if not first or not on_engine(first) or not on_engine(second) or not _is_pointwise(second):
+    if not first or not on_engine(first) or not on_engine(second) or not is_pointwise(second):
         return None
     if _dense_ms_of(first, second.output.shape[1]) >= conv_ms(first) + conv_ms(second):
         return None
@@ -123,18 +123,23 @@ def _is_made_by_the_engine(value: Value) -> bool:
 
 def add_on_the_engine(site: Site) -> Value | None:
     """a 1x1 convolution adds the shortcut as more input channels, faster than the shaves would"""
-    for branch, shortcut in (site.node.inputs, site.node.inputs[::-1]):
+    is_rectified = site.node.op == "Relu"  # which is then one stage less, too
+    add = site.sole_source(site.node.inputs[0], "Add") if is_rectified else site.node
+    for branch, shortcut in (add.inputs, add.inputs[::-1]) if add else ():
         conv = site.sole_source(branch, "Conv")
-        if not conv or not on_engine(conv, 2 * WIDEST) or not _is_pointwise(conv) or conv.attrs["group"] != 1:
+        if not conv or not on_engine(conv, 2 * WIDEST) or not is_pointwise(conv) or conv.attrs["group"] != 1:
             continue
         x, (batch, channels, *_) = conv.inputs[0], branch.shape
         if batch != 1 or shortcut.shape != branch.shape or not _is_made_by_the_engine(shortcut):
             continue
+        if x.size + shortcut.size > TILE_ELEMENTS:  # the compiler would split it, and add the parts on the shaves
+            continue
         # Both operands must first be copied out of the engine's memory, to lie side by side.
         joined = dense_ms(x.shape[1] + channels, channels, 1, pixels_of(conv)) + copy_ms(x.size + shortcut.size)
-        if joined < (conv_ms(conv) + shave_ms(3 * branch.size)) * WORTHWHILE:
+        if joined < (conv_ms(conv) + shave_ms(3 * branch.size) + is_rectified * shave_ms(2 * branch.size)) * WORTHWHILE:
             weights = np.concatenate([conv.inputs[1].array, np.eye(channels, dtype=FLOAT)[..., None, None]], 1)
-            return with_weights(site.op, conv, site.op.Concat(x, shortcut, axis=1), weights, bias_of(conv))
+            y = with_weights(site.op, conv, site.op.Concat(x, shortcut, axis=1), weights, bias_of(conv))
+            return site.op.Relu(y) if is_rectified else y
     return None
 
 
@@ -156,7 +161,7 @@ def merge_into_window(site: Site) -> Value | None:
     """with no activation between them, a 1x1 convolution and the next are one"""
     second = site.node
     first = site.sole_source(second.inputs[0], "Conv")
-    if not first or not on_engine(first) or not on_engine(second) or not _is_pointwise(first):
+    if not first or not on_engine(first) or not on_engine(second) or not is_pointwise(first):
         return None
     # The padding holds no bias, so that must come from an input channel, which is padded too.
     needs_ones = any(second.attrs["pads"]) and bool(bias_of(first).any())
@@ -192,6 +197,7 @@ MERGES: dict[str, tuple[Fold, ...]] = {"Conv": (merge_pointwise,), "Gather": (ga
 DENSE: dict[str, tuple[Fold, ...]] = {
     "Conv": (merge_into_window, groups_as_dense),
     "Add": (absorb_shortcut, add_on_the_engine),
+    "Relu": (add_on_the_engine,),
 }
 
 

@@ -14,10 +14,11 @@ from edgedeploy.graph import FLOAT, Node, Value
 from edgedeploy.graph.core import Array, ancestors
 from edgedeploy.passes.optimise.affine import bias_of, has_fixed_weights, with_weights
 from edgedeploy.passes.optimise.folding import Fold, Site
-from edgedeploy_myriad.lowering.convolutions import WORTHWHILE, on_engine
-from edgedeploy_myriad.speed.layer_speed import LARGEST_KERNEL, conv_ms, dense_ms, pixels_of, shave_ms
+from edgedeploy_myriad.lowering.convolutions import UNTILED_ELEMENTS, WORTHWHILE, is_pointwise, on_engine
+from edgedeploy_myriad.speed.layer_speed import LARGEST_KERNEL, conv_ms, copy_ms, dense_ms, pixels_of, shave_ms
 
 _ACTIVATIONS = ("Clip", "HardSwish", "LeakyRelu", "Relu", "Sigmoid")
+_ROW_ELEMENTS = 8  # the engine pads each row to a multiple of this
 _THIN = 32  # output channels, up to which four pixels can share the multipliers
 
 
@@ -149,10 +150,10 @@ def transposed_as_phases(site: Site) -> Value | None:
 def rectify_before_shuffle(site: Site) -> Value | None:
     """the engine applies this activation for nothing, if it comes straight after the convolution"""
     moves, x = [], site.node.inputs[0]
-    while move := site.sole_source(x, "Slice", "DepthToSpace"):
+    while move := site.sole_source(x, "Slice", "DepthToSpace", "Reshape"):
         moves.append(move)
         x = move.inputs[0]
-    if not moves or moves[-1].op != "DepthToSpace" or not site.sole_source(x, "Conv"):
+    if not moves or moves[-1].op == "Slice" or not site.sole_source(x, "Conv"):
         return None
     y = site.op.copy(site.node, [x, *site.node.operands[1:]])[0]
     for move in reversed(moves):
@@ -205,11 +206,16 @@ def four_pixels_at_once(site: Site) -> Value | None:
     first, activation = found
     if first.output.shape[1] > _THIN or any(size % 4 for size in first.inputs[0].shape[2:]):
         return None
-    spread, pads = _centred(_by_phase(first.inputs[1].array), first.attrs["pads"][:2])
+    spread, before = _by_phase(first.inputs[1].array), first.attrs["pads"][:2]
     gathered, later_pads = _centred(*_from_phases(second.inputs[1].array, second.attrs["pads"][:2]))
-    folded = sum(dense_ms(w.shape[1], len(w), math.prod(w.shape[2:]), pixels_of(second)) for w in (spread, gathered))
+    plain, wide, later = (
+        dense_ms(w.shape[1], len(w), math.prod(w.shape[2:]), pixels_of(second))
+        for w in (spread, _centred(spread, before)[0], gathered)
+    )
+    folded = min(plain + shave_ms(2 * first.inputs[0].size), wide) + later  # as pads_into_kernel will choose
     as_it_is = sum(conv_ms(conv) + _padding_ms(conv) for conv in (first, second))
-    if max(spread.shape[2:]) > LARGEST_KERNEL or folded >= as_it_is * WORTHWHILE:
+    pads = [*before, *(size - pad - 4 for size, pad in zip(spread.shape[2:], before, strict=True))]
+    if max(spread.shape[2:]) > LARGEST_KERNEL or min(pads) < 0 or folded >= as_it_is * WORTHWHILE:
         return None
     with site.op.at(first.origin):
         bias = np.tile(bias_of(first), 4)
@@ -220,11 +226,31 @@ def four_pixels_at_once(site: Site) -> Value | None:
     return _with_kernel(site, second, new[second.inputs[0]], gathered, bias_of(second), pads=later_pads, strides=(1, 1))
 
 
+def bands_as_channels(site: Site) -> Value | None:
+    """a thin 1x1 layer leaves most multipliers idle, so bands of its rows become channels, which moves no byte"""
+    conv, x = site.node, site.node.inputs[0]
+    if not on_engine(conv) or not is_pointwise(conv) or conv.attrs["group"] != 1:
+        return None
+    (batch, inputs, height, width), outputs = x.shape, conv.output.shape[1]
+    times = {n: dense_ms(inputs * n, outputs * n, 1, height * width // n) for n in (2, 4, 8) if not height % n}
+    bands = min(times, key=times.__getitem__, default=1)
+    # A reshape is free only where the rows have no padding, and where the tensor passes through main memory anyway.
+    evicted = copy_ms(sum(each.size for each in (x, conv.output) if each.size <= UNTILED_ELEMENTS))
+    if batch != 1 or width % _ROW_ELEMENTS or bands == 1 or times[bands] + evicted >= conv_ms(conv) * WORTHWHILE:
+        return None
+    weights = np.kron(conv.inputs[1].array[:, :, 0, 0], np.eye(bands, dtype=FLOAT))[..., None, None]
+    banded = site.op.Reshape(x, [1, inputs * bands, height // bands, width])
+    y = with_weights(site.op, conv, banded, weights, np.repeat(bias_of(conv), bands))
+    return site.op.Reshape(y, conv.output.shape)
+
+
+_RECTIFIERS: dict[str, tuple[Fold, ...]] = dict.fromkeys(("Clip", "LeakyRelu", "Relu"), (rectify_before_shuffle,))
+BANDS: dict[str, tuple[Fold, ...]] = {"Conv": (bands_as_channels,), **_RECTIFIERS}
 # In two sweeps, since the first looks back at a layer that the second would have changed.
 PIXELS: dict[str, tuple[Fold, ...]] = {
     "AveragePool": (average_as_conv,),
     "Conv": (four_pixels_at_once,),
     "ConvTranspose": (transposed_as_phases,),
-    **dict.fromkeys(("Clip", "LeakyRelu", "Relu"), (rectify_before_shuffle,)),
+    **_RECTIFIERS,
 }
 WINDOWS: dict[str, tuple[Fold, ...]] = {"Conv": (dilation_into_kernel, pads_into_kernel)}

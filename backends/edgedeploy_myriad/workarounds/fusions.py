@@ -14,7 +14,6 @@ from edgedeploy.passes.optimise.affine import per_channel
 from edgedeploy_myriad.artifact.blob import MAX_RANK
 from edgedeploy_myriad.workarounds import barriers
 
-LONGEST_WAY = 64  # nodes
 _BROADCASTING = ("Add", "And", "Div", "Greater", "Less", "Mul", "Pow", "Sub", "Sum", "Where")
 
 
@@ -147,9 +146,9 @@ def _prelu(op: Builder, node: Node) -> Result | None:
 
 def _takes_a_stride(conv: Node) -> bool:
     """Whether only plain layers lie on the way that OpenVINO would move this convolution's stride up."""
-    way = [conv]
+    way, seen = [conv], {conv}
     for node in way:
-        if len(node.outputs) > 1 or len(way) > LONGEST_WAY:
+        if len(node.outputs) > 1:
             return False
         if node.op == "Conv" and set(node.attrs["kernel_shape"]) == {1}:
             if any(node.attrs["pads"]):
@@ -158,7 +157,8 @@ def _takes_a_stride(conv: Node) -> bool:
             continue
         elif any(math.prod(v.shape[2:]) > 1 for v in node.inputs if v.shape != node.output.shape):
             return False
-        way += [value.node for value in node.inputs if value.node and value.node not in way]
+        way += (earlier := {value.node for value in node.inputs if value.node} - seen)
+        seen |= earlier
     return True
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from edgedeploy.graph import Decline, Graph, ort
 from edgedeploy.graph.core import show_dims
-from edgedeploy.passes.nms.limits import has_nms
 from edgedeploy.graph.export import export
 from edgedeploy.graph.onnx_file import read_model
 from edgedeploy.graph.runner import Runner
+from edgedeploy.passes.nms.limits import has_nms
 from edgedeploy.passes.normalise.names import match, source_name
 from edgedeploy.passes.normalise.normalise import normalise
 from edgedeploy.passes.normalise.resizing import resized
