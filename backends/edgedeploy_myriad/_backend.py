@@ -23,6 +23,7 @@ class MyriadBackend(Backend["MyriadOptions"]):
     summary = "a Myriad X blob, for any OAK camera (RVC2) or NCS2"
     product = "blob"
     fallbacks = ("no_shortlist", "search_every_sample")
+    precompiles = True
     server = "edgedeploy_myriad.conversion.server:serve"
 
     @property
@@ -58,6 +59,11 @@ class MyriadBackend(Backend["MyriadOptions"]):
             extras.require("blobconverter", "blobconverter", "compiler: blobconverter")
         else:
             local.warm()
+
+    def precompile(self, job: CompileJob, options: MyriadOptions) -> Any:
+        from edgedeploy_myriad.compiling.compiler import precompile
+
+        return precompile(job, options)
 
     def compile(self, job: CompileJob, options: MyriadOptions) -> Compiled:
         from edgedeploy_myriad.compiling.compiler import compile_job

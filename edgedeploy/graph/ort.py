@@ -28,14 +28,15 @@ def distrusts(node: Node) -> bool:
 
 
 class Session:
-    def __init__(self, model: bytes | Path) -> None:
+    def __init__(self, model: bytes | Path, threads: int = 0) -> None:
+        """By default it has a thread for each core."""
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
+        options.log_severity_level, options.intra_op_num_threads = 4, threads
         options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.disable_prepacking", "1")  # it copies the weights
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # a compiler runs beside it

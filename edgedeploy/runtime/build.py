@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from edgedeploy.contracts.folder import checked_manifest, open_folder
 from edgedeploy.contracts.manifest import Check, Estimate, Label, Manifest, frame_size
+from edgedeploy.support.errors import ModelError
 from edgedeploy.support.progress import logger
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from edgedeploy.tasks.decoder import Decoder
 
 PathLike = str | os.PathLike[str]
+_LOADING = threading.Lock()  # `predict` runs several frames at once
 
 
 class Predictor(ABC):
@@ -145,9 +148,13 @@ class Build(Predictor):
             outputs = self._emulate(prepared, allow_code)
         else:
             (outputs,) = on_device.run_on_device(build, device, [prepared])
-        cautions.check_run(build, prepared, outputs, allow_code, thorough=device is None and not self._has_run)
+        is_first, self._has_run = not self._has_run, True
+        try:
+            cautions.check_run(build, prepared, outputs, allow_code, thorough=device is None and is_first)
+        except ModelError:
+            self._has_run = not is_first
+            raise
         results = build.finish(outputs, prepared, decoded=True)
-        self._has_run = True
         self._state = {name: results[each.output].copy() for name, each in self.manifest.state.items() if each.output}
         return results
 
@@ -160,8 +167,9 @@ class Build(Predictor):
 
         if self.emulator:
             return self.emulator.run(prepared)
-        if "model" not in self._runners:
-            self._runners["model"] = emulation.device_runner(self.folder, self.manifest, allow_code)
+        with _LOADING:
+            if "model" not in self._runners:
+                self._runners["model"] = emulation.device_runner(self.folder, self.manifest, allow_code)
         return emulation.call(self._runners["model"], prepared)
 
     def prepare(self, inputs: Mapping[str, Any]) -> Tensors:

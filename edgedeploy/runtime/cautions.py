@@ -14,7 +14,7 @@ from edgedeploy.graph.core import Array
 from edgedeploy.graph.kernels import CannotRun
 from edgedeploy.passes.precision.emulate import unrounded
 from edgedeploy.passes.precision.narrow_integers import first_wrap
-from edgedeploy.passes.precision.ranges import own_floats, survey
+from edgedeploy.passes.precision.ranges import own_floats, span_of, survey
 from edgedeploy.pipeline.targets import registry
 from edgedeploy.runtime.emulation import device_graph
 from edgedeploy.support.errors import ModelError
@@ -64,7 +64,7 @@ def _require_in_range(build: Build, prepared: Tensors, outputs: Tensors, allow_c
     peaks: dict[Value, float] = {}
 
     def visit(value: Value, array: Array) -> None:
-        peaks[value] = float(np.abs(array).max(initial=0, where=np.isfinite(array)))
+        peaks[value] = span_of(array).extreme
 
     (right,) = survey(wide, [twins.get(value, value) for value in halves], [prepared], visit)
     causes = [

@@ -19,6 +19,7 @@ from edgedeploy.standalone.cascade import add_later_results
 from edgedeploy.standalone.results import MIN_SCORE, Entry, Result, decoded, results_in_batch, without_masks
 from edgedeploy.standalone.transform import fit, frames_of
 from edgedeploy.support.errors import UsageError
+from edgedeploy.support.threads import in_parallel
 from edgedeploy.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -68,16 +69,18 @@ def outputs_for(
 ) -> Iterator[tuple[Tag, Picture, Tensors]]:
     """Neighbours with one tag are a stream, along which a model's state is carried."""
     (port,) = (port for port in build.manifest.inputs if port.image)
-    if device is None or build.manifest.state:
+
+    def run(each: tuple[Tag, Picture]) -> tuple[Tag, Picture, Tensors]:
+        return *each, build.run_and_decode({port.name: frames_for(each[1], port)}, device, allow_code=allow_code)
+
+    if build.manifest.state or (device is None and build.manifest.needs_code):  # that may not suit threads
         build = copy.copy(build)  # the caller's own stream goes on untouched
         for _, stream in itertools.groupby(pictures, lambda each: each[0]):
             build.reset()
-            for tag, picture in stream:
-                yield (
-                    tag,
-                    picture,
-                    build.run_and_decode({port.name: frames_for(picture, port)}, device, allow_code=allow_code),
-                )
+            yield from map(run, stream)
+        return
+    if device is None:
+        yield from in_parallel(run, pictures)
         return
     build, rest = on_device.for_device(build, device, allow_code=allow_code), iter(pictures)
     while group := list(_next_group(rest)):

@@ -150,8 +150,8 @@ def scene(size: tuple[int, int], index: int, seed: int = 0) -> Array:
         x, y = (rng.random(2) * size).tolist()
         circle = (x, y, max(min(size) * 0.35 / rank**0.5, 1))
         pen.regular_polygon(circle, int(rng.choice([3, 4, 6, 32])), float(rng.uniform(0, 360)), color())
-    pixels = np.asarray(picture.filter(ImageFilter.GaussianBlur(min(min(size) / 170, 1.5))), np.float32)
+    pixels = np.array(picture.filter(ImageFilter.GaussianBlur(min(min(size) / 170, 1.5))), np.float32)
     for octave in range(1, max(size).bit_length() - 1):
         shade = Image.fromarray(rng.normal(0, 3, (2**octave, 2**octave)).astype(np.float32))
-        pixels = pixels + np.asarray(shade.resize(size, Image.Resampling.BICUBIC))[..., None]
+        pixels += np.asarray(shade.resize(size, Image.Resampling.BICUBIC))[..., None]
     return (pixels + rng.normal(0, 3, pixels.shape)).clip(0, 255).astype(np.uint8)

@@ -7,12 +7,12 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, TypeVar, overload
+from typing import IO, Any, Generic, TypeVar, overload
 
 from edgedeploy.support.paths import cache_root
 
 T = TypeVar("T")
-IN_MEMORY = 16 << 20  # bytes of one spool; beyond them it moves to the disk
+IN_MEMORY = 32 << 20  # bytes of one spool; later items go to the disk
 
 
 class Lazy(Sequence[T], Generic[T]):
@@ -39,18 +39,26 @@ class Lazy(Sequence[T], Generic[T]):
 
 
 def spool(items: Iterable[T]) -> Sequence[T]:
-    """Computes the items now, and keeps them in a nameless file that goes with the last reference to it."""
-    cache_root().mkdir(parents=True, exist_ok=True)  # the system's temporary folder may be memory too
-    file = tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(cache_root()))  # noqa: SIM115
-    lock, starts = threading.Lock(), []
+    """Computes the items now. What does not fit in memory lies in a nameless file, which goes with the sequence."""
+    kept: list[bytes | int] = []  # each item, or where it starts in the file
+    files: list[IO[bytes]] = []
+    lock, room = threading.Lock(), IN_MEMORY
 
-    def load(start: int) -> T:
+    def load(place: bytes | int) -> T:
+        if isinstance(place, bytes):
+            return pickle.loads(place)
         with lock:
-            file.seek(start)
-            return pickle.load(file)
+            files[0].seek(place)
+            return pickle.load(files[0])
 
-    weakref.finalize(load, file.close)
     for item in items:
-        starts.append(file.tell())
-        pickle.dump(item, file, pickle.HIGHEST_PROTOCOL)
-    return Lazy(load, starts)
+        if (room := room - len(data := pickle.dumps(item, pickle.HIGHEST_PROTOCOL))) >= 0:
+            kept.append(data)
+            continue
+        if not files:
+            cache_root().mkdir(parents=True, exist_ok=True)  # the system's temporary folder may be memory too
+            files.append(tempfile.TemporaryFile(dir=cache_root()))  # noqa: SIM115
+            weakref.finalize(load, files[0].close)
+        kept.append(files[0].tell())
+        files[0].write(data)
+    return Lazy(load, kept)

@@ -23,6 +23,8 @@ from edgedeploy.verify.judge import describe, error_over_tolerance, failures, lo
 from edgedeploy.verify.policy import Level
 from edgedeploy.verify.subject import Subject
 
+LOWERED = "lowered graph, FP32"
+
 
 class PrecisionLoss(ModelError):
     """Rounding, and no fault of a tool, takes an output past its tolerance."""
@@ -49,10 +51,13 @@ def run_lowered(subject: Subject, rewrites: Sequence[Rewrite]) -> Sequence[Tenso
 
 
 def check_lowered(
-    subject: Subject, outputs: Sequence[Tensors], rewrites: Sequence[Rewrite], suspect: ModelError | None = None
+    subject: Subject,
+    outputs: Sequence[Tensors],
+    checks: list[Check],
+    rewrites: Sequence[Rewrite],
+    suspect: ModelError | None = None,
 ) -> list[Check]:
-    """`outputs` are those of `run_lowered`. `suspect` is a doubt of an earlier step, which a mismatch confirms."""
-    checks = judge_in_fp32(subject, "lowered graph, FP32", outputs)
+    """`checks` judge the `outputs` of `run_lowered`. `suspect` is an earlier doubt, which a mismatch confirms."""
     if failed := failures(checks):
         raise suspect or blame_lowering(subject, describe(failed[0]), rewrites)
     return checks + _against_float_source(subject, outputs, rewrites) if subject.policy.source_rounds else checks
@@ -114,13 +119,16 @@ def _also_held_out(
     subject: Subject, level: str, device_outputs: Sequence[Tensors], held_out: Sequence[int]
 ) -> list[Check]:
     """The checks on all samples, and on these alone. Where the task finds nothing in these, they cannot judge."""
-    sides = subject.reference.outputs, subject.finish(device_outputs)
-    checks = subject.judge.at_precision(level, "emulated", *sides)
-    if not held_out:
-        return checks
-    want, have = (Lazy(side.__getitem__, held_out) for side in sides)
-    apart = subject.judge.for_samples(held_out).at_precision(f"{level}, held out", "emulated", want, have)
-    return checks + apart * (len(apart) >= len(checks))
+    last = subject.last_judged
+    if last.get("outputs") is not device_outputs or last["held out"] != held_out:
+        sides = subject.reference.outputs, subject.finish(device_outputs)
+        checks = subject.judge.at_precision("", "emulated", *sides)
+        if held_out:
+            want, have = (Lazy(side.__getitem__, held_out) for side in sides)
+            apart = subject.judge.for_samples(held_out).at_precision(", held out", "emulated", want, have)
+            checks += apart * (len(apart) >= len(checks))
+        last.update({"outputs": device_outputs, "held out": held_out, "checks": checks})
+    return [check.model_copy(update={"level": level + check.level}) for check in last["checks"]]
 
 
 def distance_from_source(subject: Subject, device_outputs: Sequence[Tensors], held_out: Sequence[int] = ()) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -21,7 +21,8 @@ L2, SET, NOT_FINITE = "relative L2 error", "error as a set", "it is not finite"
 _LONGEST_AXIS = 4096  # a longer one lists positions, and not fields
 _PROBABILITIES = (Kind.PROBABILITY, Kind.DISTRIBUTION)
 # The columns of a table of sums, which has a row for each part. The last is a maximum.
-_COUNT, _SQUARES, _MAGNITUDES, _NONZERO, _PROBABLE, _ERROR_SQUARES, _LARGEST_ERROR = range(7)
+_COUNT, _SQUARES, _MAGNITUDES, _NONZERO, _PROBABLE, _ERROR_SQUARES, _LARGEST_ERROR = range(_COLUMNS := 7)
+_SLICE = 1 << 14  # elements
 
 
 def is_discrete(array: Array) -> bool:
@@ -96,6 +97,34 @@ def _shown(rows: Array) -> str:
     return f"{first} to {last}" if last - first + 1 == len(rows) else f"{first} and {len(rows) - 1} more"
 
 
+def _terms(want: Array, have: Array, probable: Array | None) -> Array:
+    """[columns, *shape]: what each element adds to a table of sums."""
+    terms = np.empty((_COLUMNS, *want.shape))
+    wide, error = terms[_MAGNITUDES], terms[_LARGEST_ERROR]
+    terms[_COUNT], wide[...], error[...], terms[_NONZERO] = 1, want, have, want != 0
+    terms[_PROBABLE] = (want >= 0) & (want <= 1) if probable is None else probable
+    error -= wide
+    np.square(np.abs(wide, out=wide), out=terms[_SQUARES])
+    np.square(np.abs(error, out=error), out=terms[_ERROR_SQUARES])
+    return terms
+
+
+def _reduced(terms: Array, axes: Sequence[int]) -> Array:
+    """Over these axes of the output, each of which keeps a size of 1."""
+    inner = tuple(axis + 1 for axis in axes)
+    return np.concatenate([terms[:-1].sum(inner, keepdims=True), terms[-1:].max(inner, keepdims=True)])
+
+
+def _added(total: Array, terms: Array) -> Array:
+    return np.concatenate([total[:-1] + terms[:-1], np.maximum(total[-1:], terms[-1:])])
+
+
+def _by_label(terms: Array, labels: Array, count: int) -> Array:
+    flat, largest = labels.ravel(), np.zeros(count)
+    np.maximum.at(largest, flat, terms[-1].ravel())
+    return np.stack([*(np.bincount(flat, each.ravel(), count) for each in terms[:-1]), largest])
+
+
 class FloatOutput:
     """Takes the samples one at a time, and keeps only sums. Without `parts`, the data must tell all."""
 
@@ -109,28 +138,48 @@ class FloatOutput:
         self._sums_to_one = True
 
     def add(self, expected: Array, got: Array) -> None:
-        self._coarse = max(self._coarse, coarse_error(expected, got))
+        is_plain = expected.shape == got.shape and np.isfinite(expected).all() and np.isfinite(got).all()
+        if not is_plain:
+            self._coarse = max(self._coarse, coarse_error(expected, got))
         if not expected.size or math.isinf(self._coarse):
             return
-        finite = np.isfinite(expected)  # the others are equal
-        want, have = (np.where(finite, side, 0).astype(np.float64) for side in (expected, got))
-        size, error, labels = np.abs(want), np.abs(have - want), self._labels(want.shape)
-        self._peak = max(self._peak, size.max())
-        self._sums_to_one &= want.ndim > 0 and want.shape[-1] > 1 and bool(np.allclose(want.sum(-1), 1, atol=1e-3))
-        probable = (want >= 0) & (want <= 1) if labels is None else self._of_kind(labels, *_PROBABILITIES)
-        terms = [np.broadcast_to(True, want.shape), want * want, size, want != 0, probable, error * error]
-        self._whole.append(np.array([*(term.sum() for term in terms), error.max()]))
-        for axis, length in enumerate(want.shape):
-            if 1 < length <= _LONGEST_AXIS and length < want.size:
-                others = (*range(axis), *range(axis + 1, want.ndim))
-                sums = [*(term.sum(others) for term in terms), error.max(others)]
-                self._by_axis[axis, length].append(np.stack(sums, -1))
-        if labels is not None and self._parts:
-            self._add_ids(want, error, labels)
-            if (count := len(self._parts.kinds)) > 1:
-                flat, largest = labels.ravel(), np.zeros(count)
-                np.maximum.at(largest, flat, error.ravel())
-                self._by_part.append(np.stack([*(np.bincount(flat, t.ravel(), count) for t in terms), largest], -1))
+        if not is_plain:  # what is not finite is equal on both sides
+            expected, got = (np.where(np.isfinite(expected), side, 0) for side in (expected, got))
+        self._peak = max(self._peak, float(expected.max()), -float(expected.min()))
+        if self._sums_to_one and not self._parts:
+            is_a_row = expected.ndim > 0 and expected.shape[-1] > 1
+            self._sums_to_one = is_a_row and bool(np.allclose(expected.sum(-1, np.float64), 1, atol=1e-3))
+        labels = self._labels(expected.shape)
+        self._add_sums(np.atleast_1d(expected), np.atleast_1d(got), None if labels is None else np.atleast_1d(labels))
+        if is_plain:
+            count, squares, errors = self._whole[-1][[_COUNT, _SQUARES, _ERROR_SQUARES]]
+            self._coarse = max(self._coarse, math.sqrt(errors / max(squares, policy.SMALL_RMS**2 * count)))
+        if labels is not None and self._peak > EXACT_IN_HALF:
+            self._add_ids(expected, got, labels)
+
+    def _add_sums(self, want: Array, have: Array, labels: Array | None) -> None:
+        """In slices along the longest axis, so that the terms of a large output stay in the CPU's cache."""
+        shape, parts = want.shape, len(self._parts.kinds) if self._parts and labels is not None else 0
+        along = int(np.argmax(shape))
+        step, others = max(_SLICE * shape[along] // want.size, 1), [each for each in range(want.ndim) if each != along]
+        judged = [axis for axis, length in enumerate(shape) if 1 < length <= _LONGEST_AXIS and length < want.size]
+        across = np.zeros((_COLUMNS, *shape[:along], 1, *shape[along + 1 :]))
+        rows, by_part = [], np.zeros((_COLUMNS, parts))
+        for start in range(0, shape[along], step):
+            place, own = (*[slice(None)] * along, slice(start, start + step)), None
+            if labels is not None:
+                first = labels[(*place[:-1], slice(start, start + 1))]
+                own = first if (labels[place] == first).all() else labels[place]
+            terms = _terms(want[place], have[place], None if own is None else self._of_kind(own, *_PROBABILITIES))
+            across = _added(across, reduced := _reduced(terms, [along]))
+            rows += [_reduced(terms, others).reshape(_COLUMNS, -1)] if along in judged else []
+            if own is not None and parts > 1:
+                by_part = _added(by_part, _by_label(reduced if own is first else terms, own, parts))
+        self._whole.append(_reduced(across, others).ravel())
+        for axis in judged:
+            table = np.hstack(rows) if axis == along else _reduced(across, [each for each in others if each != axis])
+            self._by_axis[axis, shape[axis]].append(table.reshape(_COLUMNS, -1).T)
+        self._by_part += [by_part.T] * (parts > 1)
 
     def _labels(self, shape: tuple[int, ...]) -> Array | None:
         try:
@@ -142,13 +191,12 @@ class FloatOutput:
         assert self._parts
         return np.array([kind in kinds for kind in self._parts.kinds])[labels]
 
-    def _add_ids(self, want: Array, error: Array, labels: Array) -> None:
-        if self._peak > EXACT_IN_HALF:
-            copies = self._of_kind(labels, Kind.COPY)
-            ids = self._of_kind(labels, Kind.ID) | (copies & (not (want[copies] % 1).any()))
-            large = ids & (abs(want) > EXACT_IN_HALF) & (abs(want) <= 2**24)
-            self._large_ids += int(large.sum())
-            self._wrong_ids += int(np.count_nonzero(error[large]))
+    def _add_ids(self, want: Array, have: Array, labels: Array) -> None:
+        copies = self._of_kind(labels, Kind.COPY)
+        ids = self._of_kind(labels, Kind.ID) | (copies & (not (want[copies] % 1).any()))
+        large = ids & (abs(want) > EXACT_IN_HALF) & (abs(want) <= 2**24)
+        self._large_ids += int(large.sum())
+        self._wrong_ids += int(np.count_nonzero(want[large] != have[large]))
 
     def worst(self, tolerance: float, wrong_ids: float = 0.0) -> Measure:
         """The measure that is nearest to its limit, or furthest past it. `wrong_ids` is the share that may be."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -68,6 +69,11 @@ class Subject:
         """Those that can lose detections. Where the task's NMS reaches its cap, the host decodes that frame."""
         flags = {port.graph_name for port in self.decoded}
         return [cap for cap in self.lowered.rewritten.detections.caps if cap.flag not in flags]
+
+    @cached_property
+    def last_judged(self) -> dict[str, Any]:
+        """For levels.py: the outputs that a search ends on are those that are then reported."""
+        return {}
 
     @cached_property
     def _host(self) -> Runner | None:

@@ -16,6 +16,7 @@ from edgedeploy.pipeline.session import Session
 from edgedeploy.pipeline.targets.recipes import load_recipe
 from edgedeploy.verify import levels
 from edgedeploy.verify.fidelity import Miscompilation, behind_decisions, differing
+from edgedeploy.verify.fp32 import judge_in_fp32
 from edgedeploy_myriad.compiling import local
 from tests.support.mutations import Classes, Detections, Landmarks, Mask, Ranking, zeroed_column
 
@@ -96,7 +97,9 @@ def test_every_fault_that_a_user_would_read_is_caught(shared, tmp_path, name):
         wrong = fault(subject.lowered.device, reader, np.random.default_rng(seed))
         rewritten = replace(subject, lowered=replace(subject.lowered, device=wrong))
         if is_read(outputs := levels.run_lowered(rewritten, [])):
-            caught["rewrite", fault.__name__, seed] = is_refused(levels.check_lowered, rewritten, outputs, [])
+            caught["rewrite", fault.__name__, seed] = is_refused(
+                levels.check_lowered, rewritten, outputs, judge_in_fp32(rewritten, "", outputs), []
+            )
         given = subject.run_device(emulate(fault(sound, reader, np.random.default_rng(seed)), "fp16", typed=False))
         if is_read(subject.finish(given)):
             caught["vendor", fault.__name__, seed] = is_caught_in_the_artifact(subject, given, right)

@@ -8,6 +8,7 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from edgedeploy.graph import Decline, Graph, Node, Tensors
 from edgedeploy.pipeline.targets.backend import CompileJob
@@ -15,6 +16,7 @@ from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Rewrite
 from edgedeploy.support.progress import progress
 from edgedeploy.support.spool import spool
+from edgedeploy.support.threads import in_parallel
 from edgedeploy.support.workers import WorkerFailure
 from edgedeploy.verify.fidelity import Miscompilation, behind_decisions, decides
 from edgedeploy_myriad.artifact.blob import Blob
@@ -89,11 +91,15 @@ def _executed(job: CompileJob, blob: Blob, stages: Sequence[Stage]) -> tuple[Out
 
     The first is compared closely. The others are too once their results have failed the build.
     """
-    first = execute(blob, job.graph, job.feeds[0])
-    if first.outputs is None:
+
+    def run(index: int) -> Any:
+        return Simulator(blob)(job.feeds[index]) if index else execute(blob, job.graph, job.feeds[0])
+
+    results = in_parallel(run, range(len(job.feeds)))
+    if (first := next(results)).outputs is None:
         return Outcome(job, blob, stages, stage_fault=first.fault), job.feeds[0]
     try:
-        outputs = spool(itertools.chain([first.outputs], map(Simulator(blob), job.feeds[1:])))
+        outputs = spool(itertools.chain([first.outputs], results))
     except StageFault as fault:
         failing = next(feed for feed in job.feeds[1:] if execute(blob, job.graph, feed).fault)
         return Outcome(job, blob, stages, stage_fault=fault), failing

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import tempfile
 from collections.abc import Collection
 from functools import partial
@@ -65,15 +66,21 @@ def _simulated(outcome: Outcome) -> LevelRun:
     return LevelRun(LEVEL, "emulated", outcome.outputs, detail, outcome.faithful, outcome.fault)
 
 
+def precompile(job: CompileJob, options: MyriadOptions) -> Choice:
+    """Nothing is uploaded before the graph has held."""
+    return fastest(job, partial(_compile, options=options)) if options.compiler == "local" else Choice()
+
+
 def compile_job(job: CompileJob, options: MyriadOptions) -> Compiled:
     check_tools = bool if options.compiler == "blobconverter" else local.require_sound_toolchain
-    choice = fastest(job, partial(_compile, options=options)) if options.compiler == "local" else Choice(job)
+    choice: Choice = job.precompiled or precompile(job, options)
+    first = dataclasses.replace(job, graph=choice.tuned.graph, origins=choice.tuned.origins) if choice.tuned else job
 
     def compiled(each: CompileJob) -> Made:
-        return choice.made if each is choice.job and choice.made else _compile(each, choice.small_tiles, options)
+        return choice.made if each is first and choice.made else _compile(each, choice.small_tiles, options)
 
     try:
-        outcome = compile_faithfully(choice.job, compiled, check_tools)
+        outcome = compile_faithfully(first, compiled, check_tools)
     except UnknownStage as unknown:
         raise ModelError("unverified-blob", f"the blob cannot be verified: {unknown}", _REPORT) from None
     blob, origin = outcome.blob, partial(failures.origin_in, origins=outcome.job.origins)

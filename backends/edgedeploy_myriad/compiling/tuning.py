@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,39 +20,48 @@ from edgedeploy_myriad.compiling.jobs import job_for
 from edgedeploy_myriad.lowering.convolutions import on_engine
 from edgedeploy_myriad.polish import tuned
 from edgedeploy_myriad.speed.estimate import stage_times
-from edgedeploy_myriad.speed.layer_speed import conv_ms
+from edgedeploy_myriad.speed.layer_speed import conv_ms, shave_ms
 
-CLEAR_GAIN = 0.1  # of a blob's time. Smaller tiles have cost no architecture more, so a larger gain needs no rival
+CLEAR_GAIN = 0.1  # of a blob's time. Smaller tiles have cost no architecture more, so a larger gain needs no trial
+PATIENCE_SECONDS = 60  # for each candidate, so that a compiler that hangs does not take the whole deadline twice
 
 Made = tuple[Blob, Sequence[Stage]]
 
 
 @dataclass(frozen=True)
 class Choice:
-    job: CompileJob
-    small_tiles: bool = False
     made: Made | None = None  # if it is compiled, and in the job's folder
+    tuned: CompileJob | None = None  # if that has won
     rewrites: Sequence[Rewrite] = ()
 
+    @property
+    def small_tiles(self) -> bool:
+        return self.tuned is not None
 
-def _engine_ms(graph: Graph) -> float:
-    return sum(conv_ms(node) for node in graph.nodes if on_engine(node, widest=float("inf")))
+
+def _unfused_ms(graph: Graph) -> float:
+    """Of the nodes that the compiler never fuses away, and that the lowering makes fewer or faster."""
+    static = [node for node in graph.nodes if all(value.is_static for value in (*node.inputs, node.output))]
+    gathering = sum(shave_ms(2 * node.output.size) for node in static if node.op == "Gather")
+    return gathering + sum(conv_ms(node) for node in static if on_engine(node, widest=math.inf))
 
 
 def fastest(job: CompileJob, compile_job: Callable[[CompileJob, bool], Made]) -> Choice:
     """`compile_job` also takes whether the tiles are to be small. What fails is left to the repairs that follow."""
-    if not (before := _engine_ms(job.graph)):
-        return Choice(job)
-    graph = tuned(job.graph, journal := Journal())
-    trial = job_for(job, graph, job.scratch / "tuned")
+    journal = Journal()
+    quick = dataclasses.replace(job, deadline=min(job.deadline, PATIENCE_SECONDS))
     try:
+        if not any(on_engine(node, widest=math.inf) for node in job.graph.nodes):
+            return Choice(compile_job(quick, False))
+        trial = job_for(quick, graph := tuned(job.graph, journal), job.scratch / "tuned")
         made = compile_job(trial, True)
     except (WorkerFailure, ModelError):
-        return Choice(job)
+        return Choice()
     ms = sum(stage_times(made[0]))
-    if before - _engine_ms(graph) < CLEAR_GAIN * ms:
+    is_whole = job.source and job.source.outputs.keys() <= graph.outputs.keys()
+    if _unfused_ms(job.source if job.source and is_whole else job.graph) - _unfused_ms(graph) < CLEAR_GAIN * ms:
         with contextlib.suppress(WorkerFailure, ModelError):
-            if sum(stage_times((plain := compile_job(job, False))[0])) <= ms:
-                return Choice(job, made=plain)
+            if sum(stage_times((plain := compile_job(quick, False))[0])) <= ms:
+                return Choice(plain)
     shutil.copytree(trial.folder, job.folder, copy_function=shutil.move, dirs_exist_ok=True)
-    return Choice(dataclasses.replace(trial, folder=job.folder), True, made, journal.rewrites)
+    return Choice(made, trial, journal.rewrites)

@@ -17,7 +17,15 @@ from edgedeploy.graph.core import Array
 from edgedeploy.passes.optimise.affine import LARGEST, bias_of, has_fixed_weights, with_weights
 from edgedeploy.passes.optimise.channels import chosen_channels
 from edgedeploy.passes.optimise.folding import Fold, Record, Site
-from edgedeploy_myriad.speed.layer_speed import LARGEST_KERNEL, TILE_ELEMENTS, conv_ms, copy_ms, dense_ms, pixels_of, shave_ms
+from edgedeploy_myriad.speed.layer_speed import (
+    LARGEST_KERNEL,
+    TILE_ELEMENTS,
+    conv_ms,
+    copy_ms,
+    dense_ms,
+    pixels_of,
+    shave_ms,
+)
 
 _ON_THE_SHAVES = ("Elu", "HardSwish", "Sigmoid", "Softplus", "Tanh")
 WIDEST = 256  # channels; beyond this, dense weights cost more memory than the stages are worth

@@ -28,6 +28,10 @@ def sigmoid(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))
 
 
+def _swish(x: Array, beta: float) -> Array:
+    return x * sigmoid(beta * x)
+
+
 def leaky(x: Array, slope: float | Array) -> Array:
     return np.where(x < 0, x * slope, x) if np.any(slope) else np.maximum(x, 0)
 
@@ -74,7 +78,7 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
 
 
 def _function(function: Callable[[Array], Array], x: Tensor, y: Tensor) -> None:
-    y.write(function(x.read()))
+    y.write_function_of(x, function)
 
 
 def _operation(name: str, parameters: bytes, first: Tensor, y: Tensor, *others: Tensor) -> None:
@@ -120,8 +124,7 @@ def elu(alpha: float, x: Tensor, y: Tensor) -> None:
 
 @stage("Swish", "f")
 def swish(beta: float, x: Tensor, y: Tensor) -> None:
-    values = x.read()
-    y.write(values * sigmoid(beta * values))
+    y.write_function_of(x, _swish, beta)
 
 
 @stage("Round", "i")

@@ -6,7 +6,8 @@ A reshape, a split or a concatenation has no stage: its tensors simply overlap. 
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from edgedeploy.graph.core import Array
 from edgedeploy_myriad.artifact.blob import Address, Blob, Buffer, Region
 from edgedeploy_myriad.simulator.faults import StageFault
+from edgedeploy_myriad.simulator.halves import WORTH_A_CALL, converted
 
 CMX_SLICE_BYTES = 128 << 10
 _TWICE_AS_WIDE = {"float16": "float32", "float32": "float64", "int32": "int64", "uint8": "uint16", "int8": "int16"}
@@ -56,6 +58,12 @@ class Memory:
         if not _all_written(marks):
             raise StageFault("takes a tensor's shape from memory that nothing wrote")
         return tuple(words.tolist()[::-1])
+
+
+@lru_cache(maxsize=32)
+def _table(function: Callable[..., Array], parameters: tuple[float, ...]) -> Array:
+    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+    return function(every, *parameters).astype(np.float16).view(np.uint16)
 
 
 def _all_written(marks: Array | None) -> bool:
@@ -129,7 +137,17 @@ class Tensor:
         data, marks = self._views
         if not _all_written(marks):
             raise StageFault("reads memory that nothing wrote")
-        return data.astype(np.float32 if self.is_float else np.int64)
+        return converted(data, np.dtype("float32" if self.is_float else "int64"))
+
+    def write_function_of(self, x: Tensor, function: Callable[..., Array], *parameters: float) -> None:
+        """Of each element alone. FP16 has so few values that a large tensor's results are quicker to look up."""
+        (data, marks), (values, written) = self._views, x._views
+        is_half = data.dtype == values.dtype == np.float16
+        if marks is None or not is_half or not WORTH_A_CALL <= values.size == data.size or not _all_written(written):
+            return self.write(function(x.read(), *parameters))
+        data.view(np.uint16)[...] = _table(function, parameters).take(values.view(np.uint16)).reshape(self.shape)
+        marks[...] = np.iinfo(marks.dtype).max
+        return None
 
     def as_stored(self, values: Array) -> Array:
         """Floats, rounded as they would be in this tensor."""
@@ -145,6 +163,8 @@ class Tensor:
             raise StageFault("writes into the blob's constants")
         if not self.is_float:
             values = values.astype(np.int64, copy=False).astype(self._buffer.dtype)
+        elif values.dtype != data.dtype:
+            values = converted(values, data.dtype)
         data[...] = values.reshape(self.shape) if values.size == data.size else values
         marks[...] = np.iinfo(marks.dtype).max
 

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from multiprocessing.pool import ThreadPool
+
 from edgedeploy.graph.export import export
+from edgedeploy.passes.lower import Dialect
+from edgedeploy.passes.precision import PrecisionResult
 from edgedeploy.pipeline.steps.ports import ports_of
-from edgedeploy.pipeline.steps.values import Artifact, Context, Model, Rounded, Verdict
+from edgedeploy.pipeline.steps.values import Artifact, Context, Model, Placed, Rounded, Verdict
 from edgedeploy.pipeline.targets.backend import CompileJob
 from edgedeploy.support.progress import progress
 from edgedeploy.support.spool import Lazy
 from edgedeploy.verify import levels
 
+PRECOMPILED_NODES, PRECOMPILED_BYTES = 1000, 50 << 20  # a larger graph compiles too long to risk doing it twice
 
-def compile_model(context: Context, model: Model, rounded: Rounded) -> Artifact:
-    recipe, graph, folder = context.recipe, rounded.result.graph, context.workspace.scratch()
-    exported = export(rounded.dialect.capabilities.for_export(graph), rounded.dialect.opset)
+
+def _job(context: Context, model: Model, dialect: Dialect, result: PrecisionResult) -> CompileJob:
+    """With model.onnx written, and no samples yet."""
+    graph, folder = result.graph, context.workspace.scratch()
+    exported = export(dialect.capabilities.for_export(graph), dialect.opset)
     exported.save(folder / "model.onnx")
-    fp32_nodes = tuple(name for node, name in exported.node_names.items() if node in rounded.result.fp32_nodes)
-    job = CompileJob(
+    return CompileJob(
         folder=folder,
         scratch=context.workspace.scratch(),
         graph=graph,
@@ -24,19 +33,51 @@ def compile_model(context: Context, model: Model, rounded: Rounded) -> Artifact:
         inputs=ports_of(model, graph.inputs),
         outputs=ports_of(model, graph.outputs),
         precision=context.settings.precision,
-        fp32_nodes=fp32_nodes,
-        feeds=Lazy(lambda feed: {name: feed[name] for name in graph.inputs}, rounded.subject.prepared),
+        fp32_nodes=tuple(name for node, name in exported.node_names.items() if node in result.fp32_nodes),
+        feeds=(),
         deadline=context.settings.compile_timeout,
-        device=recipe.profile.facts,
-        dialect=rounded.dialect,
+        device=context.recipe.profile.facts,
+        dialect=dialect,
+        source=model.graph,
+        fp16_beside_int8=result.fp16_beside_int8,
+    )
+
+
+@contextlib.contextmanager
+def precompiling(context: Context, model: Model, placed: Placed) -> Iterator[Callable[[], CompileJob | None]]:
+    """Most graphs need no repair for their precision, so the vendor's tool starts on this one. It gives the job."""
+    recipe, graph = context.recipe, placed.lowered.device
+    weights = sum(value.const.nbytes for node in graph.nodes for value in node.inputs if value.const is not None)
+
+    def precompiled() -> CompileJob | None:
+        if not recipe.backend.precompiles or len(graph.nodes) > PRECOMPILED_NODES or weights > PRECOMPILED_BYTES:
+            return None
+        job = _job(context, model, placed.dialect, PrecisionResult(graph))
+        return dataclasses.replace(job, precompiled=recipe.backend.precompile(job, recipe.options))
+
+    with ThreadPool(1) as pool:
+        started = pool.apply_async(precompiled)
+        try:
+            yield started.get
+        except Exception:
+            started.wait()
+            raise
+
+
+def compile_model(context: Context, model: Model, rounded: Rounded) -> Artifact:
+    recipe, graph = context.recipe, rounded.result.graph
+    # A fallback runs this step again, and the first run has used that folder.
+    is_ready = rounded.job and rounded.job.graph is graph and "search_every_sample" not in context.fallbacks
+    job = dataclasses.replace(
+        rounded.job if rounded.job and is_ready else _job(context, model, rounded.dialect, rounded.result),
+        feeds=Lazy(lambda feed: {name: feed[name] for name in graph.inputs}, rounded.subject.prepared),
         nms_nodes=rounded.subject.lowered.rewritten.detections.on_device,
-        fp16_beside_int8=rounded.result.fp16_beside_int8,
         searches_every_sample="search_every_sample" in context.fallbacks,
     )
     progress(f"compiling {context.plan.name} for {rounded.dialect.capabilities.name}, and verifying it")
     compiled = recipe.backend.compile(job, recipe.options)
     context.journal.rewrites += compiled.rewrites
-    return Artifact(folder, compiled, fp32_nodes)
+    return Artifact(job.folder, compiled, tuple(job.fp32_nodes))
 
 
 def verify_artifact(context: Context, rounded: Rounded, artifact: Artifact) -> Verdict:

@@ -41,10 +41,12 @@ def examine_lowering(
     capped = warn_of_reached_caps(lowered.rewritten.detections.graph, subject.caps, subject.feeds, context.journal)
     require_evidence(subject, context.journal)
     outputs = levels.run_lowered(subject, rewrites)
-    if context.plan.source.kind == "onnx" and not model.unedited and failures(judge_in_fp32(subject, "", outputs)):
+    checks = judge_in_fp32(subject, levels.LOWERED, outputs)
+    if context.plan.source.kind == "onnx" and not model.unedited and failures(checks):
         subject = _with_second_opinion(context, model, subject, outputs)
+        checks = judge_in_fp32(subject, levels.LOWERED, outputs)
     try:
-        checks = levels.check_lowered(subject, outputs, rewrites, model.normalised.batch_doubt)
+        checks = levels.check_lowered(subject, outputs, checks, rewrites, model.normalised.batch_doubt)
     except ModelError as error:
         is_unexplained = error.code == "mismatch" and not isinstance(error, RoundingMatters)
         raise (capped if capped and is_unexplained else error) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from functools import partial
 
 from edgedeploy.graph.export import is_named_after
@@ -11,6 +12,7 @@ from edgedeploy.passes.precision import Evidence, apply_precision
 from edgedeploy.passes.precision.emulate import emulate
 from edgedeploy.passes.precision.verified import Verified
 from edgedeploy.pipeline.plan import Plan
+from edgedeploy.pipeline.steps.artifact import precompiling
 from edgedeploy.pipeline.steps.evidence import examine_lowering
 from edgedeploy.pipeline.steps.publish import STORED_FRAMES, STORED_SAMPLES
 from edgedeploy.pipeline.steps.values import Context, Decoded, Expected, Model, Placed, Rounded
@@ -32,7 +34,7 @@ def _verified_choices(plan: Plan, model: Model) -> Verified | None:
     return Verified(graph, in_fp32, has_half=plan.like.float_precision == "fp16")
 
 
-def choose_precision(context: Context, model: Model, decoded: Decoded, placed: Placed, expected: Expected) -> Rounded:
+def _rounded(context: Context, model: Model, decoded: Decoded, placed: Placed, expected: Expected) -> Rounded:
     """The lowered graph must hold on the samples in FP32 before anything is rounded."""
     dialect, lowered, precision = placed.dialect, placed.lowered, context.settings.precision
     subject, checks = examine_lowering(context, model, decoded, lowered, expected)
@@ -73,3 +75,8 @@ def choose_precision(context: Context, model: Model, decoded: Decoded, placed: P
     most = STORED_FRAMES if decoded.task and model.images else 1
     most = STORED_SAMPLES if context.recipe.backend.lowers_again else most
     return Rounded(dialect, result, subject, tuple(checks), levels.representative_samples(subject, outputs, most))
+
+
+def choose_precision(context: Context, model: Model, decoded: Decoded, placed: Placed, expected: Expected) -> Rounded:
+    with precompiling(context, model, placed) as job:
+        return dataclasses.replace(_rounded(context, model, decoded, placed, expected), job=job())

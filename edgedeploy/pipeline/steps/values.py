@@ -15,7 +15,7 @@ from edgedeploy.passes.normalise.normalise import Normalised
 from edgedeploy.passes.precision import PrecisionResult
 from edgedeploy.passes.prune import Part
 from edgedeploy.pipeline.plan import Plan
-from edgedeploy.pipeline.targets.backend import Compiled
+from edgedeploy.pipeline.targets.backend import Compiled, CompileJob
 from edgedeploy.pipeline.targets.recipes import Resolved
 from edgedeploy.pipeline.workspace import Workspace
 from edgedeploy.recipe.schema import Settings
@@ -127,6 +127,7 @@ class Rounded:
     subject: Subject
     checks: tuple[Check, ...]
     stored: Sequence[int]  # the samples that the folder keeps; the first is the smoke test
+    job: CompileJob | None = None  # for the graph as it was before this step, if the backend has started on that
 
 
 @dataclass(frozen=True)

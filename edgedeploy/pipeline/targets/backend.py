@@ -42,6 +42,8 @@ class CompileJob:
     fp16_beside_int8: bool = False
     dialect: Dialect | None = None  # with one, the backend may put an equivalent graph into model.onnx
     searches_every_sample: bool = False  # for a miscompiled node; otherwise only the first is compared closely
+    source: Graph | None = None  # the model before any lowering
+    precompiled: Any = None  # what `precompile` gave for this graph and this folder
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ class Backend(ABC, Generic[Options]):
     lowers_again: bool = False
     made_on_device: Sequence[str] = ()  # files that a build's own scripts add to it
     fallbacks: Sequence[str] = ()  # the names of those in pipeline/plan.py that can help its builds
+    precompiles: bool = False  # whether it has `precompile`
     server: str | None = None  # "module:function", which takes a `Service` and compiles for other machines
 
     @property
@@ -116,6 +119,13 @@ class Backend(ABC, Generic[Options]):
 
     @abstractmethod
     def compile(self, job: CompileJob, options: Options) -> Compiled: ...
+
+    def precompile(self, job: CompileJob, options: Options) -> Any:
+        """The part of `compile` that waits for the vendor's tool. It runs while the graph is still being verified.
+
+        Its result is dropped if the graph then changes, so it must be quick, and raise nothing about the model.
+        """
+        return None
 
     @abstractmethod
     def doctor(self) -> list[Finding]: ...

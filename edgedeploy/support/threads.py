@@ -1,0 +1,29 @@
+"""Spreads work that releases Python's lock over the cores."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from multiprocessing.pool import AsyncResult, ThreadPool  # its threads, unlike an executor's, do not outlast Ctrl-C
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+THREADS = min(os.cpu_count() or 1, 4)  # each holds the tensors of a whole run
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """As `map`, with its order of results and errors. It reads only a few items ahead, unlike a pool's own."""
+    waiting, rest = deque[AsyncResult[R]](), iter(items)
+    with ThreadPool(THREADS) as pool:
+        while True:
+            try:
+                waiting.append(pool.apply_async(function, (next(rest),)))
+            except Exception as error:
+                yield from (each.get() for each in waiting)
+                if isinstance(error, StopIteration):
+                    return
+                raise
+            if len(waiting) > THREADS:
+                yield waiting.popleft().get()
