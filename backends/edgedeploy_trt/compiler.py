@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 import statistics
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from edgedeploy.pipeline.targets.backend import Compiled, CompileJob
@@ -114,7 +115,14 @@ def compile_job(job: CompileJob, options: Options) -> Compiled:
         runs = [parsed, trial]
         return Compiled("bundle", job.inputs, job.outputs, runtime, runs, details, notes, warnings, estimate=speed)
 
-    built = _build(job, options, library, reuse=not spec["plugin_ops"] and not spec["plugin_libraries"])
+    with ThreadPool(1) as beside:
+        parsing = beside.apply_async(parsed_network, (job, library))
+        try:
+            built = _build(job, options, library, reuse=not spec["plugin_ops"] and not spec["plugin_libraries"])
+        except EdgeDeployError:
+            parsing.wait()
+            raise
+        parsed = parsing.get()
     if library.version:
         gpu = built["gpu"]
         sms = [gpu["sm"]]
@@ -127,7 +135,7 @@ def compile_job(job: CompileJob, options: Options) -> Compiled:
         )
     trial, measured = _try(job, library, sms)
     details.update(version=built["version"], sms=sms, gpu=built["gpu"], machine=platform.machine(), **measured)
-    parsed, executed = parsed_network(job, library), bool(trial.outputs)
+    executed = bool(trial.outputs)
     warnings = built["warnings"] + ([] if executed else _gaps(parsed, library))
     runs = [parsed, trial]
     return Compiled(

@@ -38,6 +38,7 @@ class Sample:
     feed: Tensors  # what `run` takes
     pictures: dict[str, Array]  # RGB U8 HWC: the first row of each image input
     trial: str = ""  # for a sample of a larger scale than the others, what it holds
+    repeats: bool = False  # as a `Draft` does
 
 
 @dataclass(frozen=True)
@@ -199,7 +200,7 @@ def _fill(
             if slot.image and isinstance(slot.image.batch, Axis):
                 sizes[slot.image.batch.name] = len(draft.tensors[slot.name])
         others = {s.name: draw(s, shape_at(s, sizes), domains[s.name], index) for s in slots if not s.image}
-        yield Draft(draft.name, draft.tensors | others)
+        yield Draft(draft.name, draft.tensors | others, draft.repeats)
 
 
 def _finish(draft: Draft, slots: Sequence[Slot], contracts: Mapping[str, ImageContract]) -> Sample:
@@ -214,4 +215,4 @@ def _finish(draft: Draft, slots: Sequence[Slot], contracts: Mapping[str, ImageCo
             rgb = frames.as_pictures(feed[slot.name], contract.color, contract.layout)
             source[slot.name] = slot.image.normalise(slot.image.pixels(rgb))
             pictures[slot.name] = np.ascontiguousarray(rgb[0])
-    return Sample(draft.name, source, feed, pictures)
+    return Sample(draft.name, source, feed, pictures, repeats=draft.repeats)

@@ -28,6 +28,7 @@ Sizes = dict[str, int]  # by Axis.name
 class Draft:
     name: str
     tensors: Tensors
+    repeats: bool = False  # it holds rows that an earlier one has too
 
 
 def shape_at(slot: Slot, sizes: Sizes) -> tuple[int, ...]:
@@ -88,7 +89,7 @@ def regroup(drafts: Sequence[Draft], slots: Collection[Slot], trials: Sequence[S
         if first and shapes not in covered:
             covered.append(shapes)
             tensors = {name: _resized(first.tensors[name], shape) for name, shape in shapes.items()}
-            yield Draft(f"{first.name} at {describe(sizes)}", tensors)
+            yield Draft(f"{first.name} at {describe(sizes)}", tensors, repeats=True)
 
 
 def describe(sizes: Sizes) -> str:
@@ -132,5 +133,6 @@ def _batches(pool: Sequence[Draft], slots: Sequence[Slot], trials: Sequence[Size
             name: np.concatenate([owners[index].tensors[name].take([row], axis) for index, row in chosen], axis)
             for name, axis in axes.items()
         }
-        yield Draft(owner.name if count == 1 and len(rows) == len(pool) else f"{owner.name}, batch {number}", tensors)
+        name = owner.name if count == 1 and len(rows) == len(pool) else f"{owner.name}, batch {number}"
+        yield Draft(name, tensors, repeats=start > 0 and start + count > len(rows))
         start += count

@@ -139,9 +139,8 @@ def test_every_command_takes_it_or_names_the_folder_that_it_takes(tmp_path):
     assert re.search(r"all models, 5 objects .*\(estimated\)", cli("compare", out).out)
     inspected = cli("inspect", out / "oak-d", "--json").json
     own = [each["estimate"]["ms"] for each in inspected["builds"].values()]
-    assert [each["ms"] for each in inspected["estimates"]] == pytest.approx(
-        [own[0] + n * own[1] for n in (1, 5)], abs=0.01
-    )
+    later = [each["ms_by_part"]["'color'"] / own[1] for each in inspected["estimates"]]
+    assert later == pytest.approx([1, 5 * 1.8], abs=0.02)  # beside another network, it has one inference at a time
     assert "    color: red" in cli("predict", out / "oak-d", tmp_path / "tiles.png").out
 
     refused = cli("run", out / "oak-d", "--inputs", tmp_path / "tiles.png")

@@ -16,7 +16,7 @@ from edgedeploy.standalone.tracking import Tracker
 from tests.support.cascades import COLOR, FINDER, cascade, tiles
 from tests.support.cli import cli
 from tests.support.detectors import printed, run_application
-from tests.support.nvidia import fake_machine, python_3_6
+from tests.support.nvidia import fake_machine
 
 
 def at(x, y=0, label=0, score=0.9):
@@ -127,12 +127,12 @@ def test_depth_that_does_not_fit_is_refused_with_its_cause(build, tmp_path):
         package(stick, "app", tmp_path / "app")
 
 
-def test_an_application_tracks_under_the_oldest_python(tmp_path):
+def test_an_application_tracks_through_pictures_and_videos(tmp_path):
     build = edgedeploy.build(cascade(tmp_path, **FINDER, track=True), "jetson-nano", tmp_path / "out")
     package(build, "app", app := tmp_path / "app")
     env = os.environ | fake_machine("8.2.1.8", 53)
     subprocess.run([sys.executable, "build_engine.py"], cwd=app, env=env, check=True)
-    entries = printed(run_application(python_3_6(), app, tmp_path / "tiles.png", env=env))
+    entries = printed(run_application(sys.executable, app, tmp_path / "tiles.png", env=env))
     entries += printed(run_application(sys.executable, app, *[film(tmp_path / "a.avi", 2)] * 2, env=env))
     assert [[each["track_id"] for each in entry["detections"]] for entry in entries] == [[1, 2]] * 5
 

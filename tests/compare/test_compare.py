@@ -78,7 +78,7 @@ def test_existing_folders_end_in_the_table_and_the_pages_path(both, tmp_path, ca
     code, out, _ = cli(capsys, both.entries[0].build.folder.parent, "--html", "new/page.html")
     assert code == 0
     assert re.search(r"^red +myriad +trt\nstatus +ok +ok$", out, re.MULTILINE)
-    assert re.search(r"^latency +[\d.]+ to [\d.]+ ms \(estimated\) +\(not run\)$", out, re.MULTILINE)
+    assert re.search(r"^latency +[\d.]+ ms, [\d.]+ to [\d.]+ \(estimated\) +\(not run\)$", out, re.MULTILINE)
     assert out.endswith("\nPage: new/page.html\n")
     assert (tmp_path / "new/page.html").read_text().count("1 a mask of 64 pixels") == 3
 

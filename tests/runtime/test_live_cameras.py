@@ -76,6 +76,21 @@ def test_stale_frames_are_dropped_and_a_lost_camera_is_reconnected_or_is_an_erro
     assert (len(warnings), "secret" in f"{warnings}{raised.value}") == (2, False)
 
 
+def test_a_camera_whose_read_hangs_is_an_error(monkeypatch):
+    monkeypatch.setattr("edgedeploy.standalone.application.batches.SILENT_SECONDS", 0.2)
+    released = threading.Event()
+
+    def hanging():
+        yield sources.Frame(np.zeros((2, 2, 3), np.uint8), {}, is_live=True)
+        released.wait()
+
+    with Batches([hanging()], 1) as batches:
+        assert len(batches.take(wait=True)) == 1
+        with pytest.raises(OSError, match="camera 0 has hung"):
+            batches.take(wait=True)
+        released.set()
+
+
 def test_cameras_take_turns_in_a_small_batch_and_a_recording_loses_no_frame(tmp_path):
     clips = [film(tmp_path / f"{n}.mkv", [Image.new("RGB", (32, 16), (n, 0, i)) for i in range(4)]) for n in range(3)]
     with Batches(sources.sources_of((), clips), 2) as batches:

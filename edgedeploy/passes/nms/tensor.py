@@ -13,7 +13,7 @@ from edgedeploy.recipe.nms import MOST_CANDIDATES
 
 _DEFAULT_CAP = 1024
 _TABLE_STEPS = 300  # each is five nodes
-_SCAN_STEPS = 100  # each is fourteen nodes
+_SCAN_STEPS = 100  # each is fifteen nodes
 _SCAN_TABLES = 4  # a scan may compute the overlaps of this many full tables, since it holds only a row at a time
 
 
@@ -66,13 +66,14 @@ class Tensor(InRounds):
         edges = op.Concat(op.Unsqueeze(high, [2]), op.Unsqueeze(-low, [2]), axis=2)
         areas = op.ReduceProd(high - low, [2], keepdims=0) * problem.iou
         all_edges, all_areas = op.Reshape(edges, [-1, *edges.dims[2:]]), op.Reshape(areas, [-1])
+        edges = op.move_axis(edges, 1, 3)  # kernels are quick along a long last axis
         (live, out), starts, found = problem.live_scores(op), row_starts(op, areas), []
         outs = op.Expand(out, op.Shape(starts))
         for _ in range(steps):
             best, index = top(op, live, 1)
             found.append((best, index))
-            sides = op.ReduceSum(op.Min(edges, op.Gather(all_edges, index + starts, axis=0)), [2], keepdims=0)
-            shared = op.ReduceProd(op.Relu(sides), [2], keepdims=0)
+            own = op.Reshape(op.Gather(all_edges, index + starts, axis=0), [-1, *edges.dims[1:3], 1])
+            shared = op.ReduceProd(op.Relu(op.ReduceSum(op.Min(edges, own), [1], keepdims=0)), [1], keepdims=0)
             hidden = op.Greater(shared * (problem.iou + 1.0) - areas, op.Gather(all_areas, index + starts, axis=0))
             live = op.ScatterElements(op.Where(hidden, out, live), index, outs, axis=1)
         best, index = (op.Concat(*column, axis=1) for column in zip(*found, strict=True))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -30,7 +30,8 @@ class Evidence:
     verified: Verified | None = None  # where a build is lowered again, what was chosen for it on all of its samples
     all_in_fp32: bool = False  # FP16 has held here, and then missed the tolerance in the vendor's own rounding
     calibration: Calibration = "max"
-    held_out: Collection[int] = ()  # the feeds that must not calibrate INT8, since they judge it
+    calibrating: Sequence[int] | None = None  # the feeds that calibrate INT8, if not all
+    held_out: int = 0  # how many others judge it alone
 
 
 @dataclass(frozen=True)

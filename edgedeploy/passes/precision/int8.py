@@ -180,16 +180,16 @@ def quantise(
         blocks = [each for each in blocks if known.keys() >= set(each.layers)]
         in_int8 = {layer for each in blocks for layer in each.layers}
         reasons = {layer: "the verified build has no scales for its block" for layer in every if layer not in in_int8}
-    feeds = Lazy(evidence.feeds.__getitem__, [i for i in range(len(evidence.feeds)) if i not in evidence.held_out])
+    feeds = Lazy(evidence.feeds.__getitem__, evidence.calibrating or range(len(evidence.feeds)))
     if verified:
         calibrated = "with the scales of the verified build"
     else:
         progress(f"calibrating {len(every) - len(reasons)} layers for int8")
         calibrated = f"calibrated on {len(feeds)} sample{'s' * (len(feeds) != 1)}"
         if evidence.held_out:
-            calibrated += f" and judged on {len(evidence.held_out)} more"
+            calibrated += f" and judged on {evidence.held_out} more"
         else:
-            journal.warn("int8 is judged on the one sample that calibrated it, which shows little; add more `samples:`")
+            journal.warn("int8 is judged on what calibrated it, which shows little; add more `samples:`")
     scales = _scales(graph, blocks, feeds, evidence, known)
 
     def run(chosen: Sequence[Block]) -> tuple[PrecisionResult, float]:

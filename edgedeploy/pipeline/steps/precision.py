@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from functools import partial
 
 from edgedeploy.graph.export import is_named_after
@@ -16,6 +17,7 @@ from edgedeploy.pipeline.steps.artifact import precompiling
 from edgedeploy.pipeline.steps.evidence import examine_lowering
 from edgedeploy.pipeline.steps.publish import STORED_FRAMES, STORED_SAMPLES
 from edgedeploy.pipeline.steps.values import Context, Decoded, Expected, Model, Placed, Rounded
+from edgedeploy.samples.load import Sample
 from edgedeploy.support.journal import largest_bound
 from edgedeploy.verify import levels
 
@@ -34,14 +36,21 @@ def _verified_choices(plan: Plan, model: Model) -> Verified | None:
     return Verified(graph, in_fp32, has_half=plan.like.float_precision == "fp16")
 
 
+def _divided(samples: Sequence[Sample]) -> tuple[list[int], Sequence[int]]:
+    """Those that calibrate, and those that are held out. A batch that is filled up with others' rows is neither."""
+    fresh = [index for index, each in enumerate(samples) if not each.repeats]
+    held_out = fresh[1::HELD_OUT_ONE_IN]
+    return [index for index in (fresh if held_out else range(len(samples))) if index not in held_out], held_out
+
+
 def _rounded(context: Context, model: Model, decoded: Decoded, placed: Placed, expected: Expected) -> Rounded:
     """The lowered graph must hold on the samples in FP32 before anything is rounded."""
     dialect, lowered, precision = placed.dialect, placed.lowered, context.settings.precision
     subject, checks = examine_lowering(context, model, decoded, lowered, expected)
     if not dialect.capabilities.has_int64:
         levels.require_32_bits_to_do(subject, dialect.capabilities.name)
-    verified, count = _verified_choices(context.plan, model), len(subject.prepared)
-    held_out = range(1, count if precision == "int8" and not verified else 0, HELD_OUT_ONE_IN)
+    verified = _verified_choices(context.plan, model)
+    calibrating, held_out = _divided(subject.samples.items) if precision == "int8" and not verified else (None, ())
     distance = partial(levels.distance_from_source, subject, held_out=held_out)
     miss, all_in_fp32 = partial(levels.first_miss, subject, held_out=held_out), "all_in_fp32" in context.fallbacks
     evidence = Evidence(
@@ -52,7 +61,8 @@ def _rounded(context: Context, model: Model, decoded: Decoded, placed: Placed, e
         verified,
         all_in_fp32,
         context.settings.calibration,
-        held_out,
+        calibrating,
+        len(held_out),
     )
     try:
         result = apply_precision(

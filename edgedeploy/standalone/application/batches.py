@@ -3,15 +3,18 @@
 import collections
 import contextlib
 import threading
+import time
 from typing import Any, List, Sequence
 
 from .sources import Frame, Source
 
 _CLOSING_SECONDS = 2  # for a camera's read to return, so that the camera is let go
+SILENT_SECONDS = 90  # of a live camera whose read hangs. OpenCV gives a stream up after 30, and a pipeline never
 
 
 class _Lane:
-    def __init__(self) -> None:
+    def __init__(self, number: int) -> None:
+        self.number, self.heard = number, time.monotonic()
         self.waiting: Any = collections.deque()
         self.is_live = self.has_ended = False
         self.error: Any = None
@@ -23,7 +26,7 @@ class Batches:
     def __init__(self, sources: Sequence[Source], size: int) -> None:
         self._size, self._share = size, max(size // len(sources), 1)
         self._changed, self._is_closed = threading.Condition(), False
-        self._lanes = [_Lane() for _ in sources]  # those that were served longest ago come first
+        self._lanes = list(map(_Lane, range(len(sources))))  # those that were served longest ago come first
         self._threads = [
             threading.Thread(target=self._read, args=each, daemon=True) for each in zip(sources, self._lanes)
         ]
@@ -45,6 +48,7 @@ class Batches:
             with contextlib.closing(source):
                 for frame in source:
                     with self._changed:
+                        lane.heard = time.monotonic()
                         if frame is None or frame.is_live:
                             lane.is_live = True
                             lane.waiting.clear()
@@ -61,6 +65,9 @@ class Batches:
                 self._changed.notify_all()
 
     def _failed(self) -> List[_Lane]:
+        for lane in self._lanes:
+            if lane.is_live and not lane.has_ended and time.monotonic() - lane.heard > SILENT_SECONDS:
+                lane.has_ended, lane.error = True, OSError(f"camera {lane.number} has hung for {SILENT_SECONDS} s")
         return [each for each in self._lanes if each.has_ended and each.error and not each.waiting]
 
     def _is_ready(self) -> bool:
@@ -72,8 +79,9 @@ class Batches:
     def take(self, wait: bool) -> List[Frame]:
         """Empty after the last frame, and without `wait` if none is ready. Only a wait raises a source's error."""
         with self._changed:
-            if not self._changed.wait_for(self._is_ready, None if wait else 0):
-                return []
+            while not self._changed.wait_for(self._is_ready, 1 if wait else 0):
+                if not wait:
+                    return []
             if self._failed():
                 if wait:
                     raise self._failed()[0].error

@@ -158,6 +158,7 @@ def for_the_application(networks: Sequence[Network], *, tracks: bool, is_live: b
     groups["sink0"] = {"enable": 1, "type": 2, "sync": int(not is_live)}
     return (
         _OTHER_CAMERAS * is_live
+        + "# Give streammux the width and height of your sources, or it pads their frames on one side.\n"
         + "# The sink's type 2 is a window. With no screen, 1 discards the frames.\n"
         + _ini(groups)
     )

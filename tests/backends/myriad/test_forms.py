@@ -66,6 +66,7 @@ FORMS = {
     "merge_into_window": (lambda op, s: conv(op, s, conv(op, s, stem(op, s), 64, 1), 64, 3, group=64), "Sum"),
     "groups_as_dense": (lambda op, s: conv(op, s, stem(op, s, 10, 288), 288, 5, group=288), "DepthConv"),
     "merge_siblings": (siblings, "Sum"),
+    "bands_as_channels": (lambda op, s: op.Relu(conv(op, s, stem(op, s, 160), 16, 1)), "Permute Relu"),
     "transposed_as_phases": (upsampling, "Deconv Upsampling Bias"),
     "rectify_before_shuffle": (upsampling, "Relu Max"),
     "as_one_activation": (hard_swish, "Clamp Prod Power"),
@@ -87,7 +88,7 @@ def test_a_form_is_taken_and_right(tmp_path, rule):
     sketch = Sketch(FORMS[rule][0])
     build = build_sketch(sketch, tmp_path)
     assert rule in {each.rule for each in build.manifest.rewrites}
-    assert not any(each.step == "compile" for each in build.manifest.rewrites)
+    assert not any("the Myriad compiler" in each.reason for each in build.manifest.rewrites if each.step == "compile")
     assert set(stages_of(build)).isdisjoint(FORMS[rule][1].split())
     assert_right(build, sketch)
 

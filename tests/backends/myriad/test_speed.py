@@ -10,39 +10,35 @@ import pytest
 import edgedeploy
 from benchmarks.speed import stock_route
 from edgedeploy_myriad.artifact.blob import read_blob
-from edgedeploy_myriad.speed import estimate
+from edgedeploy_myriad.speed.estimate import estimate
+from tests.support.architectures import with_weights
 from tests.support.cli import cli
 from tests.support.myriad import Sketch, build_sketch
 from tests.support.projects import small_project
-from tools import fit_speed
+from tools.fit_speed import myriad
 
 
-@pytest.fixture(scope="module")
-def published(shared):
-    return fit_speed.read(shared / "latency")
+def test_inspect_gives_a_range_that_holds_the_published_figures(shared, tmp_path):
+    ratios, held = {}, 0
+    for row, path in myriad.published(shared / "latency"):
+        (tmp_path / "a.blob").write_bytes(lzma.decompress(path.read_bytes()))
+        found, ms = cli("inspect", tmp_path / "a.blob", "--json").json["estimate"], 1000 / float(row["fps"])
+        held += found["low_ms"] <= ms <= found["high_ms"]
+        ratios[row["model"]] = found["ms"] / ms
+    assert (held, len(ratios)) == (31, 35)
+    assert all(abs(ratio - 1) < 0.1 for name, ratio in ratios.items() if name.startswith(("yolov8", "yolo11")))
+    assert ratios["densenet121_224x224_ncs2"] < 1.5
 
 
-def test_the_prices_are_what_the_script_fits(published):
-    prices = fit_speed.fit(published, published.ms > 0)
-    assert dict(zip(fit_speed.PRIORS, prices, strict=True)) == pytest.approx(estimate.FITTED, rel=0.005)
-    assert fit_speed.spread(fit_speed.left_out_ratios(published)) == estimate.SPREAD
+def test_more_shaves_shorten_the_latency_and_lower_the_throughput_once_only_one_inference_fits(tmp_path):
+    def draw(op, s):
+        x = op.Conv(s.f(1, 8, 64, 64), s.w(64, 8, 3, 3) / 8)
+        return x * op.Sigmoid(x)
 
-
-def test_the_error_with_each_family_left_out(published):
-    errors = abs(fit_speed.left_out_ratios(published) - 1)
-    medians = {str(name): np.median(errors[published.families == name]) for name in set(published.families)}
-    assert {name: round(100 * each) for name, each in medians.items()} == {"depth": 13, "other": 35, "yolo": 7}
-    assert round(100 * np.median(errors)) == 13
-
-
-def test_inspect_gives_a_range_that_holds_twenty_of_the_published_figures(shared, published, tmp_path):
-    names = [line.split(",")[0] for line in (shared / "latency/published.csv").read_text().splitlines()[1:]]
-    held = 0
-    for name, ms in zip(names, published.ms, strict=True):
-        (tmp_path / "a.blob").write_bytes(lzma.decompress((shared / f"latency/{name}.blob.xz").read_bytes()))
-        estimate = cli("inspect", tmp_path / "a.blob", "--json").json["estimate"]
-        held += estimate["low_ms"] <= ms <= estimate["high_ms"]
-    assert (held, len(names)) == (20, 23)
+    six, thirteen = (build_sketch(Sketch(draw), tmp_path, shaves=count).estimate for count in (6, 13))
+    assert (six.latency_ms / six.ms, thirteen.latency_ms / thirteen.ms) == pytest.approx((1.8, 1), rel=0.01)
+    assert (thirteen.ms > six.ms, thirteen.latency_ms < six.latency_ms) == (True, True)
+    assert thirteen.assumes.startswith("one inference at a time")
 
 
 def test_a_build_names_the_costliest_layer_and_says_how_it_is_unlike_the_data(tmp_path):
@@ -52,22 +48,22 @@ def test_a_build_names_the_costliest_layer_and_says_how_it_is_unlike_the_data(tm
         with op.at("costly"):
             return op.Conv(x, s.w(64, 64, 5, 5) / 64, pads=[2] * 4)
 
-    estimate = build_sketch(Sketch(draw), tmp_path, shaves=2).estimate
-    assert estimate.layers[0].layer.startswith("costly")
-    assert sum(estimate.ms_by_kind.values()) == pytest.approx(estimate.ms, rel=0.01)
-    assert [reason.split(",")[0] for reason in estimate.unlike] == [
-        "it is faster than 166 frames a second",
+    found = build_sketch(Sketch(draw), tmp_path, shaves=2).estimate
+    assert found.layers[0].layer.startswith("costly")
+    assert sum(found.ms_by_kind.values()) == pytest.approx(found.ms, rel=0.01)
+    assert [reason.split(",")[0] for reason in found.unlike] == [
+        "it is faster than 222 frames a second",
         "it uses 2 shaves",
     ]
     printed = cli("inspect", tmp_path / "build").out
-    assert f"Speed, estimated: {estimate.frame_rates} frames a second" in printed
+    assert f"Speed, estimated: {found.frame_rates}, with a latency" in printed
 
 
 def test_a_stored_build_of_format_1_gets_an_estimate(request):
     assert cli("inspect", request.config.rootpath / "tests/folder/format_1/myriad", "--json").json["estimate"]["ms"] > 0
 
 
-def test_compare_estimates_for_myriad_x_and_gives_tensorrt_no_latency(tmp_path):
+def test_compare_estimates_for_myriad_x_and_gives_a_jetson_nano_no_latency(tmp_path):
     done = cli(
         "compare",
         small_project(tmp_path),
@@ -81,12 +77,13 @@ def test_compare_estimates_for_myriad_x_and_gives_tensorrt_no_latency(tmp_path):
         "--html",
         tmp_path / "a.html",
     )
-    myriad, jetson = done.json["targets"]
-    assert myriad["throughput"]["label"] == "estimated"
-    assert myriad["throughput"]["low"] < myriad["throughput"]["value"] < myriad["throughput"]["high"]
+    blob, jetson = done.json["targets"]
+    assert blob["throughput"]["label"] == "estimated"
+    assert blob["throughput"]["low"] < blob["throughput"]["value"] < blob["throughput"]["high"]
+    assert blob["latency_ms"]["value"] * blob["throughput"]["value"] == pytest.approx(1800, rel=0.01)
     assert (jetson["latency_ms"]["value"], jetson["arithmetic"], "estimate" in jetson) == (None, {"fp16": 1.0}, False)
     page = (tmp_path / "a.html").read_text()
-    assert "By kind of stage" in page
+    assert "By kind of work" in page
     assert "The arithmetic, by precision" in page
 
 
@@ -100,14 +97,24 @@ def source_of(shared, case):
     return next(path for name in ("recipe.yaml", "model.onnx") if (path := shared / "cases" / case / name).exists())
 
 
-def test_blobs_take_three_quarters_of_the_stock_ones_time(shared, yardstick, tmp_path):
-    ratios = []
-    for case in ("models/ultraface", "models/yunet", "models/fastestdet", "detectors/yolov5n"):
-        stock_route(source_of(shared, case), tmp_path)
-        ours = edgedeploy.build(source_of(shared, case), "myriad", tmp_path / "out").artifact
-        ratios.append(yardstick(ours) / yardstick(tmp_path / "model.blob"))
-    assert statistics.geometric_mean(ratios) <= 0.75
-    assert max(ratios) <= 1
+def over_stock(source, yardstick, folder):
+    """Our blob's time over the stock route's: by our estimate, and by the yardstick."""
+    stock_route(source, folder)
+    blobs = edgedeploy.build(source, "myriad", folder / "out").artifact, folder / "model.blob"
+    return np.divide(*([estimate(read_blob(each)).ms, yardstick(each)] for each in blobs))
+
+
+def test_the_benchmark_models_take_less_than_the_stock_blobs_time(shared, yardstick, tmp_path):
+    cases = "models/ultraface", "models/yunet", "models/fastestdet", "detectors/yolov5n"
+    ratios = np.array([over_stock(source_of(shared, case), yardstick, tmp_path) for case in cases])
+    assert (np.round([*map(statistics.geometric_mean, ratios.T)], 2) <= (0.81, 0.73)).all()
+    assert ratios.max() <= 1
+
+
+# Smaller tiles, a shortcut on the engine, and a workaround that widens a kernel would each make one of them slower.
+@pytest.mark.parametrize("name", ["squeezenet1_1_224", "googlenet_224", "resnet50_224", "yolov8n_160"])
+def test_no_architecture_is_slower_than_stock(shared, yardstick, tmp_path, name):
+    assert over_stock(with_weights(shared, name, tmp_path), yardstick, tmp_path).max() <= 1.002
 
 
 @pytest.mark.parametrize(

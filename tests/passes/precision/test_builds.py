@@ -15,6 +15,7 @@ from edgedeploy.packaging.api import package
 from edgedeploy.support.errors import ModelError
 from tests.support.detectors import auto_build, expected_of, twin
 from tests.support.models import make_model, normal, reference
+from tests.support.projects import project, small_net
 from tests.support.quantised import placement_of
 
 on_both = pytest.mark.parametrize("target", ["myriad", "trt"])
@@ -237,3 +238,10 @@ def test_a_large_model_that_drifts_keeps_only_its_first_layer_in_fp32(tmp_path):
     built = build(tmp_path, make_model(nodes, feed, ["t4"], weights, opset=17), [feed], "jetson-nano")
     assert repaired_nodes(built) == {"first"}
     assert built.manifest.arithmetic["fp32"] <= 0.05
+
+
+@pytest.mark.parametrize(("rows", "said"), [(6, "on what calibrated it"), (10, "on 1 sample and judged on 1 more")])
+def test_a_batch_that_repeats_rows_is_not_held_out(tmp_path, rows, said):
+    recipe = project(tmp_path, small_net(), {"x": normal(rows, 3, 8, 8)}, batch=4, precision="int8", tolerance=0.3)
+    manifest = edgedeploy.build(recipe, "jetson-orin", tmp_path / "out").manifest
+    assert said in " ".join([*manifest.notes, *manifest.warnings])
