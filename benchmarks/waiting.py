@@ -1,4 +1,4 @@
-"""How long the README's own commands take on a YOLOv5: `build` beside the stock route, `predict` beside ONNX Runtime."""
+"""How long the README's commands take on a YOLOv5: `build` beside the stock route, `predict` beside ONNX Runtime."""
 
 import shutil
 import sys

@@ -98,7 +98,7 @@ def test_it_fills_open_axes_and_overrules_the_recipes_shape(tmp_path):
         ("cases/detectors/yolo11/model.onnx", "--size 300", "use a size such as 288"),
         ("cases/detectors/yolo11/model.onnx", "--size 0", "as in 320"),
         ("cases/detectors/yolo11/model.onnx", "--size 320x320x3", "as in 640x384"),
-        ("cases/reports/gtcrn/recipe.yaml", "--size 320", "one input that takes a picture"),
+        ("cases/reports/stereo_cost_volume/recipe.yaml", "--size 320", "one input that takes a picture"),
     ],
 )
 def test_what_cannot_take_a_size_says_why(shared, source, flags, words):

@@ -65,20 +65,24 @@ def _resized_detector(context: Context, source: OnnxSource, name: str, sides: Se
         raise Decline("its NMS holds that size")
     if is_a_yolo and not _gives_pixels(graph):
         raise Decline("it normalises its boxes by that size")
-    shape[sides[0]], shape[sides[1]] = size
     levels = [(down, across) for across, down in free.grids] if free else []
-    try:
-        new = resized(graph, name, shape, levels, may_count=is_a_yolo)
-        if is_a_yolo and not yolo_head.has_grids(new, size):
+
+    def at(wanted: Size) -> Graph:
+        shape[sides[0]], shape[sides[1]] = wanted
+        result = resized(graph, name, shape, levels, may_count=is_a_yolo)
+        if is_a_yolo and not yolo_head.has_grids(result, wanted):
             raise Decline("its boxes would not lie on their cells")
+        return result
+
+    try:
+        new = at(size)
     except (Decline, ModelError):
         maps = [node.output.shape[-1] for node in graph.nodes if node.op == "Conv" and node.output.shape[-1] > 1]
         stride = 2 ** round(np.log2(old[0] / min(maps, default=old[0])))
-        if any(side % stride for side in size):
-            near = shown_sides((max(round(size[0] / stride), 1) * stride, max(round(size[1] / stride), 1) * stride))
-            message = f"the size {shown_sides(size)} is no multiple of the model's stride, {stride}"
-            raise UsageError("bad-size", message, f"use a size such as {near}") from None
-        raise
+        near: Size = max(round(size[0] / stride), 1) * stride, max(round(size[1] / stride), 1) * stride
+        at(near)  # raises the cause, where that is not the stride
+        message = f"the size {shown_sides(size)} is no multiple of the model's stride, {stride}"
+        raise UsageError("bad-size", message, f"use a size such as {shown_sides(near)}") from None
     exported, path = export(new, ort.OPSET), context.workspace.scratch() / "resized.onnx"
     exported.skeleton.metadata_props.extend(model.metadata_props)
     exported.save(path)

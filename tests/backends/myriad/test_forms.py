@@ -61,7 +61,7 @@ FORMS = {
         lambda op, s: op.AveragePool(op.Pad(stem(op, s), [0, 0, 1, 1] * 2), kernel_shape=[3, 3], strides=[2, 2]),
         "AvgPool Pad",
     ),
-    "four_pixels_at_once": (thin_start, "Pad"),
+    "four_pixels_at_once": (thin_start, "Conv Im2ColConv Permute"),
     "add_on_the_engine": (residual, "Sum Relu"),
     "merge_into_window": (lambda op, s: conv(op, s, conv(op, s, stem(op, s), 64, 1), 64, 3, group=64), "Sum"),
     "groups_as_dense": (lambda op, s: conv(op, s, stem(op, s, 10, 288), 288, 5, group=288), "DepthConv"),

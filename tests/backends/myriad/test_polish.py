@@ -7,6 +7,7 @@ from edgedeploy.passes.optimise import optimise
 from edgedeploy.support.journal import Journal
 from edgedeploy_myriad.artifact.blob import read_blob
 from edgedeploy_myriad.capabilities import MyriadCapabilities
+from edgedeploy_myriad.polish import tuned
 from tests.support.models import assert_same
 from tests.support.myriad import Sketch, compile_graph, ops_of, random_network
 
@@ -15,7 +16,7 @@ SUM, REDUCE_SUM, MVN = 12, 113, 62  # the firmware's numbers
 
 
 def polished(sketch):
-    graph = MYRIAD.polish(optimise(sketch.graph, MYRIAD, Journal()), Journal())
+    graph = tuned(MYRIAD.polish(optimise(sketch.graph, MYRIAD, Journal()), Journal()), Journal())
     assert_same(sketch.run(graph), sketch.run(), 1e-4)
     return graph
 

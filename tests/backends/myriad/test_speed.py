@@ -46,7 +46,8 @@ def test_a_build_names_the_costliest_layer_and_says_how_it_is_unlike_the_data(tm
         with op.at("cheap"):
             x = op.Relu(op.Conv(s.f(1, 8, 64, 64), s.w(64, 8, 1, 1) / 4))
         with op.at("costly"):
-            return op.Conv(x, s.w(64, 64, 5, 5) / 64, pads=[2] * 4)
+            x = op.Conv(x, s.w(64, 64, 5, 5) / 64, pads=[2] * 4)
+        return op.GlobalAveragePool(x)
 
     found = build_sketch(Sketch(draw), tmp_path, shaves=2).estimate
     assert found.layers[0].layer.startswith("costly")

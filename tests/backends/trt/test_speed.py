@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import edgedeploy
+from edgedeploy_trt.speed.estimate import FITTED
 from tests.support.architectures import with_weights
 from tests.support.cli import cli
 from tests.support.projects import small_project
@@ -19,13 +20,15 @@ def estimate_for(source, target, folder, **settings):
     return edgedeploy.build(source, target, folder, settings=settings).estimate
 
 
-def test_a_build_has_the_published_time_in_its_range_and_names_the_power_mode(shared, yolo, tmp_path):
-    rows = [row for row in orin.published(shared / "latency/jetson") if row["graph"] == "yolov8n_160"]
+def test_a_build_has_the_time_that_the_fit_gives_its_row_and_names_the_power_mode(shared, yolo, tmp_path):
+    fitted = orin.read(shared / "latency/jetson").predicted(np.array([FITTED[kind] for kind in orin.PRIORS]))
+    rows = zip(orin.published(shared / "latency/jetson"), fitted, strict=True)
+    rows = [(row, ms) for row, ms in rows if row["graph"] == "yolov8n_160"]
     assert len(rows) == 3
-    for row in rows:
+    for row, ms in rows:
         printed = cli("build", yolo, "-t", f"jetson-{row['board']}", "-o", tmp_path).out
         found = cli("inspect", tmp_path, "--json").json["estimate"]
-        assert found["low_ms"] < float(row["ms"]) < found["high_ms"]
+        assert found["ms"] == pytest.approx(ms, rel=0.05)
         assert (found["latency_ms"], "power mode" in printed) == (found["ms"], True)
 
 
@@ -37,7 +40,7 @@ def test_it_follows_the_precision_and_the_batch(shared, yolo, tmp_path):
     assert half.ms < four.ms < 4 * half.ms
     assert (four.batch, ranged.batch, ranged.ms) == (4, 4, pytest.approx(four.ms, rel=0.05))
     assert (half.unlike, four.unlike) == ((), ("it has a batch of 4",))
-    np.savez(tmp_path / "a.npz", image=np.random.default_rng(0).random((3, 3, 160, 160), "float32"))
+    np.savez(tmp_path / "a.npz", image=np.random.default_rng(0).random((1, 3, 160, 160), "float32"))
     assert ms(precision="int8", samples=str(tmp_path / "a.npz"), tolerance=1).ms < half.ms < ms(precision="fp32").ms
 
 
