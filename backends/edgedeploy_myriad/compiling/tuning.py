@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from edgedeploy.graph import Graph
+from edgedeploy.graph import Graph, Node
 from edgedeploy.pipeline.targets.backend import CompileJob
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.journal import Journal, Rewrite
@@ -23,6 +23,7 @@ from edgedeploy_myriad.speed.estimate import stage_times
 from edgedeploy_myriad.speed.layer_speed import conv_ms, shave_ms
 
 CLEAR_GAIN = 0.1  # of a blob's time. Smaller tiles have cost no architecture more, so a larger gain needs no trial
+SLIGHT = 0.05  # of what starting a stage for each node takes. With less on the engine, tuning is not worth a trial
 PATIENCE_SECONDS = 60  # for each candidate, so that a compiler that hangs does not take the whole deadline twice
 
 Made = tuple[Blob, Sequence[Stage]]
@@ -39,11 +40,17 @@ class Choice:
         return self.tuned is not None
 
 
+def _static(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if all(value.is_static for value in (*node.inputs, node.output))]
+
+
+def _engine_ms(graph: Graph) -> float:
+    return sum(conv_ms(node) for node in _static(graph) if on_engine(node, widest=math.inf))
+
+
 def _unfused_ms(graph: Graph) -> float:
     """Of the nodes that the compiler never fuses away, and that the lowering makes fewer or faster."""
-    static = [node for node in graph.nodes if all(value.is_static for value in (*node.inputs, node.output))]
-    gathering = sum(shave_ms(2 * node.output.size) for node in static if node.op == "Gather")
-    return gathering + sum(conv_ms(node) for node in static if on_engine(node, widest=math.inf))
+    return _engine_ms(graph) + sum(shave_ms(2 * node.output.size) for node in _static(graph) if node.op == "Gather")
 
 
 def fastest(job: CompileJob, compile_job: Callable[[CompileJob, bool], Made]) -> Choice:
@@ -51,7 +58,7 @@ def fastest(job: CompileJob, compile_job: Callable[[CompileJob, bool], Made]) ->
     journal = Journal()
     quick = dataclasses.replace(job, deadline=min(job.deadline, PATIENCE_SECONDS))
     try:
-        if not any(on_engine(node, widest=math.inf) for node in job.graph.nodes):
+        if _engine_ms(job.graph) <= SLIGHT * shave_ms(0) * len(job.graph.nodes):
             return Choice(compile_job(quick, False))
         trial = job_for(quick, graph := tuned(job.graph, journal), job.scratch / "tuned")
         made = compile_job(trial, True)
