@@ -22,7 +22,7 @@ from edgedeploy_myriad.polish import tuned
 from edgedeploy_myriad.speed.estimate import stage_times
 from edgedeploy_myriad.speed.layer_speed import conv_ms, shave_ms
 
-CLEAR_GAIN = 0.1  # of a blob's time. Smaller tiles have cost no architecture more, so a larger gain needs no trial
+CLEAR_GAIN = 0.2  # of a blob's time. Tuning costs YOLO26m 15%, and no architecture more: a larger gain needs no trial
 SLIGHT = 0.05  # of what starting a stage for each node takes. With less on the engine, tuning is not worth a trial
 PATIENCE_SECONDS = 60  # for each candidate, so that a compiler that hangs does not take the whole deadline twice
 

@@ -61,6 +61,8 @@ def shuffle_as_gather(site: Site) -> Result | None:
     op, node = site.op, site.node
     if not node.inputs[0].made_by(*SHUFFLE_STEPS):
         return None
+    if node.op == "Reshape" and site.readers(node.inputs[0]) > 1:  # those steps stay, and a reshape alone is free
+        return None
     choices = [as_channel_choice(value) for value in op.copy(node)]
     if not all(choice and choice[0] is not node.inputs[0] for choice in choices):
         return None

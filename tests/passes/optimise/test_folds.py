@@ -83,6 +83,17 @@ def test_a_channel_shuffle_goes_into_the_convolution_before_it():
     ]
 
 
+def test_channels_that_attention_needs_anyway_are_not_chosen_twice():
+    def draw(op, s):
+        values = op.slice(op.Reshape(op.Conv(s.f(1, 3, 4, 4), s.w(8, 3, 1, 1)), [1, 2, 4, 16]), 2, 2, 4)
+        return [
+            op.MatMul(values, s.f(1, 2, 16, 16)),
+            op.Conv(op.Reshape(values, [1, 4, 4, 4]), s.w(4, 1, 3, 3), group=4),
+        ]
+
+    assert sorted(optimised_ops(draw)) == ["Conv", "Conv", "MatMul", "Reshape", "Reshape", "Slice"]
+
+
 def test_a_shuffle_of_pixels_is_not_taken_for_one_of_channels():
     def draw(op, s):
         x = op.Transpose(op.Reshape(s.f(1, 4, 4, 4), [1, 4, 2, 2, 4]), perm=[0, 1, 3, 2, 4])
