@@ -21,9 +21,9 @@ demo: setup
 	$(BIN)/edgedeploy run build/denorm/myriad --inputs build/denorm/myriad/samples/0.npz
 	$(BIN)/edgedeploy compare recipes/denorm/recipe.yaml --html build/denorm/compare.html
 
-# Each core has a worker of its own, against which the idle threads of OpenBLAS would spin.
+# Each core has a worker of its own, against which the idle threads of OpenBLAS and OpenMP would spin.
 test: setup
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
 lint: setup
 	$(BIN)/ruff check .

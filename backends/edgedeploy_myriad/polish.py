@@ -26,7 +26,7 @@ def polish(graph: Graph, journal: Journal) -> Graph:
 
 def tuned(polished: Graph, journal: Journal) -> Graph:
     """With wider convolutions. Whether those are faster depends on how the compiler tiles them, so only it can tell."""
-    record = recorder(journal, "compile")
+    record = recorder(journal, "optimise")
     graph = convolutions.merge_siblings(apply_folds(polished, convolutions.DENSE, record), record)
     graph = apply_folds(graph, kernels.BANDS, record)
     return apply_folds(respell(graph), WORKAROUNDS, recorder(Journal(), "")) if journal.rewrites else polished

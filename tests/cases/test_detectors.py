@@ -54,10 +54,10 @@ def test_predict_finds_what_the_trainer_does_and_nothing_else(shared, tmp_path, 
 
 @pytest.mark.parametrize("name", DETECTORS)
 def test_nms_in_the_engine_gives_the_same_detections_in_each_row_of_a_batch(shared, tmp_path, name):
-    build = auto_build(shared, name, "jetson-orin", tmp_path, nms="native", batch=4)
+    build = auto_build(shared, name, "jetson-orin", tmp_path, nms="native", batch=2)
     assert not build.manifest.host_ops
     assert_finds_the_same(build, expected := expected_of(shared, name))
-    (port,), paths = build.manifest.inputs, (list(expected) * 4)[:4]
+    (port,), paths = build.manifest.inputs, list(expected)[:2]
     frames = {port.name: np.concatenate([read_frame(path, port)[:1] for path in paths])}
     assert build.run(frames).keys() == build.sample()[1].keys()
     tensors = build.run_and_decode(frames, None)

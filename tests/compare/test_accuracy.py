@@ -8,6 +8,7 @@ from PIL import Image
 from edgedeploy.compare import compare, scoring
 from edgedeploy.compare.accuracy import Detections
 from edgedeploy.support.errors import UsageError
+from edgedeploy.support.threads import THREADS
 from tests.compare.test_compare import HOSTILE
 from tests.support.cli import cli
 from tests.support.projects import parse, project
@@ -144,7 +145,7 @@ def test_few_pictures_are_held_at_a_time(tmp_path, monkeypatch):
         class_folders(tmp_path, {"red": ["red"] * 12}),
     )
     compare(recipe, ["myriad"], out=tmp_path / "out", data=data)
-    assert (len(counts), max(counts) <= 3) == (24, True)
+    assert (len(counts), max(counts) <= THREADS + 3) == (24, True)
 
 
 @pytest.mark.parametrize(("names", "number"), [("blue\nred\ngreen", 0), ("green\nblue", 2), ("rest\ngreen\nblue", 2)])

@@ -28,10 +28,10 @@ MODELS = {
     "ranked": (Ranking("best"), 30),
     "models/selfie_segmentation": (Mask("activation_10"), 6),
     "models/face_landmark": (Landmarks("conv2d_21", 192, 1404), 40),
-    "detectors/yolo11": (Detections(), 36),
+    "detectors/yolo11": (Detections(), 38),
     "detectors/yolo11_seg": (Detections(), 18),
-    "detectors/yolov8_pose": (Detections(keypoints=True), 36),
-    "detectors/yolo11_nms": (Detections(kept=True), 36),
+    "detectors/yolov8_pose": (Detections(keypoints=True), 32),
+    "detectors/yolo11_nms": (Detections(kept=True), 38),
     "detectors/yolo26": (Detections(kept=True), 32),
 }
 

@@ -109,10 +109,8 @@ def at_its_size(context: Context, source: OnnxSource) -> tuple[OnnxSource, dict[
     shape[sides[0]], shape[sides[1]] = size
     given = {"inputs": {key: {"shape": shape}}}
     request = import_request(plan.written.given(given, "size").resolve(plan.target))
-    if source.located.kind in SIZED_KINDS and request.key(source.located.kind) != source.request.key(
-        source.located.kind
-    ):
-        source = imported_as(context, request, value_hash([source.key, request.key(source.located.kind)]))
+    if (kind := source.located.kind) in SIZED_KINDS and request.key(kind) != source.request.key(kind):
+        source = imported_as(context, request, value_hash([source.key, request.key(kind)]))
         dims = metadata_of(source, settings).inputs[name].known_dims or dims
     if any(isinstance(dims[axis], int) and dims[axis] != shape[axis] for axis in sides):
         try:

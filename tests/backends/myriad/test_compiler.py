@@ -101,7 +101,7 @@ def test_other_precisions_are_refused_with_the_reason(precision, tmp_path):
 
 def test_a_blob_that_takes_axis_0_for_a_batch_is_refused(tmp_path, monkeypatch):
     stock = local.settings(6) | {"MYRIAD_DETECT_NETWORK_BATCH": "YES"}
-    monkeypatch.setattr(local, "settings", lambda shaves: stock)
+    monkeypatch.setattr(local, "settings", lambda *_: stock)
     sketch = Sketch(lambda op, s: op.ReduceMean(s.f(4, 8, 16, 16), [0]))
     with pytest.raises(ModelError, match="no stage that computes a ReduceMean"):
         compile_graph(sketch.graph, sketch.feeds, tmp_path)

@@ -40,8 +40,8 @@ def residual(op, s):
 
 
 def siblings(op, s):
-    x = stem(op, s, 96, 32)
-    return swish(op, conv(op, s, x, 16, 1)) * swish(op, conv(op, s, x, 16, 1))
+    x = stem(op, s, 40, 64)
+    return swish(op, conv(op, s, x, 8, 3)) * swish(op, conv(op, s, x, 8, 3))
 
 
 def upsampling(op, s):
@@ -88,7 +88,7 @@ def test_a_form_is_taken_and_right(tmp_path, rule):
     sketch = Sketch(FORMS[rule][0])
     build = build_sketch(sketch, tmp_path)
     assert rule in {each.rule for each in build.manifest.rewrites}
-    assert not any("the Myriad compiler" in each.reason for each in build.manifest.rewrites if each.step == "compile")
+    assert "compile" not in {each.step for each in build.manifest.rewrites}
     assert set(stages_of(build)).isdisjoint(FORMS[rule][1].split())
     assert_right(build, sketch)
 

@@ -130,7 +130,7 @@ def test_a_batch_runs_through_the_blobs_own_loop(tmp_path, monkeypatch):
 
     def draw(op, s):
         x = op.Conv(s.f(3, 2, 5, 12), s.w(2, 2, 1, 3), pads=[0, 0, 0, 1], strides=[2, 2])
-        return op.Conv(x, s.w(2, 1, 2, 4), group=2, strides=[3, 3])
+        return op.Conv(x, s.w(2, 2, 2, 4), strides=[3, 3])
 
     sketch = Sketch(draw)
     build = build_sketch(sketch, tmp_path)
