@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import platform
 import statistics
-from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from edgedeploy.pipeline.targets.backend import Compiled, CompileJob
 from edgedeploy.support.errors import EdgeDeployError, MissingError, ModelError
 from edgedeploy.support.paths import cache_root
+from edgedeploy.support.threads import beside
 from edgedeploy.support.workers import WorkerFailure
 from edgedeploy.verify.levels import LevelRun
 from edgedeploy_trt.bundle import read_results, write_bundle, write_feeds
@@ -115,14 +115,9 @@ def compile_job(job: CompileJob, options: Options) -> Compiled:
         runs = [parsed, trial]
         return Compiled("bundle", job.inputs, job.outputs, runtime, runs, details, notes, warnings, estimate=speed)
 
-    with ThreadPool(1) as beside:
-        parsing = beside.apply_async(parsed_network, (job, library))
-        try:
-            built = _build(job, options, library, reuse=not spec["plugin_ops"] and not spec["plugin_libraries"])
-        except EdgeDeployError:
-            parsing.wait()
-            raise
-        parsed = parsing.get()
+    with beside(lambda: parsed_network(job, library)) as parsing:
+        built = _build(job, options, library, reuse=not spec["plugin_ops"] and not spec["plugin_libraries"])
+        parsed = parsing()
     if library.version:
         gpu = built["gpu"]
         sms = [gpu["sm"]]

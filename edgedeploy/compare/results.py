@@ -38,9 +38,13 @@ _NO_THROUGHPUT = Figure("inferences a second", "not run", detail="no device meas
 _FRAME_RATE = "frames a second"
 
 
-def _rate(metric: str, estimate: Estimate | ApplicationEstimate, detail: str, frames: int = 1) -> Figure:
-    likely, low, high = (1000 * frames / ms for ms in (estimate.ms, estimate.high_ms, estimate.low_ms))
+def _rate(metric: str, estimate: Estimate | ApplicationEstimate, detail: str) -> Figure:
+    likely, low, high = (1000 / ms for ms in (estimate.ms, estimate.high_ms, estimate.low_ms))
     return Figure(metric, "estimated", likely, detail=detail, low=low, high=high)
+
+
+def _frame_rate(estimate: ApplicationEstimate) -> Figure:
+    return _rate(_FRAME_RATE, estimate, f"The bottleneck is {estimate.bottleneck}")
 
 
 def estimated_speed(estimate: Estimate) -> tuple[Figure, Figure]:
@@ -113,9 +117,7 @@ class Entry:
     def rates(self) -> dict[int, Figure]:
         """The frame rate of a cascade, by the number of objects."""
         estimates = self.applications if self.cascade else ()
-        return {
-            each.objects or 1: _rate(_FRAME_RATE, each, f"The bottleneck is {each.bottleneck}") for each in estimates
-        }
+        return {each.objects or 1: _frame_rate(each) for each in estimates}
 
     @property
     def frame_rate(self) -> Figure:
@@ -123,7 +125,7 @@ class Entry:
         own, ports = self.throughput, self.build.manifest.inputs if self.build else ()
         frames = batch_of(port.usual_shape for port in ports)
         if self.applications and (self.cascade or own.label != "device"):
-            return _rate(_FRAME_RATE, self.applications[0], f"The bottleneck is {self.applications[0].bottleneck}")
+            return _frame_rate(self.applications[0])
         if self.cascade:
             return dataclasses.replace(_NO_THROUGHPUT, metric=_FRAME_RATE)
         value, low, high = (each and each * frames for each in (own.value, own.low, own.high))

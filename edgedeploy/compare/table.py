@@ -116,9 +116,8 @@ def assumptions(comparison: Comparison) -> list[str]:
     speeds = [(each, each.build.estimate) for each in estimated if each.build and each.build.estimate]
     said = [f"The estimate for {entry.target} assumes {each.assumes}." for entry, each in speeds if each.assumes]
     for entry, each in speeds:
-        said += [f"{entry.name} is unlike what the estimate was fitted to: {'; '.join(each.unlike)}."] * bool(
-            each.unlike
-        )
+        if each.unlike:
+            said.append(f"{entry.name} is unlike what the estimate was fitted to: {'; '.join(each.unlike)}.")
     return list(dict.fromkeys(said))
 
 

@@ -36,6 +36,12 @@ class ImageContract(Record):
     interpolation: Interpolation = "bilinear"
     antialias: bool = True
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Of one frame."""
+        channels = 1 if self.color == "gray" else 3
+        return (channels, self.height, self.width) if self.layout == "nchw" else (self.height, self.width, channels)
+
 
 class Port(Record):
     """A tensor at a boundary. An axis is a size, a range, or null where the run decides it."""

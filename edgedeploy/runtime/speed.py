@@ -21,7 +21,7 @@ OBJECTS = (1, 5)  # in a picture, where later models run on them
 _FOR_EACH_RESULT, _FITTING, _DECODING = 0.9, 3.5, 3
 _HOST_SPREAD, _LINK_SPREAD = 2, 1.3  # assumed: hosts and cables differ
 _DETECTIONS_BYTES = 1000  # of a frame's, where the device decodes them
-_ITEM_BYTES = {"uint8": 1, "int8": 1, "float16": 2}
+_ITEM_BYTES = {"uint8": 1, "int8": 1, "float16": 2}  # not from NumPy, which an unchanged rebuild does not load
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -27,3 +28,15 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
                 raise
             if len(waiting) > THREADS:
                 yield waiting.popleft().get()
+
+
+@contextlib.contextmanager
+def beside(work: Callable[[], R]) -> Iterator[Callable[[], R]]:
+    """Does `work` while the block runs, and gives a function that waits for its result. An error waits for it too."""
+    with ThreadPool(1) as pool:
+        started = pool.apply_async(work)
+        try:
+            yield started.get
+        except Exception:
+            started.wait()
+            raise

@@ -38,9 +38,7 @@ def bake_images(
             fill=image.fill[::-1] if isinstance(image.fill, tuple) and wanted.color == "bgr" else image.fill,
             **image.model_dump(include={"resize", "crop_share", "anchor", "interpolation", "antialias"}),
         )
-        channels, size = 1 if contract.color == "gray" else 3, (wanted.height, wanted.width)
-        dims = (channels, *size) if contract.layout == "nchw" else (*size, channels)
-        inputs[name] = placeholder(name, np.uint8, (wanted.batch, *dims))
+        inputs[name] = placeholder(name, np.uint8, (wanted.batch, *contract.shape))
         with op.at(f"{name}/image"):
             replace[graph.inputs[name]] = _preprocess(op, inputs[name], contract, wanted, reordering)
         reason = (

@@ -176,12 +176,11 @@ def quantise(
     placed = verified.layers(graph) if verified else every
     blocks = blocks_of(graph, [layer for layer in every if layer in placed and layer not in reasons])
     known = verified.scales(graph, every) if verified else {}
+    feeds = Lazy(evidence.feeds.__getitem__, evidence.calibrating or range(len(evidence.feeds)))
     if verified:
         blocks = [each for each in blocks if known.keys() >= set(each.layers)]
         in_int8 = {layer for each in blocks for layer in each.layers}
         reasons = {layer: "the verified build has no scales for its block" for layer in every if layer not in in_int8}
-    feeds = Lazy(evidence.feeds.__getitem__, evidence.calibrating or range(len(evidence.feeds)))
-    if verified:
         calibrated = "with the scales of the verified build"
     else:
         progress(f"calibrating {len(every) - len(reasons)} layers for int8")

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
-from multiprocessing.pool import ThreadPool
 
 from edgedeploy.graph.export import export
 from edgedeploy.passes.lower import Dialect
@@ -43,25 +40,14 @@ def _job(context: Context, model: Model, dialect: Dialect, result: PrecisionResu
     )
 
 
-@contextlib.contextmanager
-def precompiling(context: Context, model: Model, placed: Placed) -> Iterator[Callable[[], CompileJob | None]]:
-    """Most graphs need no repair for their precision, so the vendor's tool starts on this one. It gives the job."""
+def precompiled(context: Context, model: Model, placed: Placed) -> CompileJob | None:
+    """Most graphs need no repair for their precision, so the vendor's tool starts on this one."""
     recipe, graph = context.recipe, placed.lowered.device
-    weights = sum(value.const.nbytes for node in graph.nodes for value in node.inputs if value.const is not None)
-
-    def precompiled() -> CompileJob | None:
-        if not recipe.backend.precompiles or len(graph.nodes) > PRECOMPILED_NODES or weights > PRECOMPILED_BYTES:
-            return None
-        job = _job(context, model, placed.dialect, PrecisionResult(graph))
-        return dataclasses.replace(job, precompiled=recipe.backend.precompile(job, recipe.options))
-
-    with ThreadPool(1) as pool:
-        started = pool.apply_async(precompiled)
-        try:
-            yield started.get
-        except Exception:
-            started.wait()
-            raise
+    weights = (value.const.nbytes for node in graph.nodes for value in node.inputs if value.const is not None)
+    if not recipe.backend.precompiles or len(graph.nodes) > PRECOMPILED_NODES or sum(weights) > PRECOMPILED_BYTES:
+        return None
+    job = _job(context, model, placed.dialect, PrecisionResult(graph))
+    return dataclasses.replace(job, precompiled=recipe.backend.precompile(job, recipe.options))
 
 
 def compile_model(context: Context, model: Model, rounded: Rounded) -> Artifact:

@@ -13,12 +13,13 @@ from edgedeploy.passes.precision import Evidence, apply_precision
 from edgedeploy.passes.precision.emulate import emulate
 from edgedeploy.passes.precision.verified import Verified
 from edgedeploy.pipeline.plan import Plan
-from edgedeploy.pipeline.steps.artifact import precompiling
+from edgedeploy.pipeline.steps.artifact import precompiled
 from edgedeploy.pipeline.steps.evidence import examine_lowering
 from edgedeploy.pipeline.steps.publish import STORED_FRAMES, STORED_SAMPLES
 from edgedeploy.pipeline.steps.values import Context, Decoded, Expected, Model, Placed, Rounded
 from edgedeploy.samples.load import Sample
 from edgedeploy.support.journal import largest_bound
+from edgedeploy.support.threads import beside
 from edgedeploy.verify import levels
 
 HELD_OUT_ONE_IN = 3  # of the samples of an int8 build
@@ -88,5 +89,5 @@ def _rounded(context: Context, model: Model, decoded: Decoded, placed: Placed, e
 
 
 def choose_precision(context: Context, model: Model, decoded: Decoded, placed: Placed, expected: Expected) -> Rounded:
-    with precompiling(context, model, placed) as job:
+    with beside(partial(precompiled, context, model, placed)) as job:
         return dataclasses.replace(_rounded(context, model, decoded, placed, expected), job=job())

@@ -32,8 +32,7 @@ def _with_frame(recipe: dict[str, Any], manifest: Manifest, frame: Frame, scratc
         pictures = as_pictures(read_npz(Path(path))[port.name], old.color, old.layout)
         recipe["samples"][index] = str(scratch / f"{index}.npz")
         write_npz(scratch / f"{index}.npz", {port.name: arrange(pictures, new.color, new.layout)})
-    channels, size = 1 if new.color == "gray" else 3, (new.height, new.width)
-    shape = (port.shape[0], *((channels, *size) if new.layout == "nchw" else (*size, channels)))
+    shape = (port.shape[0], *new.shape)
     return manifest.model_copy(update={"inputs": (port.model_copy(update={"image": new, "shape": shape}),)})
 
 
