@@ -19,6 +19,13 @@ _SUPERBLOB_SHAVES = 8
 _OF_YOLO = re.compile("yolo|kpt_output|_masks|protos")  # the host's parser fails on these with their batch axis
 
 
+def _bytes_of(blob: dai.OpenVINO.Blob) -> bytes:
+    """`bytes` would take them one by one, which lasts a second for 4 MB."""
+    buffer = dai.Buffer()
+    buffer.setData(blob.data)
+    return buffer.getData().tobytes()
+
+
 class NeuralNetwork(StandIn):
     stands_for: ClassVar[type] = dai.node.NeuralNetwork
     changes_results = ("setFromModelZoo", "setModelPath")
@@ -45,7 +52,7 @@ class NeuralNetwork(StandIn):
         self.setBlob(superblob.getBlobWithNumShaves(numShaves) if superblob else nnArchive.getBlob())
 
     def setBlob(self, blob: Any) -> None:
-        self._loaded = ask("load", bytes(blob.data) if isinstance(blob, dai.OpenVINO.Blob) else Path(blob).read_bytes())
+        self._loaded = ask("load", _bytes_of(blob) if isinstance(blob, dai.OpenVINO.Blob) else Path(blob).read_bytes())
 
     def setBlobPath(self, path: Any) -> None:
         self.setBlob(path)
