@@ -63,6 +63,7 @@ def parse(archive: str, frames: List[Dict[str, str]], confidences: List[Optional
             if confidence is not None:
                 parser.setConfidenceThreshold(confidence)
             inputs, outputs = parser.input.createInputQueue(), parser.out.createOutputQueue()
+            pipeline.serializeToJson(False)  # stand_ins/patches.py has the reason
             pipeline.start()
             message = dai.NNData()
             message.setTransformation(dai.ImgTransformation(*size))

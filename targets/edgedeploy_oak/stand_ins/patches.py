@@ -108,6 +108,10 @@ def _start(real: Any) -> Any:
         for entry in rig.linked:  # every frame is processed, however slow the stand-ins are
             entry.setBlocking(entry.getBlocking() or not any(entry is each for each in rig.lossy))
         meter.moved()
+        # depthai 3.12 fills a node's properties only after it has started the node's thread, which reads them. Now and
+        # then ImageManip crashes on that. Serialising fills them first, and the second filling changes nothing.
+        pipeline.build()
+        pipeline.serializeToJson(False)
         real(pipeline)
         meter.start_clock()
 

@@ -1,7 +1,6 @@
 """The application's frames and crops, from depthai's own ImageManip, against those of `predict`."""
 
 import datetime
-import os
 
 import numpy as np
 import pytest
@@ -15,7 +14,6 @@ from edgedeploy.standalone.geometry import placement, window
 from edgedeploy.standalone.transform import fitted
 from edgedeploy_oak.app.oak.scripts import warps
 
-os.environ["DEPTHAI_TELEMETRY"] = "0"
 dai = pytest.importorskip("depthai", minversion="3.12")
 
 FITS = [
@@ -37,6 +35,7 @@ def manip():
         node.inputConfig.setWaitForMessage(True)
         frames, configs = node.inputImage.createInputQueue(), node.inputConfig.createInputQueue()
         results = node.out.createOutputQueue()
+        pipeline.serializeToJson(False)  # stand_ins/patches.py has the reason
         pipeline.start()
 
         def run(pixels, configurations):
