@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageChops
 
 from edgedeploy.contracts.manifest import ImageContract
-from edgedeploy.packaging.simulation import simulate
+from edgedeploy.packaging.simulation import ApplicationCrashed, simulate
 from edgedeploy.packaging.trials import stored_frames
 from edgedeploy.runtime.build import Build
 from edgedeploy.runtime.cascade import Cascade
@@ -46,6 +46,13 @@ def _predicted(whole: Build | Cascade, pictures: Sequence[Image.Image], min_scor
     return [entry for _, _, entry in entries_for(whole, enumerate(pictures), min_score, None, False)]
 
 
+def _fault(cause: str, said: str) -> ModelError:
+    hint = "this is a fault in edgedeploy; please report it with the log"
+    return ModelError(
+        "mismatch", f"the application fails when it is simulated: {cause}", hint, log=save_log("app", said)
+    )
+
+
 def _simulated(app: Path, pictures: Sequence[Image.Image], min_score: float) -> list[Entry]:
     """Each picture is what one camera sees."""
     with tempfile.TemporaryDirectory(prefix="edgedeploy-") as name:
@@ -56,17 +63,16 @@ def _simulated(app: Path, pictures: Sequence[Image.Image], min_score: float) -> 
         )
         for picture, path in zip(pictures, paths, strict=True):
             picture.save(path)
-        with out.open("wb") as stdout, log.open("wb") as stderr:
-            status, _ = simulate(app, paths, arguments=["--min-score", str(min_score)], stdout=stdout, stderr=stderr)
-        entries, said = list(map(json.loads, out.read_bytes().splitlines())), log.read_text(errors="replace")
-    if status or len(entries) != len(pictures):
-        cause = said.strip().rpartition("\n")[2] if status else f"it gives {len(entries)} of {len(pictures)} results"
-        raise ModelError(
-            "mismatch",
-            f"the application fails when it is simulated: {cause}",
-            "this is a fault in edgedeploy; please report it with the log",
-            log=save_log("app", said),
-        )
+        try:
+            with out.open("wb") as stdout, log.open("wb") as stderr:
+                status, _ = simulate(app, paths, arguments=[f"--min-score={min_score}"], stdout=stdout, stderr=stderr)
+        except ApplicationCrashed as crash:
+            raise _fault(crash.message, log.read_text(errors="replace")) from None
+        lines, said = out.read_bytes().splitlines(), log.read_text(errors="replace")
+    if status:
+        raise _fault(said.strip().rpartition("\n")[2], said)
+    if len(entries := list(map(json.loads, lines))) != len(pictures):
+        raise _fault(f"it gives {len(entries)} of {len(pictures)} results", said)
     return sorted(entries, key=lambda each: each.get("camera", 0))
 
 

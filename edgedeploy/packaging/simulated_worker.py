@@ -5,6 +5,7 @@ in which `install()` gives the flags that name the simulated cameras, and `repor
 import this one as `simulated_worker`, to ask edgedeploy for the frames and the networks' outputs.
 """
 
+import faulthandler
 import importlib
 import json
 import os
@@ -52,6 +53,7 @@ def main() -> int:
     _, stand_ins, application, *arguments = sys.argv
     sys.path[0] = str(Path(stand_ins).parent)
     patches = importlib.import_module(f"{Path(stand_ins).name}.patches")
+    faulthandler.enable()  # in front of the handler that the SDK may have put in
     sys.path[0] = str(Path(application).resolve().parent)
     sys.argv = [application, *patches.install(), *arguments]
     try:

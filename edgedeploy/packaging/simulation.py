@@ -45,6 +45,10 @@ _USUAL_FOV, _STILL_RATE = 66, 30  # for a target that names no camera; and the f
 Report = dict[str, Any]
 
 
+class ApplicationCrashed(ModelError):
+    """A signal ended it."""
+
+
 class Camera:
     """A video or a picture, with its depth."""
 
@@ -151,7 +155,7 @@ class _Pickler(pickle.Pickler):
 
 
 def _answer(connection: Connection, hardware: Hardware, process: subprocess.Popen[bytes]) -> None:
-    with connection, contextlib.suppress(EOFError, ConnectionError):
+    with connection, contextlib.suppress(EOFError, OSError):
         while True:
             name, *arguments = connection.recv()
             try:
@@ -228,7 +232,7 @@ def simulate(
         raise hardware.error
     if status < 0:
         message = f"the application crashed: {signal.strsignal(-status)}"
-        raise ModelError("application-crashed", message, "the lines above may name the node that failed")
+        raise ApplicationCrashed("application-crashed", message, "the lines above show where each of its threads was")
     for camera in cameras:
         if camera.maps and not arguments:
             camera.maps.warn_of_unused()

@@ -52,7 +52,9 @@ class NeuralNetwork(StandIn):
         self.setBlob(superblob.getBlobWithNumShaves(numShaves) if superblob else nnArchive.getBlob())
 
     def setBlob(self, blob: Any) -> None:
-        self._loaded = ask("load", _bytes_of(blob) if isinstance(blob, dai.OpenVINO.Blob) else Path(blob).read_bytes())
+        artifact = _bytes_of(blob) if isinstance(blob, dai.OpenVINO.Blob) else Path(blob).read_bytes()
+        with meter.at_work():
+            self._loaded = ask("load", artifact)
 
     def setBlobPath(self, path: Any) -> None:
         self.setBlob(path)

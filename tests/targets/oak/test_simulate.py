@@ -15,6 +15,8 @@ from PIL import Image
 import edgedeploy
 from edgedeploy.packaging import simulation as core
 from edgedeploy.packaging.api import package
+from edgedeploy.packaging.proof import prove_application
+from edgedeploy.support.errors import ModelError
 from edgedeploy_oak import sdk
 from tests.support.cascades import FINDER, cascade, tiles
 from tests.support.cli import cli
@@ -182,6 +184,21 @@ def test_what_cannot_be_simulated_is_refused_by_name(app, clip, text, words):
 def test_the_applications_own_failure_is_the_commands(app, clip, tmp_path):
     done = simulation(own_program(app, "raise SystemExit(7)"), "--camera", clip, "--report", tmp_path / "r.json")
     assert (done.returncode, (tmp_path / "r.json").exists()) == (7, False)
+
+
+CRASH = "import ctypes\nctypes.string_at(0)\n"
+
+
+def test_a_crash_shows_the_line_that_the_application_was_on(app, clip):
+    done = simulation(own_program(app, CRASH, ""), "--camera", clip)
+    assert (done.returncode, 'main.py", line 2' in done.stderr) == (1, True)
+    assert "error[application-crashed]: the application crashed: Segmentation fault" in done.stderr
+
+
+def test_a_crash_while_an_application_is_proven_leaves_its_log(original, app):
+    with pytest.raises(ModelError, match="Segmentation fault") as raised:
+        prove_application(edgedeploy.Build.open(original / "build"), own_program(app, CRASH, ""))
+    assert 'main.py", line 2' in raised.value.log.read_text()
 
 
 def test_bad_input_is_refused_before_anything_runs(original, app, clip):
