@@ -8,6 +8,7 @@ from edgedeploy.support.paths import environments_root
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
+os.environ.update(ORT_DISABLE_TELEMETRY="1", DEPTHAI_TELEMETRY="0")  # for the tests that import those themselves
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )

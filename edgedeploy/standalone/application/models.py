@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Dict, List, Sequence
@@ -25,8 +26,10 @@ class Model:
         self._fit = functools.lru_cache(maxsize=16)(lambda size: fit(size, self.about.frame))
         self._tail: Any = None
         if self.about.tail_outputs:
+            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
             import onnxruntime
 
+            onnxruntime.disable_telemetry_events()
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = 1  # the work is light, and idle threads would spin
             self._tail = onnxruntime.InferenceSession(str(self.folder / "host.onnx"), options, ["CPUExecutionProvider"])

@@ -1,7 +1,6 @@
 import datetime
 import json
 import logging
-import os
 import tarfile
 
 import numpy as np
@@ -16,7 +15,6 @@ from edgedeploy_oak.heads import parsed
 from tests.support.blobs import ODD_NAME, altered, built, grids
 from tests.support.models import normal
 
-os.environ["DEPTHAI_TELEMETRY"] = "0"
 dai = pytest.importorskip("depthai", minversion="3")
 
 ANCHORS = [[[4, 6], [8, 8], [10, 12]], [[16, 8], [20, 20], [30, 24]]]
