@@ -17,13 +17,18 @@ def given(shared, tmp_path_factory):
     return model, "--auto", "-t", "oak-d", *SIZES, "--data", shared / "shapes/data.yaml", "-o", out
 
 
-def test_it_marks_the_most_accurate_that_is_fast_enough_and_its_command_builds_that(given, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def compared(given, tmp_path_factory):
+    page = tmp_path_factory.mktemp("page") / "a.html"
+    return cli("compare", *given, "--fps", 30, "--html", page), page.read_text()
+
+
+def test_it_marks_the_most_accurate_that_is_fast_enough_and_its_command_builds(given, compared, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    done = cli("compare", *given, "--fps", 30, "--html", "a.html")
+    done, page = compared
     # The model was trained at 160, so the largest is not the most accurate.
     assert re.findall(r"^\* +(\S+)", done.out, re.MULTILINE) == ["oak-d-160"]
     assert len(re.findall(r"^.* oak-d-\S+ .*\(source .*\(estimated\)", done.out, re.MULTILINE)) == 3
-    page = (tmp_path / "a.html").read_text()
     assert (page.count('class="best"'), "mAP50-95 against frames a second" in page) == (1, True)
     program, *words = shlex.split(done.out.partition("To build it alone:")[2].splitlines()[1])
     assert (program, cli(*words).code) == ("edgedeploy", 0)
@@ -31,7 +36,7 @@ def test_it_marks_the_most_accurate_that_is_fast_enough_and_its_command_builds_t
     assert blobs[0].read_bytes() == blobs[1].read_bytes()
 
 
-def test_a_higher_rate_takes_a_smaller_size_and_then_none(given):
+def test_a_higher_rate_takes_a_smaller_size_and_then_none(given, compared):
     folders = sorted(given[-1].iterdir())
     rates = {each.name: each.frame_rate.value for each in compare(builds=folders).entries}
     assert rates["oak-d-96"] > rates["oak-d-160"] > rates["oak-d-320x256"]

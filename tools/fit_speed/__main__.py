@@ -1,9 +1,6 @@
-"""python -m tools.fit_speed FOLDER
+"""Fits the speed estimates, and prints their errors. myriad.py and orin.py say what the folder holds."""
 
-myriad.py and orin.py say what the folder holds.
-"""
-
-import sys
+import argparse
 from pathlib import Path
 
 import numpy as np
@@ -31,5 +28,8 @@ def report(title: str, data: Data) -> None:
     print()
 
 
-report("Myriad X", myriad.read(Path(sys.argv[1])))
-report("Orin", orin.read(Path(sys.argv[1], "jetson")))
+parser = argparse.ArgumentParser("python -m tools.fit_speed", description=__doc__)
+parser.add_argument("folder", type=Path, help="the published measurements")
+folder = parser.parse_args().folder
+report("Myriad X", myriad.read(folder))
+report("Orin", orin.read(folder / "jetson"))
