@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import re
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from edgedeploy.graph.core import Array, Node
@@ -59,11 +60,22 @@ class Session:
         import onnxruntime
 
         options = onnxruntime.RunOptions()
-        with ThreadPoolExecutor(1) as pool:
-            try:
-                return pool.submit(self.run, feeds, options).result(seconds)
-            finally:
+        with ThreadPool(1) as pool:
+            running = pool.apply_async(self.run, (feeds, options))
+
+            @atexit.register  # for a caller in another thread than the one that gets the signal
+            def stop() -> None:
                 options.terminate = True
+                running.wait()
+
+            try:
+                running.wait(seconds)
+                if not running.ready():
+                    raise TimeoutError
+                return running.get()
+            finally:
+                stop()
+                atexit.unregister(stop)
 
 
 def _failure(error: Exception) -> Exception:

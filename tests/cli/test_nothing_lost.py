@@ -133,17 +133,22 @@ def test_a_loop_that_never_ends_is_refused(tmp_path, monkeypatch):
         edgedeploy.build(project(tmp_path, parse(ENDLESS)), "myriad", tmp_path / "out")
 
 
-def program(*arguments, **options):
-    command = [sys.executable, "-m", "edgedeploy", *arguments]
+def program(*arguments, start=("-m", "edgedeploy"), **options):
+    command = [sys.executable, *start, *arguments]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
 
 def test_sigterm_stops_a_loop_that_never_ends(tmp_path):
-    process = program("build", project(tmp_path, parse(ENDLESS)), "-t", "myriad", "-o", tmp_path / "out")
-    assert any("lowering" in line for line in process.stderr)
-    time.sleep(2)
-    process.terminate()
-    assert ("interrupted" in process.stderr.read(), process.wait()) == (True, 130)
+    patient = "from edgedeploy import __main__; from edgedeploy.support import limits; limits.LOOP_SECONDS = 3600"
+    start = "-c", f"{patient}; __main__.main()"
+    process = program("build", project(tmp_path, parse(ENDLESS)), "-t", "myriad", "-o", tmp_path / "out", start=start)
+    try:
+        assert any("lowering" in line for line in process.stderr)
+        time.sleep(2)
+        process.terminate()
+        assert (process.wait(60), process.stderr.read()) == (130, "interrupted; earlier builds are unchanged\n")
+    finally:
+        process.kill()
 
 
 def test_nested_loops_are_refused_after_one_outer_trip(tmp_path):

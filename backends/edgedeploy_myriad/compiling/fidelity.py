@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from edgedeploy.graph import Graph, Tensors, constant, rewrite
 from edgedeploy.graph.runner import Runner
+from edgedeploy.support.threads import beside
 from edgedeploy.verify.fidelity import differing
 from edgedeploy_myriad.artifact.blob import Blob
 from edgedeploy_myriad.simulator import Simulator, StageFault, UnknownStage
@@ -29,10 +30,9 @@ def _with_fp16_weights(graph: Graph) -> Graph:
 
 
 def _side_by_side(graph: Graph, simulator: Simulator, feed: Tensors) -> tuple[Tensors, Tensors]:
-    with ThreadPoolExecutor(1) as beside:
-        expected = beside.submit(Runner(graph), feed)
+    with beside(partial(Runner(graph), feed)) as expected:
         got = simulator(feed)
-    return expected.result(), got
+        return expected(), got
 
 
 def execute(blob: Blob, graph: Graph, feed: Tensors) -> Executed:
