@@ -67,7 +67,7 @@ def build_many(
         if jobs == 1 or len(work) == 1:
             yield from map(one, work)
             return
-        from multiprocessing.pool import ThreadPool  # its threads, unlike an executor's, do not outlast Ctrl-C
+        from edgedeploy.support.threads import executor
 
-        with ThreadPool(jobs) as pool:
-            yield from pool.imap(one, work)
+        with executor(jobs) as pool:
+            yield from pool.map(one, work)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import re
 from collections.abc import Mapping
-from multiprocessing.pool import ThreadPool
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from edgedeploy.graph.core import Array, Node
@@ -60,22 +59,11 @@ class Session:
         import onnxruntime
 
         options = onnxruntime.RunOptions()
-        with ThreadPool(1) as pool:
-            running = pool.apply_async(self.run, (feeds, options))
-
-            @atexit.register  # for a caller in another thread than the one that gets the signal
-            def stop() -> None:
-                options.terminate = True
-                running.wait()
-
+        with ThreadPoolExecutor(1) as pool:
             try:
-                running.wait(seconds)
-                if not running.ready():
-                    raise TimeoutError
-                return running.get()
+                return pool.submit(self.run, feeds, options).result(seconds)
             finally:
-                stop()
-                atexit.unregister(stop)
+                options.terminate = True
 
 
 def _failure(error: Exception) -> Exception:

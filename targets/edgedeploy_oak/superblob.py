@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +10,7 @@ from edgedeploy.graph import Decline
 from edgedeploy.support import extras
 from edgedeploy.support.errors import ModelError
 from edgedeploy.support.progress import progress
+from edgedeploy.support.threads import THREADS, executor
 from edgedeploy.support.writing import new_file
 from edgedeploy_oak.archive import SUFFIX, pack, proven_archive
 from edgedeploy_oak.heads.parsed import ParsedBlob, own_blob
@@ -43,11 +42,8 @@ def _superblob(blob: ParsedBlob) -> bytes:
     def patch(shaves: int) -> bytes:
         return b"" if shaves == BASE_SHAVES else bsdiff4.diff(base, _compile(blob, shaves))
 
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
-    try:
+    with executor(THREADS) as pool:
         parts = [base, *pool.map(patch, SHAVES)]
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
     return SUPERBLOB_HEADER.pack(*map(len, parts)) + b"".join(parts)
 
 

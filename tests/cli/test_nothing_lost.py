@@ -151,6 +151,29 @@ def test_sigterm_stops_a_loop_that_never_ends(tmp_path):
         process.kill()
 
 
+def test_ctrl_c_while_a_thread_is_in_onnx_runtime_cleans_up_and_does_not_abort(tmp_path):
+    onnx.save(small_net(), tmp_path / "model.onnx")
+    busy = """
+import os, pathlib, signal, tempfile, threading, time, numpy
+from edgedeploy import __main__, cli
+from edgedeploy.graph.ort import Session
+def step():
+    with tempfile.TemporaryDirectory(dir="."):
+        session, feed = Session(pathlib.Path("model.onnx")), {"x": numpy.zeros((1, 3, 8, 8), "float32")}
+        os.kill(os.getpid(), signal.SIGINT)
+        while session.run(feed): pass
+def command(interrupted):
+    print("so far")
+    threading.Thread(target=step, daemon=True).start()
+    while True: time.sleep(0.01)
+cli.main = command
+__main__.main()
+"""
+    process = program(start=("-c", busy), cwd=tmp_path)
+    assert process.communicate(timeout=60) == ("so far\n", "interrupted; earlier builds are unchanged\n")
+    assert (process.returncode, os.listdir(tmp_path)) == (130, ["model.onnx"])
+
+
 def test_nested_loops_are_refused_after_one_outer_trip(tmp_path):
     def loop(name, given, body):
         ports = f"(int64 i{name}, bool c{name}, float[1, 4] v{name}) => (bool d{name}, float[1, 4] w{name})"
