@@ -156,7 +156,9 @@ class _Pickler(pickle.Pickler):
 
 def _answer(connection: Connection, hardware: Hardware, process: subprocess.Popen[bytes]) -> None:
     with connection, contextlib.suppress(EOFError, OSError):
-        while True:
+        while process.returncode is None:  # a child that it forked may hold the connection for longer
+            if not connection.poll(1):
+                continue
             name, *arguments = connection.recv()
             try:
                 result = getattr(hardware, name)(*arguments)
@@ -179,16 +181,22 @@ def _run(command: Sequence[str], hardware: Hardware, stdout: IO[bytes] | None, s
     with Listener(authkey=key.encode(), backlog=64) as listener:
         variables = {VARIABLE: json.dumps([listener.address, key]), "PYTHONDONTWRITEBYTECODE": "1"}
         process = subprocess.Popen(command, env=os.environ | variables, stdout=stdout, stderr=stderr)
+        answering: list[threading.Thread] = []
 
         def accept() -> None:
             for connection in _accepted(listener):
-                threading.Thread(target=_answer, args=(connection, hardware, process), daemon=True).start()
+                thread = threading.Thread(target=_answer, args=(connection, hardware, process), daemon=True)
+                thread.start()
+                answering.append(thread)
 
         threading.Thread(target=accept, daemon=True).start()
         try:
-            return process.wait()
+            status = process.wait()
         finally:
             process.kill()
+    for each in answering:  # one that Python cuts off inside ONNX Runtime aborts the process
+        each.join()
+    return status
 
 
 def _contents(app: Path) -> tuple[Profile, bool, list[str]]:

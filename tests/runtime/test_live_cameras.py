@@ -4,6 +4,8 @@ import contextlib
 import http.server
 import io
 import queue
+import subprocess
+import sys
 import threading
 import time
 
@@ -74,6 +76,24 @@ def test_stale_frames_are_dropped_and_a_lost_camera_is_reconnected_or_is_an_erro
             list(iter(lambda: batches.take(wait=True), []))
     warnings = [line for line in capsys.readouterr().err.splitlines() if line.startswith("warning")]
     assert (len(warnings), "secret" in f"{warnings}{raised.value}") == (2, False)
+
+
+def test_a_program_that_ends_with_its_camera_still_open_lets_it_go():
+    """Python would cut the reading thread off inside OpenCV, which aborts the process."""
+    program = """
+import sys
+from edgedeploy.standalone.application import batches, sources
+def watched():
+    try: yield from sources.sources_of((), sys.argv[1])[0]
+    finally: print("let go")
+def results():
+    with batches.Batches([watched()], 1) as each:
+        yield each.take(wait=True)
+next(kept := results())
+"""
+    with camera() as (address, _):
+        done = subprocess.run([sys.executable, "-c", program, address], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout) == (0, "let go\n"), done.stderr
 
 
 def test_a_camera_whose_read_hangs_is_an_error(monkeypatch):

@@ -1,5 +1,6 @@
 """Reads sources side by side, and hands their frames out in batches."""
 
+import atexit
 import collections
 import contextlib
 import threading
@@ -32,11 +33,13 @@ class Batches:
         ]
 
     def __enter__(self) -> "Batches":
+        atexit.register(self.__exit__)  # a thread that Python cuts off inside OpenCV aborts the process
         for each in self._threads:
             each.start()
         return self
 
     def __exit__(self, *error: Any) -> None:
+        atexit.unregister(self.__exit__)
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()

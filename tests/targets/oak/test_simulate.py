@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import textwrap
+import time
 from pathlib import Path
 
 import numpy as np
@@ -184,6 +185,24 @@ def test_what_cannot_be_simulated_is_refused_by_name(app, clip, text, words):
 def test_the_applications_own_failure_is_the_commands(app, clip, tmp_path):
     done = simulation(own_program(app, "raise SystemExit(7)"), "--camera", clip, "--report", tmp_path / "r.json")
     assert (done.returncode, (tmp_path / "r.json").exists()) == (7, False)
+
+
+def test_a_simulation_waits_for_a_network_that_the_application_has_left_running(app, clip, monkeypatch):
+    ended = []
+    monkeypatch.setattr(core.Hardware, "run", lambda _: ended.append(time.sleep(0.5)))
+    leaving = "import simulated_worker as worker\nworker.ask('cameras')\nworker._own.connection.send(['run'])\nexit(7)"
+    assert (core.simulate(own_program(app, leaving, ""), [clip]), ended) == ((7, None), [None])
+
+
+def test_cameras_that_a_program_leaves_open_are_closed_as_it_ends(app, clip):
+    (app / "main.py").rename(app / "detector.py")
+    text = """
+    import atexit, threading, detector
+    next(kept := detector.results(devices=["0", "1"]))
+    def readers(): return sum("(read)" in each.name for each in threading.enumerate())
+    print(readers()), atexit._run_exitfuncs(), print(readers())
+    """
+    assert simulated(own_program(app, text, ""), clip, "--camera", clip) == [2, 0]
 
 
 CRASH = "import ctypes\nctypes.string_at(0)\n"

@@ -1,5 +1,6 @@
 """Opens OAK cameras, reconnects one that is lost, and merges the entries of several."""
 
+import atexit
 import contextlib
 import itertools
 import queue
@@ -91,6 +92,13 @@ def _merged(cameras: Sequence[Entries]) -> Entries:
             put(None)
 
     threads = [threading.Thread(target=read, args=each, daemon=True) for each in enumerate(cameras)]
+
+    @atexit.register  # a thread that Python cuts off inside depthai aborts the process
+    def close() -> None:
+        is_over.set()
+        for thread in threads:
+            thread.join(5)
+
     try:
         for thread in threads:
             thread.start()
@@ -100,9 +108,8 @@ def _merged(cameras: Sequence[Entries]) -> Entries:
                     raise event
                 yield event
     finally:
-        is_over.set()
-        for thread in threads:
-            thread.join(5)
+        atexit.unregister(close)
+        close()
 
 
 def from_cameras(stream: Stream, addresses: Sequence[str]) -> Entries:
