@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import gc
 import json
 import shutil
 import sys
@@ -58,6 +59,7 @@ def _say_list(entries: Iterable[dict[str, Any]]) -> None:
     with tempfile.TemporaryFile("w+", dir=cache_root()) as file:
         for index, entry in enumerate(entries):
             file.write(",\n" * bool(index) + textwrap.indent(json.dumps(entry, indent=2), "  "))
+            gc.collect(0)  # an indenting encoder leaves cycles, and the program collects rarely
         file.seek(0)
         print("[")
         shutil.copyfileobj(file, sys.stdout)
