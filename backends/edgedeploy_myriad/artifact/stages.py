@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from edgedeploy.pipeline.targets.estimates import COSTLY_LAYERS
 from edgedeploy_myriad.artifact.blob import ENGINE_CODE, Blob
 
-COSTLY_LAYERS = 8
 _FREE = {"NONE", "Crop", "Expand", "Reshape", "Split", "StubConcat"}  # ports and views, which the device never runs
 # The firmware's numbers for its operations.
 NAMES = {
