@@ -22,6 +22,9 @@ demo: setup
 	$(BIN)/edgedeploy compare recipes/denorm/recipe.yaml --html build/denorm/compare.html
 
 # Each core has a worker of its own, against which the idle threads of OpenBLAS and OpenMP would spin.
+# malloc keeps what is freed, in huge pages, or each new tensor costs a page fault for every 4 kB.
+MALLOC := glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x40000000
+test: export GLIBC_TUNABLES := $(MALLOC):glibc.malloc.top_pad=0x4000000:glibc.malloc.hugetlb=1
 test: setup
 	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 

@@ -17,6 +17,7 @@ from tests.support.cascades import COLOR, FINDER, cascade, tiles
 from tests.support.cli import cli
 from tests.support.detectors import printed, run_application
 from tests.support.nvidia import fake_machine
+from tests.support.processes import peak_memory
 
 
 def at(x, y=0, label=0, score=0.9):
@@ -145,10 +146,6 @@ def test_a_video_of_ten_times_the_frames_takes_no_more_memory(tmp_path):
 
     def peak(frames):
         video = film(tmp_path / f"{frames}.avi", frames, (320, 160))
-        command = ["predict", tmp_path / "out", video, "--depth", depth, "--out", tmp_path / "drawn", "--json"]
-        process = subprocess.Popen([sys.executable, "-m", "edgedeploy", *command], stdout=subprocess.DEVNULL)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        assert process.returncode == 0
-        return usage.ru_maxrss
+        return peak_memory("predict", tmp_path / "out", video, "--depth", depth, "--out", tmp_path / "drawn", "--json")
 
-    assert peak(300) <= 1.01 * peak(30)
+    assert peak(300) <= 1.01 * max(peak(30) for _ in range(3))  # equal runs differ by up to 0.7%

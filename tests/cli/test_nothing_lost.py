@@ -21,6 +21,7 @@ from edgedeploy_myriad.compiling import toolchain
 from edgedeploy_trt.scripts.build_engine import record_built
 from tests.support.cli import cli
 from tests.support.models import normal
+from tests.support.processes import peak_memory
 from tests.support.projects import by_ort, parse, project, small_net, small_project
 
 IMAGE = {"x": {"image": {"color": "rgb", "mean": 127.5, "scale": 127.5}}}
@@ -251,10 +252,7 @@ def test_a_hundred_samples_need_at_most_half_as_much_memory_again_as_ten(tmp_pat
             Image.fromarray(np.random.default_rng(index).integers(0, 256, (9, 16, 3), "uint8")).save(
                 folder / f"{index}.png"
             )
-        process = program("build", recipe, "-t", "myriad", "--set", f"samples={folder}", cwd=tmp_path)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, process.stderr.read()
-        return usage.ru_maxrss
+        return peak_memory("build", recipe, "-t", "myriad", "--set", f"samples={folder}", cwd=tmp_path)
 
     assert peak(100) <= 1.5 * peak(10)
 

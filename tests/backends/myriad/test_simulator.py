@@ -20,6 +20,7 @@ from edgedeploy_myriad.artifact.blob import Address, Region, read_blob
 from edgedeploy_myriad.simulator import Simulator, StageFault, UnknownStage
 from tests.support.cli import cli
 from tests.support.myriad import Sketch, build_sketch, compile_graph
+from tests.support.processes import with_the_usual_allocator
 from tests.support.projects import by_ort
 
 PUBLISHED_ERROR = 0.005
@@ -172,9 +173,8 @@ def test_a_damaged_blob_runs_or_is_refused_under_a_memory_cap(tmp_path):
 
     build = build_sketch(Sketch(draw), tmp_path)
     command = [sys.executable, "-c", DAMAGE, build.artifact, tmp_path / "damaged.blob"]
-    done = subprocess.run(
-        command, capture_output=True, text=True, timeout=300, env={**os.environ, "OPENBLAS_NUM_THREADS": "1"}
-    )
+    env = with_the_usual_allocator() | {"OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=env)
     assert done.returncode == 0, done.stderr
     assert 20 < int(done.stdout) < 380  # some damage is harmless, and some is not
 
